@@ -1,0 +1,1 @@
+//! Waits for LiveSync chunks only while something can still deliver them.

@@ -1,0 +1,1 @@
+//! The Self-hosted LiveSync wire format: splitting, ids, compression, encryption and settings.

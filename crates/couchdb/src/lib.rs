@@ -1,0 +1,1 @@
+//! A CouchDB client on hyper for LiveSync peers.

@@ -1,0 +1,134 @@
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::{ChunkId, Fields, Namespace, PathError, VaultPath};
+
+/// The decoded body of a replicated document.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    /// A file in any namespace.
+    File(Metadata),
+    /// A piece of content.
+    Chunk(Chunk),
+    /// A body that is neither, kept as it came: a control or design document, a Chunk Pack, an unknown type,
+    /// or the empty body of a bare tombstone.
+    Other(Fields),
+    /// A revision that could not be decoded and was set aside, with the cause.
+    Unreadable(String),
+}
+
+impl Entry {
+    /// The metadata, if this is a file.
+    pub fn as_file(&self) -> Option<&Metadata> {
+        match self {
+            Self::File(metadata) => Some(metadata),
+            _ => None,
+        }
+    }
+}
+
+/// One version of a file. It serialises to the fields of the clear wire form.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Metadata {
+    /// The path in its original spelling, with its namespace prefix. It is untrusted: see [`Self::vault_path`].
+    pub path: String,
+    /// How the pieces spell the content.
+    #[serde(rename = "type")]
+    pub kind: ContentKind,
+    /// The chunks, in order. Repeats are allowed.
+    pub children: Vec<ChunkId>,
+    /// Bytes of content. Some old writers left it 0.
+    #[serde(deserialize_with = "whole_size")]
+    pub size: u64,
+    /// Modification time in Unix milliseconds.
+    #[serde(deserialize_with = "whole_number")]
+    pub mtime: i64,
+    /// Creation time in Unix milliseconds, or 0.
+    #[serde(deserialize_with = "whole_number")]
+    pub ctime: i64,
+    /// A logical deletion: the file is gone, but the revision is live and can take part in a conflict.
+    #[serde(skip_serializing_if = "std::ops::Not::not", deserialize_with = "null_as_default")]
+    pub deleted: bool,
+    /// Pieces that old writers kept here in place of chunk documents.
+    #[serde(deserialize_with = "null_as_default")]
+    pub eden: BTreeMap<ChunkId, EdenPiece>,
+    /// Fields that this crate does not interpret, a legacy document's `data` among them.
+    #[serde(flatten)]
+    pub unknown: Fields,
+}
+
+impl Metadata {
+    /// The feature that this file belongs to.
+    pub fn namespace(&self) -> Namespace {
+        Namespace::split(&self.path).0
+    }
+
+    /// The path without its prefix, once it is known to stay inside a vault.
+    pub fn vault_path(&self) -> Result<VaultPath, PathError> {
+        VaultPath::new(Namespace::split(&self.path).1)
+    }
+
+    /// The children that need a chunk document, because Eden does not hold them.
+    pub fn chunks(&self) -> impl Iterator<Item = &ChunkId> {
+        self.children.iter().filter(|id| !self.eden.contains_key(*id))
+    }
+}
+
+/// The `type` of a file's metadata.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ContentKind {
+    /// Each piece is literal text.
+    #[serde(rename = "plain")]
+    Text,
+    /// Each piece is Base64 by itself.
+    #[serde(rename = "newnote")]
+    Binary,
+    /// The pieces stand in the document's own `data`. Nothing writes these any more.
+    #[default]
+    #[serde(rename = "notes")]
+    Legacy,
+}
+
+/// One piece of content. Its `Debug` form shows only the length.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chunk {
+    /// Text, or Base64 for a binary file.
+    pub data: String,
+}
+
+impl fmt::Debug for Chunk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Chunk({} bytes)", self.data.len())
+    }
+}
+
+/// A piece inside a file's metadata.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EdenPiece {
+    /// As [`Chunk::data`].
+    pub data: String,
+    /// How many revisions it has survived.
+    #[serde(default, deserialize_with = "whole_number")]
+    pub epoch: i64,
+}
+
+/// JavaScript writers leave fractions, and null for NaN.
+pub(crate) fn whole_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D::Error> {
+    Ok(null_as_default::<D, f64>(deserializer)? as i64)
+}
+
+fn whole_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    Ok(whole_number(deserializer)?.try_into().unwrap_or(0))
+}
+
+pub(crate) fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}

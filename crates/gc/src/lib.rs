@@ -1,0 +1,1 @@
+//! Garbage collection of the chunks that no LiveSync file needs.

@@ -1,0 +1,1 @@
+//! Sync an Obsidian vault with Self-hosted LiveSync from the command line.

@@ -1,0 +1,1 @@
+//! A headless Self-hosted LiveSync client as a library.

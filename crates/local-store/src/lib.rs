@@ -1,0 +1,1 @@
+//! A CouchDB-style document store on sled and append-only packs.

@@ -1,0 +1,1 @@
+//! Three-way merges of text and JSON that decline rather than guess.

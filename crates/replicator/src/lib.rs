@@ -1,0 +1,1 @@
+//! The LiveSync handshake, and pulling and publishing revisions.

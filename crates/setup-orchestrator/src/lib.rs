@@ -1,0 +1,1 @@
+//! The order of steps when a device joins a LiveSync database.

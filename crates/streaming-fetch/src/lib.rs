@@ -1,0 +1,1 @@
+//! Fast Fetch: a CouchDB changes feed read in finite, durably checkpointed pages.

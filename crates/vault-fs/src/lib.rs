@@ -1,0 +1,1 @@
+//! An Obsidian vault on the file system, changed atomically and durably.
