@@ -1,0 +1,251 @@
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+
+use datastructure::{DocId, Document, Node, RevTree};
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+
+use crate::keys::{Table, text};
+use crate::pack::Appendix;
+use crate::{Body, Medium, PackId, StoreError};
+
+/// How many documents a walk holds in memory at once.
+pub(crate) const PAGE: usize = 1_000;
+
+/// One database of a [`Store`](crate::Store). Readers never wait for a writer.
+pub struct Database {
+    pub(crate) medium: Arc<dyn Medium>,
+    pub(crate) number: u32,
+    /// Replaced when a write is complete.
+    pub(crate) header: RwLock<Header>,
+    pub(crate) writer: Mutex<()>,
+    pub(crate) compactor: Mutex<()>,
+}
+
+/// A document's record in the index.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Stored {
+    /// The sequence number of its latest change.
+    pub seq: u64,
+    /// Its revisions. [`Database::body`] reads their bodies.
+    pub tree: RevTree<Body>,
+}
+
+/// A database's totals.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    /// The sequence number of the latest change.
+    pub seq: u64,
+    /// Documents with a live leaf.
+    pub live: u64,
+    /// Documents whose every leaf is a tombstone.
+    pub deleted: u64,
+    /// Bytes in the bodies of all leaves.
+    pub leaf_bytes: u64,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub counts: Counts,
+    /// The pack that new bodies go to.
+    pub generation: u32,
+    /// The size of the packs after the last compaction.
+    pub compacted_bytes: u64,
+}
+
+impl Counts {
+    /// Counts a document in (`sign` 1) or out (`sign` -1).
+    pub(crate) fn tally(&mut self, tree: &RevTree<Body>, sign: i64) {
+        let leaves = tree.leaves();
+        let Some(winner) = leaves.first() else { return };
+        let count = if winner.tombstone { &mut self.deleted } else { &mut self.live };
+        *count = count.saturating_add_signed(sign);
+        let bytes: u64 = leaves.iter().filter_map(|leaf| leaf.body).map(|body| body.size()).sum();
+        self.leaf_bytes = self.leaf_bytes.saturating_add_signed(sign * bytes as i64);
+    }
+}
+
+impl Database {
+    pub(crate) fn open(medium: Arc<dyn Medium>, number: u32) -> Result<Self, StoreError> {
+        let header = medium.get(&Table::Header.key(number, ""))?;
+        let header: Header = header.map_or(Ok(Header::default()), |bytes| postcard::from_bytes(&bytes))?;
+        let database = Self {
+            medium,
+            number,
+            header: RwLock::new(header),
+            writer: Mutex::new(()),
+            compactor: Mutex::new(()),
+        };
+        database.recount_after_torn_write()?;
+        Ok(database)
+    }
+
+    /// Adds revisions as CouchDB does with `new_edits: false`. Repeating it changes nothing.
+    pub fn put(&self, docs: &[Document<impl AsRef<[u8]>>]) -> Result<(), StoreError> {
+        let _writing = self.writer.lock();
+        let mut header = self.recount_after_torn_write()?;
+
+        let pack = PackId { database: self.number, generation: header.generation };
+        let mut appendix = Appendix::new(pack, docs.iter().map(|doc| doc.body.as_ref().len()).sum());
+        let mut records = BTreeMap::<&DocId, (Stored, Vec<_>)>::new();
+        for doc in docs {
+            let (stored, additions) = match records.entry(&doc.id) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(slot) => slot.insert((self.get(&doc.id)?.unwrap_or_default(), Vec::new())),
+            };
+            let is_held = stored.tree.get(doc.rev()).is_some_and(|node| node.body.is_some());
+            additions.push((doc, if is_held { None } else { Some(appendix.push(doc.body.as_ref())?) }));
+        }
+        let has_bodies =
+            records.values().flat_map(|(_, additions)| additions).any(|(_, body)| body.is_some());
+        // The index must never point at bytes that a power cut could still take.
+        let offset = if has_bodies { appendix.write(&*self.medium)? } else { 0 };
+
+        for (id, (mut stored, additions)) in records {
+            header.counts.tally(&stored.tree, -1);
+            let mut changed = false;
+            for (doc, body) in additions {
+                changed |= stored.tree.insert(&doc.history, doc.tombstone, body.map(|body| body.at(offset)));
+            }
+            header.counts.tally(&stored.tree, 1);
+            if changed {
+                header.counts.seq += 1;
+                let previous = std::mem::replace(&mut stored.seq, header.counts.seq);
+                self.set_sequence(stored.seq, Some(id))?;
+                self.set_record(id, Some(&stored))?;
+                if previous != 0 {
+                    self.set_sequence(previous, None)?;
+                }
+            }
+        }
+        if header.counts == self.counts() { Ok(()) } else { self.set_header(header) }
+    }
+
+    /// A document's revisions.
+    pub fn get(&self, id: &DocId) -> Result<Option<Stored>, StoreError> {
+        let record = self.medium.get(&Table::Documents.key(self.number, id.as_str()))?;
+        Ok(record.map(|bytes| postcard::from_bytes(&bytes)).transpose()?)
+    }
+
+    /// The body of a revision of `id`, unless it was never held or has been compacted away.
+    pub fn body(&self, id: &DocId, node: &Node<Body>) -> Result<Option<Vec<u8>>, StoreError> {
+        let Some(body) = node.body else { return Ok(None) };
+        if let Some(bytes) = body.read(&*self.medium, self.number)? {
+            return Ok(Some(bytes));
+        }
+        match self.get(id)?.as_ref().and_then(|stored| stored.tree.get(&node.rev)) {
+            Some(current) if current.body == node.body => Err(StoreError::Damaged("a pack is missing")),
+            Some(moved) => self.body(id, moved),
+            None => Ok(None),
+        }
+    }
+
+    /// The documents whose id is not below `start`, in the byte order of their ids.
+    pub fn documents(
+        &self,
+        start: &str,
+    ) -> impl Iterator<Item = Result<(DocId, Stored), StoreError>> + use<'_> {
+        self.walk(Table::Documents, Vec::new(), start.into()).map(|pair| {
+            let (id, record) = pair?;
+            Ok((DocId::new(text(id)?), postcard::from_bytes(&record)?))
+        })
+    }
+
+    /// The documents whose latest change is after `since` and not after `until`, oldest change first.
+    pub fn changes(
+        &self,
+        since: u64,
+        until: u64,
+    ) -> impl Iterator<Item = Result<(DocId, Stored), StoreError>> {
+        let (start, end) = (since.saturating_add(1).to_be_bytes(), until.to_be_bytes());
+        let entries = self.walk(Table::Sequence, Vec::new(), start.into());
+        entries.take_while(move |entry| !matches!(entry, Ok((seq, _)) if seq[..] > end[..])).filter_map(
+            |entry| {
+                let current = entry.and_then(|(seq, id)| {
+                    let id = DocId::new(text(id)?);
+                    // A torn or concurrent write leaves an entry that the record has moved on from.
+                    Ok(self
+                        .get(&id)?
+                        .filter(|stored| stored.seq.to_be_bytes()[..] == seq)
+                        .map(|stored| (id, stored)))
+                });
+                current.transpose()
+            },
+        )
+    }
+
+    /// The totals as of the last complete write.
+    pub fn counts(&self) -> Counts {
+        self.header.read().counts
+    }
+
+    /// A `_local` document.
+    pub fn local(&self, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        self.medium.get(&Table::Local.key(self.number, name))
+    }
+
+    /// Replaces a `_local` document, or removes it. It lies in the index, so it should be small.
+    pub fn set_local(&self, name: &str, value: Option<&[u8]>) -> Result<(), StoreError> {
+        self.medium.set(&Table::Local.key(self.number, name), value)
+    }
+
+    /// The `_local` documents whose name begins with `prefix`, in order.
+    pub fn locals(
+        &self,
+        prefix: &str,
+    ) -> impl Iterator<Item = Result<(String, Vec<u8>), StoreError>> + use<'_> {
+        self.walk(Table::Local, prefix.into(), Vec::new())
+            .map(|pair| pair.and_then(|(name, value)| Ok((text(name)?, value))))
+    }
+
+    fn walk(
+        &self,
+        table: Table,
+        prefix: Vec<u8>,
+        start: Vec<u8>,
+    ) -> impl Iterator<Item = Result<crate::Pair, StoreError>> {
+        let (mut next_start, mut limit) = (Some(start), 8);
+        let pages = std::iter::from_fn(move || {
+            // Pages grow, so that a short walk reads little.
+            limit = PAGE.min(limit * 4);
+            let page = table.scan(&*self.medium, self.number, &prefix, &next_start.take()?, limit);
+            if let Some((last, _)) = page.as_ref().ok().and_then(|page| page.get(limit - 1)) {
+                next_start = Some([last, &[0][..]].concat());
+            }
+            Some(page.map_or_else(|error| vec![Err(error)], |page| page.into_iter().map(Ok).collect()))
+        });
+        pages.flatten()
+    }
+
+    /// A write ends with the header, so sequence entries beyond it mean that the totals are stale.
+    pub(crate) fn recount_after_torn_write(&self) -> Result<Header, StoreError> {
+        let mut header = *self.header.read();
+        let beyond = self.walk(Table::Sequence, Vec::new(), (header.counts.seq + 1).to_be_bytes().into());
+        if let Some((last, _)) = beyond.last().transpose()? {
+            let last = last.try_into().map_err(|_| StoreError::Damaged("a sequence number is malformed"))?;
+            header.counts = Counts { seq: u64::from_be_bytes(last), ..Counts::default() };
+            for document in self.documents("") {
+                header.counts.tally(&document?.1.tree, 1);
+            }
+            self.set_header(header)?;
+        }
+        Ok(header)
+    }
+
+    pub(crate) fn set_header(&self, header: Header) -> Result<(), StoreError> {
+        self.medium.set(&Table::Header.key(self.number, ""), Some(&postcard::to_stdvec(&header)?))?;
+        *self.header.write() = header;
+        Ok(())
+    }
+
+    pub(crate) fn set_record(&self, id: &DocId, stored: Option<&Stored>) -> Result<(), StoreError> {
+        let record = stored.map(postcard::to_stdvec).transpose()?;
+        self.medium.set(&Table::Documents.key(self.number, id.as_str()), record.as_deref())
+    }
+
+    pub(crate) fn set_sequence(&self, seq: u64, id: Option<&DocId>) -> Result<(), StoreError> {
+        self.medium
+            .set(&Table::Sequence.key(self.number, seq.to_be_bytes()), id.map(|id| id.as_str().as_bytes()))
+    }
+}

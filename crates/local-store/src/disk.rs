@@ -1,0 +1,157 @@
+//! The [`Medium`] of real use: a folder with `format`, `lock`, `index/` (sled) and `packs/`.
+
+use std::collections::HashMap;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use crate::{Medium, PackId, Pair, StoreError};
+
+/// The layout of the folder, the keys, the records and the packs. A higher one is refused.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// sled counts only serialised bytes against this, and really uses several times as much.
+const CACHE_BYTES: u64 = 8 << 20;
+
+pub(crate) struct Disk {
+    index: sled::Db,
+    packs_dir: PathBuf,
+    open_packs: RwLock<HashMap<PackId, Arc<File>>>,
+    /// Declared last, so that it is released after sled has closed.
+    _lock: File,
+}
+
+impl Disk {
+    pub fn open(dir: &Path) -> Result<Self, StoreError> {
+        let packs_dir = dir.join("packs");
+        fs::create_dir_all(&packs_dir)?;
+        let lock = File::options().create(true).append(true).open(dir.join("lock"))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => StoreError::InUse,
+            TryLockError::Error(error) => error.into(),
+        })?;
+
+        let format = dir.join("format");
+        let is_new = !format.try_exists()?;
+        if is_new {
+            // Whatever stands here was left by a creation that did not finish.
+            let _ = fs::remove_dir_all(dir.join("index"));
+        } else {
+            match fs::read_to_string(&format)?.trim().parse() {
+                Ok(FORMAT_VERSION) => {}
+                Ok(found) => return Err(StoreError::NewerFormat { found }),
+                Err(_) => return Err(StoreError::Damaged("its format file holds no number")),
+            }
+        }
+        let index = sled::Config::new()
+            .path(dir.join("index"))
+            .cache_capacity(CACHE_BYTES)
+            .flush_every_ms(None)
+            .open()?;
+        if is_new {
+            index.flush()?;
+            let staged = dir.join("format.new");
+            let mut file = File::create(&staged)?;
+            writeln!(file, "{FORMAT_VERSION}")?;
+            file.sync_all()?;
+            fs::rename(staged, format)?;
+            sync_dir(dir)?;
+        }
+        Ok(Self { index, packs_dir, open_packs: RwLock::default(), _lock: lock })
+    }
+
+    fn path(&self, pack: PackId) -> PathBuf {
+        self.packs_dir.join(format!("{}-{}", pack.database, pack.generation))
+    }
+
+    fn pack(&self, pack: PackId, create: bool) -> io::Result<Arc<File>> {
+        if let Some(file) = self.open_packs.read().get(&pack) {
+            return Ok(file.clone());
+        }
+        let mut open_packs = self.open_packs.write();
+        let file = Arc::new(File::options().read(true).append(true).create(create).open(self.path(pack))?);
+        if file.metadata()?.len() == 0 {
+            sync_dir(&self.packs_dir)?;
+        }
+        open_packs.insert(pack, file.clone());
+        Ok(file)
+    }
+}
+
+impl Medium for Disk {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        Ok(self.index.get(key)?.map(|value| value.to_vec()))
+    }
+
+    fn set(&self, key: &[u8], value: Option<&[u8]>) -> Result<(), StoreError> {
+        match value {
+            Some(value) => self.index.insert(key, value)?,
+            None => self.index.remove(key)?,
+        };
+        Ok(())
+    }
+
+    fn scan(&self, start: &[u8], end: &[u8], limit: usize) -> Result<Vec<Pair>, StoreError> {
+        let pairs = self.index.range(start..end).take(limit);
+        pairs.map(|pair| Ok(pair.map(|(key, value)| (key.to_vec(), value.to_vec()))?)).collect()
+    }
+
+    fn flush(&self) -> Result<(), StoreError> {
+        self.index.flush()?;
+        Ok(())
+    }
+
+    fn append(&self, pack: PackId, bytes: &[u8]) -> Result<u64, StoreError> {
+        let pack = self.pack(pack, true)?;
+        let mut file = &*pack;
+        // A failed append may have left a tail, which nothing points to.
+        let offset = file.seek(SeekFrom::End(0))?;
+        file.write_all(bytes)?;
+        file.sync_data()?;
+        Ok(offset)
+    }
+
+    fn read(&self, pack: PackId, offset: u64, length: usize) -> Result<Option<Vec<u8>>, StoreError> {
+        let file = match self.pack(pack, false) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            file => file?,
+        };
+        let mut bytes = vec![0; length];
+        match positioned_io::ReadAt::read_exact_at(&*file, offset, &mut bytes) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                Err(StoreError::Damaged("a pack is cut short"))
+            }
+            result => Ok(result.map(|()| Some(bytes))?),
+        }
+    }
+
+    fn packs(&self) -> Result<Vec<(PackId, u64)>, StoreError> {
+        let parse = |name: &str| {
+            let (database, generation) = name.split_once('-')?;
+            Some(PackId { database: database.parse().ok()?, generation: generation.parse().ok()? })
+        };
+        let mut packs = Vec::new();
+        for entry in fs::read_dir(&self.packs_dir)? {
+            let entry = entry?;
+            // A compaction may remove a pack between the listing and this look at it.
+            if let (Some(id), Ok(metadata)) = (entry.file_name().to_str().and_then(parse), entry.metadata()) {
+                packs.push((id, metadata.len()));
+            }
+        }
+        Ok(packs)
+    }
+
+    fn remove_pack(&self, pack: PackId) -> Result<(), StoreError> {
+        let mut open_packs = self.open_packs.write();
+        open_packs.remove(&pack);
+        Ok(fs::remove_file(self.path(pack))?)
+    }
+}
+
+/// Windows cannot open a folder, and NTFS journals names by itself.
+fn sync_dir(dir: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
+}

@@ -1,0 +1,116 @@
+//! The store's behaviour, on disk and in memory.
+#![allow(clippy::unwrap_used)]
+
+use std::fs;
+use std::sync::Arc;
+
+use datastructure::{DocId, Document, History};
+use local_store::{Database, Memory, Store, StoreError};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+fn doc(id: &str, history: &History, body: &'static str) -> Document<&'static str> {
+    Document { id: DocId::new(id), history: history.clone(), tombstone: false, body }
+}
+
+fn bodies(database: &Database, id: &str) -> Result<Vec<Option<String>>, StoreError> {
+    let id = DocId::new(id);
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    database
+        .get(&id)?
+        .unwrap()
+        .tree
+        .nodes()
+        .iter()
+        .map(|node| Ok(database.body(&id, node)?.map(text)))
+        .collect()
+}
+
+fn changed(database: &Database, since: u64) -> Vec<String> {
+    database.changes(since, database.counts().seq).map(|change| change.unwrap().0.to_string()).collect()
+}
+
+fn on_each_medium(check: impl Fn(&Store)) {
+    let dir = tempfile::tempdir().unwrap();
+    check(&Store::open(dir.path()).unwrap());
+    check(&Store::on(Arc::new(Memory::default())).unwrap());
+}
+
+#[test]
+fn a_document_stands_once_in_the_feed_at_its_latest_change() {
+    on_each_medium(|store| {
+        let (database, root) = (store.database("d").unwrap(), History::root([1; 16]));
+        database.put(&[doc("a", &root, "a1"), doc("b", &root, "b1")]).unwrap();
+        database.put(&[doc("a", &root.child([2; 16]), "a2")]).unwrap();
+        database.put(&[doc("b", &root, "a known revision changes nothing")]).unwrap();
+
+        assert_eq!(changed(&database, 0), ["b", "a"]);
+        assert_eq!(changed(&database, 2), ["a"]);
+        assert_eq!(bodies(&database, "b").unwrap(), [Some("b1".into())]);
+        assert_eq!((database.counts().live, database.counts().leaf_bytes), (2, 4));
+    });
+}
+
+#[test]
+fn compaction_keeps_leaves_and_the_ancestors_asked_for() {
+    on_each_medium(|store| {
+        let (database, first) = (store.database("d").unwrap(), History::root([1; 16]));
+        let second = first.child([2; 16]);
+        database
+            .put(&[doc("a", &first, "1"), doc("a", &second, "2"), doc("a", &second.child([3; 16]), "3")])
+            .unwrap();
+        database.put(&[doc("gone", &first, "purged")]).unwrap();
+        let before = database.get(&DocId::new("a")).unwrap().unwrap();
+
+        database.purge(&[DocId::new("gone")]).unwrap();
+        database.compact(1).unwrap();
+
+        assert_eq!(bodies(&database, "a").unwrap(), [None, Some("2".into()), Some("3".into())]);
+        assert_eq!((database.pack_bytes().unwrap(), database.counts().live), (2, 1));
+        let read_late = database.body(&DocId::new("a"), before.tree.winner().unwrap());
+        assert_eq!(read_late.unwrap().unwrap(), b"3");
+    });
+}
+
+#[test]
+fn walks_cross_pages_and_stay_in_their_database() {
+    on_each_medium(|store| {
+        let (one, other) = (store.database("one").unwrap(), store.database("other").unwrap());
+        let docs: Vec<_> =
+            (0..2_500).map(|n| doc(&format!("{n:04}"), &History::root([1; 16]), "x")).collect();
+        one.put(&docs).unwrap();
+        other.put(&docs[..1]).unwrap();
+        one.set_local("state/a", Some(b"1")).unwrap();
+        one.set_local("statf", Some(b"2")).unwrap();
+
+        assert_eq!((one.documents("").count(), one.documents("2400").count()), (2_500, 100));
+        assert_eq!(one.locals("state/").count(), 1);
+        assert!(store.delete("one").unwrap());
+        assert_eq!(store.database("one").unwrap().documents("").count(), 0);
+        assert_eq!(changed(&other, 0), ["0000"]);
+    });
+}
+
+#[test]
+fn a_second_process_and_a_newer_format_are_refused() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(dir.path()).unwrap();
+    assert!(matches!(Store::open(dir.path()), Err(StoreError::InUse)));
+    drop(store);
+    fs::write(dir.path().join("format"), "2\n").unwrap();
+    assert!(matches!(Store::open(dir.path()), Err(StoreError::NewerFormat { found: 2 })));
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_damaged_pack_is_an_error_and_never_other_bytes(damage in proptest::collection::vec(any::<u8>(), 0..20)) {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        let database = store.database("d").unwrap();
+        database.put(&[doc("a", &History::root([1; 16]), "the body")]).unwrap();
+        fs::write(dir.path().join("packs/1-0"), damage).unwrap();
+        prop_assert!(matches!(bodies(&database, "a"), Err(StoreError::Damaged(_))));
+    }
+}
