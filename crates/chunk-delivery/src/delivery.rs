@@ -1,0 +1,251 @@
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use datastructure::{Chunk, ChunkId};
+use tokio::sync::{Notify, Semaphore, watch};
+use tokio::time::{Instant, sleep_until};
+
+use crate::board::Board;
+use crate::claim::Claim;
+use crate::outcome::one_each;
+use crate::ports::{ChunkStore, RemoteSource};
+use crate::{Activity, Outcome, Unavailable, lock};
+
+/// Reads chunks from the store, the remote, or a replication under way. Dropping it cancels its requests.
+pub struct ChunkDelivery {
+    shared: Arc<Shared>,
+    remote: Option<Arc<dyn RemoteSource>>,
+}
+
+/// The pace of on-demand requests. The defaults are upstream's.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// The most ids in one request. Ids from separate reads never share a request.
+    pub batch_size: usize,
+    /// The most requests at once.
+    pub concurrency: usize,
+    /// The least time between the starts of two requests. It may be zero.
+    pub interval: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { batch_size: 100, concurrency: 40, interval: Duration::from_millis(50) }
+    }
+}
+
+/// What a read may do about a chunk that is not in the store.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReadOptions {
+    /// Whether to wait for a delivery.
+    pub wait: Wait,
+    /// Sends no request, though one under way or a finite replication may still deliver.
+    pub prevent_remote_request: bool,
+}
+
+/// Whether a read waits for a delivery.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Wait {
+    /// Read the store and nothing else.
+    Never,
+    /// Wait where there is a [`RemoteSource`].
+    #[default]
+    IfFetchable,
+    /// Wait for a finite replication even where there is none.
+    Always,
+}
+
+pub(crate) struct Shared {
+    pub store: Arc<dyn ChunkStore>,
+    pub activity: Activity,
+    pub board: Mutex<Board>,
+    pub turns: Arc<Semaphore>,
+    pub queue_moved: Mutex<Instant>,
+    config: Config,
+    next_start: Mutex<Instant>,
+    closed: watch::Sender<bool>,
+}
+
+impl ChunkDelivery {
+    /// `remote` is `None` for a remote without direct fetch, or when only local chunks may be used.
+    pub fn new(
+        store: Arc<dyn ChunkStore>,
+        remote: Option<Arc<dyn RemoteSource>>,
+        activity: Activity,
+        config: Config,
+    ) -> Self {
+        let shared = Shared {
+            store,
+            activity,
+            board: Mutex::default(),
+            turns: Arc::new(Semaphore::new(config.concurrency.clamp(1, Semaphore::MAX_PERMITS))),
+            queue_moved: Mutex::new(Instant::now()),
+            config,
+            next_start: Mutex::new(Instant::now()),
+            closed: watch::Sender::new(false),
+        };
+        Self { shared: Arc::new(shared), remote }
+    }
+
+    /// One outcome for each id, in order. Ids may repeat. Requests run as tokio tasks, so dropping one read does
+    /// not fail another that shares its ids.
+    pub async fn read(&self, ids: &[ChunkId], options: ReadOptions) -> Vec<Outcome> {
+        let before = self.epochs(&lock(&self.shared.board));
+        let stored = match self.stored(ids).await {
+            Ok(stored) => stored,
+            Err(reason) => return vec![Outcome::Unavailable(reason); ids.len()],
+        };
+        let missing: Vec<_> =
+            ids.iter().zip(&stored).filter(|(_, chunk)| chunk.is_none()).map(|(id, _)| id.clone()).collect();
+        let waits =
+            options.wait == Wait::Always || (options.wait == Wait::IfFetchable && self.remote.is_some());
+        let mut delivered = Vec::new().into_iter();
+        if waits && !missing.is_empty() {
+            delivered = self.wait_for(&missing, options, before).await.into_iter();
+        }
+        let mut miss = || delivered.next().unwrap_or(Outcome::Unavailable(Unavailable::NoProducer));
+        stored.into_iter().map(|chunk| chunk.map_or_else(&mut miss, Outcome::Found)).collect()
+    }
+
+    /// Hands chunks that replication has just stored to whoever waits for them. Only those are cloned.
+    pub fn announce<'a>(&self, chunks: impl IntoIterator<Item = (ChunkId, &'a Chunk)>) {
+        for (id, chunk) in chunks {
+            let mut board = lock(&self.shared.board);
+            board.deliveries += 1;
+            if board.is_awaited(&id) {
+                board.deliver(&id, &Outcome::Found(Arc::new(chunk.clone())), false);
+            }
+        }
+    }
+
+    /// Cancels every request and releases every reader. Later reads see only the store.
+    pub fn shut_down(&self) {
+        self.shared.closed.send_replace(true);
+    }
+
+    async fn wait_for(&self, ids: &[ChunkId], options: ReadOptions, before: (u64, u64)) -> Vec<Outcome> {
+        let wake = Arc::new(Notify::new());
+        let remote = self.remote.as_ref().filter(|_| !options.prevent_remote_request);
+        let (key, claimed, missed_a_producer) = {
+            let mut board = lock(&self.shared.board);
+            // A producer that finished during the first read of the store is still owed a recheck.
+            let missed_a_producer = self.epochs(&board) != before;
+            let key = board.register(ids, Arc::clone(&wake));
+            let claimed: Vec<_> =
+                ids.iter().filter(|id| remote.is_some() && board.claim(id)).cloned().collect();
+            (key, claimed, missed_a_producer)
+        };
+        let waiter = Waiter { delivery: self, key, ids, wake };
+        if let Some(remote) = remote {
+            for batch in claimed.chunks(self.shared.config.batch_size.max(1)) {
+                tokio::spawn(Claim::new(Arc::clone(&self.shared), batch.to_vec()).run(Arc::clone(remote)));
+            }
+        }
+        let interruption = tokio::select! {
+            biased;
+            () = self.shared.closed() => Some(Unavailable::Cancelled),
+            result = waiter.until_quiet(before.0, missed_a_producer) => result.err(),
+        };
+        let mut outcomes = lock(&self.shared.board).leave(key, ids);
+        if let Some(reason) = interruption {
+            let open = outcomes.iter_mut().filter(|outcome| !outcome.is_final());
+            open.for_each(|outcome| *outcome = Outcome::Unavailable(reason.clone()));
+        }
+        outcomes
+    }
+
+    fn epochs(&self, board: &Board) -> (u64, u64) {
+        (self.shared.activity.counts().finite_epoch, board.deliveries)
+    }
+
+    async fn stored(&self, ids: &[ChunkId]) -> Result<Vec<Option<Arc<Chunk>>>, Unavailable> {
+        let stored = self.shared.store.read(ids).await.and_then(|stored| one_each(stored, ids.len()));
+        stored.map_err(|error| Unavailable::Store(error.into()))
+    }
+}
+
+impl Drop for ChunkDelivery {
+    fn drop(&mut self) {
+        self.shut_down();
+    }
+}
+
+/// A read's place on the board.
+struct Waiter<'a> {
+    delivery: &'a ChunkDelivery,
+    key: u64,
+    ids: &'a [ChunkId],
+    wake: Arc<Notify>,
+}
+
+enum Step {
+    Done,
+    Wait,
+    Recheck(Vec<ChunkId>),
+}
+
+impl Waiter<'_> {
+    /// Returns once every id is settled, or no producer is left and none has run since the store was last read.
+    async fn until_quiet(&self, finite_epoch: u64, missed_a_producer: bool) -> Result<(), Unavailable> {
+        let shared = &self.delivery.shared;
+        let mut replications = shared.activity.watch();
+        let mut checked_at = (!missed_a_producer).then_some((finite_epoch, 0));
+        loop {
+            match self.next_step(&mut checked_at) {
+                Step::Done => return Ok(()),
+                Step::Wait => tokio::select! {
+                    () = self.wake.notified() => {}
+                    _ = replications.changed() => {}
+                },
+                Step::Recheck(ids) => {
+                    let stored = self.delivery.stored(&ids).await?;
+                    let mut board = lock(&shared.board);
+                    for (id, chunk) in ids.iter().zip(stored).filter_map(|(id, chunk)| Some((id, chunk?))) {
+                        board.deliver(id, &Outcome::Found(chunk), false);
+                    }
+                }
+            }
+        }
+    }
+
+    fn next_step(&self, checked_at: &mut Option<(u64, u64)>) -> Step {
+        let board = lock(&self.delivery.shared.board);
+        let (reader, counts) = (board.reader(self.key), self.delivery.shared.activity.counts());
+        let now = (counts.finite_epoch, reader.claim_epoch);
+        if reader.waiting == 0 {
+            Step::Done
+        } else if reader.claimed > 0 || counts.finite > 0 {
+            Step::Wait
+        } else if checked_at.replace(now) == Some(now) {
+            Step::Done
+        } else {
+            let open = self.ids.iter().zip(&reader.outcomes).filter(|(_, outcome)| !outcome.is_final());
+            Step::Recheck(open.map(|(id, _)| id.clone()).collect())
+        }
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        lock(&self.delivery.shared.board).leave(self.key, self.ids);
+    }
+}
+
+impl Shared {
+    pub async fn closed(&self) {
+        // The sender is ours, so the wait cannot fail.
+        let _ = self.closed.subscribe().wait_for(|closed| *closed).await;
+    }
+
+    pub async fn throttle(&self) {
+        let start = {
+            let mut next_start = lock(&self.next_start);
+            let start = Instant::now().max(*next_start);
+            *next_start = start + self.config.interval;
+            start
+        };
+        if start > Instant::now() {
+            sleep_until(start).await;
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! The two places that a chunk can be.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datastructure::{Chunk, ChunkId, History};
+
+/// A collaborator's own error. Readers get it unchanged, as a [`SharedError`](crate::SharedError).
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The local database.
+#[async_trait]
+pub trait ChunkStore: Send + Sync {
+    /// One answer for each id, in order. It must see every completed write, so no cache of misses may stand before it.
+    async fn read(&self, ids: &[ChunkId]) -> Result<Vec<Option<Arc<Chunk>>>, BoxError>;
+
+    /// Keeps fetched chunks, or does nothing. Repeats must be harmless. Readers get the chunks even if it fails.
+    async fn persist(&self, chunks: &[Fetched]) -> Result<(), BoxError>;
+}
+
+/// A remote that can be asked for chunks by id.
+#[async_trait]
+pub trait RemoteSource: Send + Sync {
+    /// One verdict for each id, in order; the ids are distinct. An error says nothing about any of them.
+    async fn fetch(&self, ids: &[ChunkId]) -> Result<Vec<Verdict>, BoxError>;
+}
+
+/// What the remote said of one id.
+#[derive(Debug)]
+pub enum Verdict {
+    /// It is there, and it decodes.
+    Found {
+        /// The server's revision, with whatever ancestry is known.
+        history: History,
+        /// The content.
+        chunk: Chunk,
+    },
+    /// The server has no such document, or only its tombstone.
+    Absent,
+    /// It is there, but cannot be decoded.
+    Invalid(BoxError),
+}
+
+/// A chunk on its way into the store.
+#[derive(Clone, Debug)]
+pub struct Fetched {
+    /// Its id.
+    pub id: ChunkId,
+    /// The server's revision.
+    pub history: History,
+    /// The content.
+    pub chunk: Arc<Chunk>,
+}
