@@ -5,8 +5,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{ChunkId, Fields, Namespace, PathError, VaultPath};
 
-/// The decoded body of a replicated document.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The decoded body of a replicated document. Its `Debug` form shows no content.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
     /// A file in any namespace.
@@ -30,8 +30,19 @@ impl Entry {
     }
 }
 
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(metadata) => metadata.fmt(f),
+            Self::Chunk(chunk) => chunk.fmt(f),
+            Self::Other(fields) => f.debug_tuple("Other").field(&Vec::from_iter(fields.keys())).finish(),
+            Self::Unreadable(cause) => f.debug_tuple("Unreadable").field(cause).finish(),
+        }
+    }
+}
+
 /// One version of a file. It serialises to the fields of the clear wire form.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Metadata {
     /// The path in its original spelling, with its namespace prefix. It is untrusted: see [`Self::vault_path`].
@@ -78,6 +89,24 @@ impl Metadata {
     }
 }
 
+impl fmt::Debug for Metadata {
+    /// A legacy document has its content among the unknown fields, so only their names are shown.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { path, kind, children, size, mtime, ctime, deleted, eden, unknown } = self;
+        f.debug_struct("Metadata")
+            .field("path", path)
+            .field("kind", kind)
+            .field("children", children)
+            .field("size", size)
+            .field("mtime", mtime)
+            .field("ctime", ctime)
+            .field("deleted", deleted)
+            .field("eden", eden)
+            .field("unknown", &Vec::from_iter(unknown.keys()))
+            .finish()
+    }
+}
+
 /// The `type` of a file's metadata.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ContentKind {
@@ -106,14 +135,20 @@ impl fmt::Debug for Chunk {
     }
 }
 
-/// A piece inside a file's metadata.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A piece inside a file's metadata. Its `Debug` form shows only the length.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EdenPiece {
     /// As [`Chunk::data`].
     pub data: String,
     /// How many revisions it has survived.
     #[serde(default, deserialize_with = "whole_number")]
     pub epoch: i64,
+}
+
+impl fmt::Debug for EdenPiece {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "EdenPiece({} bytes)", self.data.len())
+    }
 }
 
 /// JavaScript writers leave fractions, and null for NaN.
