@@ -1,0 +1,39 @@
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use crate::ports::{BoxError, Remote};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+const POLL: Duration = Duration::from_secs(2);
+
+/// How the server's compaction went. The chunks are collected whichever it is.
+#[derive(Debug)]
+pub enum Compaction {
+    /// It finished.
+    Completed,
+    /// It was not asked for.
+    Skipped,
+    /// It was not seen to finish within two minutes, and may still be running.
+    TimedOut,
+    /// It could not be started or watched.
+    Failed(BoxError),
+}
+
+pub(crate) async fn compact(remote: &dyn Remote) -> Compaction {
+    let finish = async {
+        remote.compact().await?;
+        // Shards start and finish separately, so one idle reading can fall between two of them.
+        let mut idle_readings = 0;
+        while idle_readings < 2 {
+            sleep(POLL).await;
+            idle_readings = if remote.is_compacting().await? { 0 } else { idle_readings + 1 };
+        }
+        Ok(())
+    };
+    match timeout(PATIENCE, finish).await {
+        Ok(Ok(())) => Compaction::Completed,
+        Ok(Err(error)) => Compaction::Failed(error),
+        Err(_) => Compaction::TimedOut,
+    }
+}

@@ -1,0 +1,80 @@
+use std::fmt;
+
+use datastructure::DocId;
+
+use crate::ports::BoxError;
+use crate::{DeviceError, UnreadableRevision};
+
+/// Why a collection stopped.
+#[derive(Debug, thiserror::Error)]
+pub enum GcError {
+    /// The devices' progress cannot be judged. No confirmation overrides this.
+    #[error(transparent)]
+    Devices(#[from] DeviceError),
+    /// The confirmation was refused.
+    #[error("the collection was not confirmed")]
+    Declined,
+    /// Some chunks in use may be unknown.
+    #[error("cannot tell which chunks {:?} needs", .document.as_str())]
+    IncompleteMark {
+        /// The first document at fault.
+        document: DocId,
+        /// Its revision.
+        source: UnreadableRevision,
+        /// Whether it appeared only after the sweep. The kept copies can then still revive its chunks.
+        after_sweep: bool,
+    },
+    /// A collaborator failed.
+    #[error("garbage collection stopped while {step}")]
+    Failed {
+        /// Where.
+        step: Step,
+        /// Why.
+        source: BoxError,
+    },
+}
+
+/// The steps that can fail, in order. Nothing has been collected before [`Step::Expire`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    /// The opening sync.
+    Sync,
+    /// Reading the milestone.
+    Devices,
+    /// Asking.
+    Confirm,
+    /// Listing chunks and reading metadata.
+    Mark,
+    /// Ending old soft deletions.
+    Expire,
+    /// Keeping and tombstoning chunks.
+    Sweep,
+    /// Sending the tombstones.
+    Push,
+    /// Reading the feed again, and reviving what it names.
+    Revive,
+    /// Clearing the caches.
+    ClearCaches,
+}
+
+impl Step {
+    pub(crate) fn failed(self) -> impl Fn(BoxError) -> GcError {
+        move |source| GcError::Failed { step: self, source }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Sync => "syncing",
+            Self::Devices => "reading the list of devices",
+            Self::Confirm => "asking for confirmation",
+            Self::Mark => "finding the chunks in use",
+            Self::Expire => "expiring deleted files",
+            Self::Sweep => "deleting unused chunks",
+            Self::Push => "sending the deletions",
+            Self::Revive => "reviving chunks that came back into use",
+            Self::ClearCaches => "clearing the chunk caches",
+        })
+    }
+}
