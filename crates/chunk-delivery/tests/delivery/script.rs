@@ -157,7 +157,8 @@ impl Running {
 
 impl Read {
     pub async fn gives(self, outcomes: &str, second: u64) {
-        assert_eq!(self.0.await.expect("the script was followed"), (outcomes.to_owned(), second));
+        let ended = tokio::time::timeout(Duration::from_secs(NEVER), self.0).await.expect("the read ends");
+        assert_eq!(ended.expect("the script was followed"), (outcomes.to_owned(), second));
     }
 }
 
