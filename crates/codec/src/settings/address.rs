@@ -1,0 +1,118 @@
+//! Database URLs and connection strings.
+
+use std::collections::HashMap;
+
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use super::{
+    Jwt, RemoteSettings, SettingsError, non_empty, parse_custom_headers, strip_prefix_ignoring_case, unquote,
+};
+
+pub(super) const OBJECT_STORAGE: SettingsError = SettingsError::UnsupportedRemote("Object Storage");
+pub(super) const PEER_TO_PEER: SettingsError = SettingsError::UnsupportedRemote("P2P");
+pub(super) const JWT_MINUTES: u32 = 5;
+
+impl RemoteSettings {
+    /// Reads the URL of a database, or of its page in Fauxton. Credentials in it need not be percent-encoded.
+    pub fn from_url(text: &str) -> Result<Self, SettingsError> {
+        Self::at(text, "")
+    }
+
+    /// Reads `sls+https://user:password@host/base?db=name`, with its options.
+    pub fn from_connection_string(text: &str) -> Result<Self, SettingsError> {
+        let address = strip_prefix_ignoring_case(unquote(text), "sls+").ok_or(SettingsError::InvalidUrl(
+            "a connection string begins with sls+https:// or sls+http://",
+        ))?;
+        for (scheme, refusal) in [("s3:", OBJECT_STORAGE), ("p2p:", PEER_TO_PEER)] {
+            if strip_prefix_ignoring_case(address, scheme).is_some() {
+                return Err(refusal);
+            }
+        }
+        let query: HashMap<_, _> = Address::parse(address)?.url.query_pairs().into_owned().collect();
+        let option = |key: &str| query.get(key).cloned().unwrap_or_default();
+        Ok(Self {
+            custom_headers: parse_custom_headers(&option("headers")),
+            jwt: (option("useJWT") == "true").then(|| Jwt {
+                algorithm: option("jwtAlg"),
+                key: option("jwtKey").into(),
+                kid: option("jwtKid"),
+                subject: option("jwtSub"),
+                minutes: option("jwtExp").parse().unwrap_or(JWT_MINUTES),
+            }),
+            ..Self::at(address, &option("db"))?
+        })
+    }
+
+    /// The database of this name on a server. Without a name, the address has to end in one.
+    pub(super) fn at(address: &str, database: &str) -> Result<Self, SettingsError> {
+        let address = unquote(address);
+        let (address, page) = address.split_once("/_utils").unwrap_or((address, ""));
+        let Address { url, user, password } = Address::parse(address)?;
+        let mut base = url.path().trim_end_matches('/');
+
+        let database = if !database.trim().is_empty() {
+            database.trim().to_owned()
+        } else if let Some((_, name)) = page.split_once("database/") {
+            decode(name.split(['/', '?']).next().unwrap_or_default())
+        } else if page.is_empty() {
+            // Endpoints such as `_all_docs` begin with an underscore, which a user's database cannot.
+            loop {
+                let (parent, name) = base.rsplit_once('/').ok_or(SettingsError::MissingDatabase)?;
+                base = parent.trim_end_matches('/');
+                if !name.starts_with('_') {
+                    break decode(name);
+                }
+            }
+        } else {
+            String::new()
+        };
+        Ok(Self {
+            url: format!("{}{base}", url.origin().ascii_serialization()),
+            database: non_empty(database).ok_or(SettingsError::MissingDatabase)?,
+            user: non_empty(user),
+            password: non_empty(password),
+            ..Self::default()
+        })
+    }
+}
+
+struct Address {
+    url: Url,
+    user: String,
+    password: String,
+}
+
+impl Address {
+    /// The credentials are taken off first, because people type passwords that no URL may hold.
+    fn parse(text: &str) -> Result<Self, SettingsError> {
+        let (scheme, rest) = ["https://", "http://"]
+            .into_iter()
+            .find_map(|scheme| Some((scheme, strip_prefix_ignoring_case(text, scheme)?)))
+            .ok_or(SettingsError::InvalidUrl("it must begin with https:// or http://"))?;
+        let parse = |rest| Url::parse(&format!("{scheme}{rest}"));
+        let (credentials, location) = rest.rsplit_once('@').unwrap_or(("", rest));
+        // With two readings, a guess could send the password to the wrong host.
+        if credentials
+            .split_once(['/', '\\', '?', '#'])
+            .is_some_and(|(authority, _)| parse(authority).is_ok())
+        {
+            return Err(SettingsError::InvalidUrl(
+                "it is unclear where the password ends; inside a password or path, write @ as %40, \
+                 and inside a password also / as %2F, ? as %3F and # as %23",
+            ));
+        }
+        let url = parse(location).map_err(|_| SettingsError::InvalidUrl("its host or port is not valid"))?;
+        let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+        Ok(Self { url, user: decode(user), password: decode(password) })
+    }
+}
+
+/// Percent-decodes, unless the text cannot have been encoded, in which case each `%` is meant as it stands.
+fn decode(text: &str) -> String {
+    let is_escape = |after: &str| after.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    match percent_decode_str(text).decode_utf8() {
+        Ok(decoded) if text.split('%').skip(1).all(is_escape) => decoded.into_owned(),
+        _ => text.to_owned(),
+    }
+}
