@@ -47,15 +47,17 @@ impl RemoteSettings {
     /// The database of this name on a server. Without a name, the address has to end in one.
     pub(super) fn at(address: &str, database: &str) -> Result<Self, SettingsError> {
         let address = unquote(address);
-        let (address, page) = address.split_once("/_utils").unwrap_or((address, ""));
+        let (address, fauxton_page) =
+            address.split_once("/_utils").map_or((address, None), |(server, page)| (server, Some(page)));
         let Address { url, user, password } = Address::parse(address)?;
         let mut base = url.path().trim_end_matches('/');
 
         let database = if !database.trim().is_empty() {
             database.trim().to_owned()
-        } else if let Some((_, name)) = page.split_once("database/") {
+        } else if let Some(page) = fauxton_page {
+            let (_, name) = page.split_once("database/").unwrap_or_default();
             decode(name.split(['/', '?']).next().unwrap_or_default())
-        } else if page.is_empty() {
+        } else {
             // Endpoints such as `_all_docs` begin with an underscore, which a user's database cannot.
             loop {
                 let (parent, name) = base.rsplit_once('/').ok_or(SettingsError::MissingDatabase)?;
@@ -64,8 +66,6 @@ impl RemoteSettings {
                     break decode(name);
                 }
             }
-        } else {
-            String::new()
         };
         Ok(Self {
             url: format!("{}{base}", url.origin().ascii_serialization()),
