@@ -50,6 +50,11 @@ impl Database {
         for (pack, _) in self.packs()?.into_iter().filter(|(pack, _)| pack.generation < generation) {
             self.medium.remove_pack(pack)?;
         }
+        self.mark_compact()
+    }
+
+    /// Takes the packs' present size as the one that [`Self::has_doubled`] compares with.
+    pub fn mark_compact(&self) -> Result<(), StoreError> {
         let _writing = self.writer.lock();
         let mut header = self.recount_after_torn_write()?;
         header.compacted_bytes = self.pack_bytes()?;

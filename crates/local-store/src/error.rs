@@ -28,6 +28,11 @@ impl From<postcard::Error> for StoreError {
 
 impl From<sled::Error> for StoreError {
     fn from(error: sled::Error) -> Self {
-        Self::Io(error.into())
+        // sled gives up its own lock a moment after it is dropped, and has no error kind for meeting it.
+        if error.to_string().contains("could not acquire lock") {
+            Self::InUse
+        } else {
+            Self::Io(error.into())
+        }
     }
 }

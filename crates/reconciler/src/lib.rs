@@ -1,1 +1,44 @@
-//! Decides and carries out what happens to each path of a LiveSync vault.
+//! Decides what happens to each path of a vault, and carries it out.
+//!
+//! One planner compares three things: the revision tree, the disk, and the revision that the file was last in step
+//! with. Clocks decide nothing unless the user asks for "newer wins". An edit stays on the disk until it is
+//! published, so there is no queue that could lose it.
+//!
+//! This crate knows no file system, store or HTTP client. It reaches the remote through a [`replicator::Session`].
+//!
+//! ```
+//! use reconciler::{Reconciler, Report, RoundOptions, Scope};
+//!
+//! async fn sync(reconciler: &Reconciler, session: replicator::Session) -> Result<Report, reconciler::Error> {
+//!     let (now_ms, random) = (1_800_000_000_000, 0x5eed);
+//!     reconciler.round(session, RoundOptions::new(now_ms, random)).run(Scope::Everything).await
+//! }
+//! ```
+
+mod content;
+mod digest;
+mod gather;
+mod guard;
+mod heal;
+mod observe;
+mod plan;
+mod planning;
+pub mod ports;
+mod record;
+mod reflect;
+mod report;
+mod resolve;
+mod round;
+mod settle;
+mod tally;
+mod upload;
+mod versions;
+
+pub use content::Sink;
+pub use digest::{ContentKey, Digest};
+pub use gather::Scope;
+pub use record::{Intent, Record, Synced};
+pub use report::{Action, ActionKind, Cause, Error, Kept, Phase, Problem, Progress, Report};
+pub use resolve::Resolution;
+pub use round::{BASE_DEPTH, Mode, Reconciler, Round, RoundOptions, Settings};
+pub use versions::{Version, live_versions};

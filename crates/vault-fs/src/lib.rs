@@ -1,1 +1,34 @@
-//! An Obsidian vault on the file system, changed atomically and durably.
+//! An Obsidian vault on the file system: `reconciler`'s [`Vault`](reconciler::ports::Vault).
+//!
+//! This crate owns which files count, atomic and durable changes, the trash and the watcher. It follows no symbolic
+//! link and knows nothing of revisions. Whatever differs between operating systems is in [`platform`].
+//!
+//! ```
+//! use reconciler::ports::Vault;
+//! use vault_fs::{Folder, Selection};
+//!
+//! let dir = tempfile::tempdir()?;
+//! std::fs::create_dir(dir.path().join(vault_fs::STATE_DIR))?;
+//! std::fs::write(dir.path().join(".livesync/ignore"), "*.tmp\n")?;
+//! std::fs::write(dir.path().join("note.md"), "hello")?;
+//! std::fs::write(dir.path().join("note.tmp"), "scratch")?;
+//!
+//! let files = Folder::open(dir.path(), Selection::default())?.scan(None)?.files;
+//! assert_eq!(files.iter().map(|(path, _)| path.as_str()).collect::<Vec<_>>(), ["note.md"]);
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod changes;
+mod folder;
+mod ignore_files;
+pub mod platform;
+mod selection;
+mod trash;
+mod watch;
+
+pub use folder::Folder;
+pub use selection::Selection;
+pub use watch::{Due, Watcher};
+
+/// The folder inside a vault that holds this client's state. It also proves that the vault is mounted.
+pub const STATE_DIR: &str = ".livesync";

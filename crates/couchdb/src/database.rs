@@ -1,0 +1,185 @@
+//! Addressing a database, and sending it one request.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue, USER_AGENT};
+use hyper::{HeaderMap, Method, Request, StatusCode, Uri};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
+use replicator::RemoteError;
+use secrecy::ExposeSecret;
+
+use crate::auth::{Credentials, sensitive};
+use crate::connect::{Transport, transport};
+use crate::response::{Response, unreachable};
+use crate::{Authentication, Proxy};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// Progress of an upload cannot be seen, so its deadline allows for a link this slow, in bytes a second.
+const SLOWEST_UPLOAD: u64 = 8 << 10;
+const FIRST_WRITE_BYTES: usize = 4 << 20;
+
+/// One database on a server. Clones share its connections.
+#[derive(Clone)]
+pub struct Database(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub server: String,
+    pub url: String,
+    transport: Transport,
+    credentials: Credentials,
+    headers: HeaderMap,
+    timeout: Duration,
+    /// The most that one write sends. It shrinks to what the server and any proxy accept.
+    pub write_bytes: AtomicUsize,
+}
+
+/// How to reach a server.
+#[derive(Clone)]
+pub struct Options {
+    /// Who is asking.
+    pub authentication: Authentication,
+    /// Sent with every request.
+    pub headers: Vec<(String, String)>,
+    /// PEM certificates to trust beside the system's. Verification cannot be turned off.
+    pub ca_file: Option<PathBuf>,
+    /// The way out of this network.
+    pub proxy: Proxy,
+    /// How long the server may stay silent.
+    pub timeout: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let (authentication, headers, ca_file, proxy) = Default::default();
+        Self { authentication, headers, ca_file, proxy, timeout: Duration::from_secs(60) }
+    }
+}
+
+/// Why [`Options`] or an address cannot be used. No variant quotes a secret.
+#[derive(Debug, thiserror::Error)]
+pub enum OptionsError {
+    /// The address.
+    #[error("the server's address is not an http or https URL")]
+    Url,
+    /// A custom header.
+    #[error("the custom header {0:?} has a character that HTTP does not allow")]
+    Header(String),
+    /// The CA file.
+    #[error("could not use the CA file {}: {reason}", path.display())]
+    CaFile {
+        /// Where it was looked for.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// The proxy that the environment names.
+    #[error("only http:// proxies are supported; check HTTPS_PROXY, HTTP_PROXY and ALL_PROXY")]
+    Proxy,
+    /// The JWT settings.
+    #[error("could not set up JWT authentication: {0}")]
+    Jwt(&'static str),
+    /// The TLS library.
+    #[error("could not set up TLS")]
+    Tls(#[from] rustls::Error),
+}
+
+impl Database {
+    /// `server` is the base URL, with any base path and without credentials. Nothing is sent yet.
+    pub fn new(server: &str, name: &str, options: Options) -> Result<Self, OptionsError> {
+        let server = server.trim_end_matches('/').to_owned();
+        let url = format!("{server}/{}", encoded(name));
+        let uri = url.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+        let transport =
+            transport(&uri.ok_or(OptionsError::Url)?, &options.proxy, options.ca_file.as_deref())?;
+
+        let json = HeaderValue::from_static("application/json");
+        let agent = HeaderValue::from_static(concat!("livesync/", env!("CARGO_PKG_VERSION")));
+        let mut headers =
+            HeaderMap::from_iter([(ACCEPT, json.clone()), (CONTENT_TYPE, json), (USER_AGENT, agent)]);
+        for (name, value) in options.headers {
+            let header = HeaderName::try_from(&name).ok().zip(sensitive(&value));
+            let (name, value) = header.ok_or(OptionsError::Header(name))?;
+            headers.insert(name, value);
+        }
+        let credentials = Credentials::new(options.authentication)?;
+        let write_bytes = FIRST_WRITE_BYTES.into();
+        Ok(Self(Arc::new(Inner {
+            server,
+            url,
+            transport,
+            credentials,
+            headers,
+            timeout: options.timeout,
+            write_bytes,
+        })))
+    }
+
+    /// The database's URL, without credentials.
+    pub fn url(&self) -> &str {
+        &self.0.url
+    }
+
+    /// Sends a request below the database's URL, and returns once the headers are in, whatever the status.
+    pub(crate) async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: impl Into<Bytes>,
+    ) -> Result<Response, RemoteError> {
+        self.send_to(method, &format!("{}{path}", self.0.url), body.into(), Duration::ZERO).await
+    }
+
+    /// `patience` is how long the request itself asks the server to wait.
+    pub(crate) async fn send_to(
+        &self,
+        method: Method,
+        url: &str,
+        body: Bytes,
+        patience: Duration,
+    ) -> Result<Response, RemoteError> {
+        if let Credentials::Session { login, .. } = &self.0.credentials {
+            if self.0.credentials.header().is_some() {
+                let response = self.send_once(method.clone(), url, body.clone(), patience).await?;
+                // An expired cookie counts as anonymous.
+                if response.status != StatusCode::UNAUTHORIZED {
+                    return Ok(response);
+                }
+            }
+            let (session, login) = (format!("{}/_session", self.0.server), login.expose_secret().to_owned());
+            self.send_once(Method::POST, &session, login.into(), Duration::ZERO).await?.accept().await?;
+        }
+        self.send_once(method, url, body, patience).await
+    }
+
+    async fn send_once(
+        &self,
+        method: Method,
+        url: &str,
+        body: Bytes,
+        patience: Duration,
+    ) -> Result<Response, RemoteError> {
+        let silence = self.0.timeout + patience;
+        let deadline = silence + Duration::from_secs(body.len() as u64 / SLOWEST_UPLOAD);
+        let mut request = Request::new(Full::new(body));
+        *request.method_mut() = method;
+        *request.uri_mut() = url.parse().map_err(|_| RemoteError::TooLarge)?;
+        request.headers_mut().extend(self.0.credentials.header());
+        request.headers_mut().extend(self.0.headers.clone());
+
+        let response = tokio::time::timeout(deadline, (self.0.transport)(request)).await;
+        let response =
+            response.map_err(|_| Response::silent(deadline))?.map_err(|error| unreachable(&error))?;
+        self.0.credentials.remember(response.headers());
+        Ok(Response::new(response, silence))
+    }
+}
+
+/// Text as one segment of a path, or as a query value.
+pub(crate) fn encoded(text: &str) -> PercentEncode<'_> {
+    utf8_percent_encode(text, RESERVED)
+}

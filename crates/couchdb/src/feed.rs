@@ -1,0 +1,53 @@
+//! The requests of Fast Fetch.
+
+use async_trait::async_trait;
+use datastructure::{DocId, RemoteDoc, Rev};
+use futures_util::stream;
+use hyper::Method;
+use replicator::RemoteError;
+use replicator::ports::{Remote, Wanted};
+use streaming_fetch::ports::{BoxError, ChangesFeed, Response};
+use streaming_fetch::{Failure, FeedRequest, Stage};
+
+use crate::Database;
+
+#[async_trait]
+impl ChangesFeed for Database {
+    async fn changes(&self, request: &FeedRequest) -> Result<Response, Failure> {
+        let method = if request.body().is_some() { Method::POST } else { Method::GET };
+        let path = format!("/_changes?{}", request.query());
+        let response =
+            self.send(method, &path, request.body().unwrap_or_default()).await.map_err(classified)?;
+        let (status, retry_after) = (response.status.as_u16(), response.retry_after());
+        let body = stream::try_unfold(response, |mut response| async {
+            Ok::<_, BoxError>(response.next().await?.map(|bytes| (bytes, response)))
+        });
+        Ok(Response { status, retry_after, body: Box::pin(body) })
+    }
+
+    async fn revisions(&self, wanted: &[(DocId, Rev)]) -> Result<Vec<RemoteDoc>, Failure> {
+        // The present leaves stand in for those that the row named.
+        let mut leaves: Vec<_> = wanted.iter().map(|(id, _)| (id.clone(), Wanted::Leaves)).collect();
+        leaves.dedup();
+        let (mut parts, mut docs) = (vec![&leaves[..]], Vec::new());
+        while let Some(part) = parts.pop() {
+            match self.fetch(part, true).await {
+                Err(RemoteError::TooLarge) if part.len() > 1 => {
+                    parts.extend(part.chunks(part.len().div_ceil(2)))
+                }
+                fetched => docs.extend(fetched.map_err(classified)?),
+            }
+        }
+        Ok(docs)
+    }
+}
+
+fn classified(error: RemoteError) -> Failure {
+    let stage = match error {
+        RemoteError::Unreachable(_) | RemoteError::Busy { .. } | RemoteError::Tls(_) => Stage::Transport,
+        RemoteError::Denied(_) => Stage::Authentication,
+        _ => Stage::Protocol,
+    };
+    let failure = Failure::terminal(stage, error.to_string());
+    Failure { retryable: error.is_transient(), retry_after: error.retry_after(), ..failure }.caused_by(error)
+}

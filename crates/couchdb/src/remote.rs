@@ -1,0 +1,268 @@
+//! The requests of replication. Ids travel in JSON bodies wherever CouchDB allows, since proxies decode `%2F`.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use datastructure::{DocId, Fields, RemoteDoc, Rev, Seq, limits};
+use hyper::{Method, StatusCode};
+use replicator::RemoteError;
+use replicator::ports::{Change, Changes, DatabaseInfo, Presence, Rejection, Remote, Wanted};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::Database;
+use crate::database::encoded;
+use crate::response::{ANSWER_BYTES, Complaint};
+
+/// A proxy may close the connection on a body that it finds too large. Below this size, assume another cause.
+const SUSPECT_WRITE_BYTES: usize = 256 << 10;
+
+#[async_trait]
+impl Remote for Database {
+    async fn info(&self) -> Result<DatabaseInfo, RemoteError> {
+        let info: Value = self.send(Method::GET, "", "").await?.json(ANSWER_BYTES).await?;
+        let number = |pointer| info.pointer(pointer).and_then(Value::as_u64);
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let no_database = || RemoteError::NotCouchDb("that address is no database".to_owned());
+        Ok(DatabaseInfo {
+            documents: number("/doc_count").ok_or_else(no_database)?,
+            tombstones: number("/doc_del_count").unwrap_or(0),
+            update_seq: info.get("update_seq").map(text).ok_or_else(no_database)?,
+            started: info.get("instance_start_time").map(text).filter(|time| time != "0"),
+            is_single_copy: number("/cluster/n") == Some(1),
+            file_bytes: number("/sizes/file").unwrap_or(0),
+            active_bytes: number("/sizes/active").unwrap_or(0),
+            is_compacting: info["compact_running"] == true,
+        })
+    }
+
+    async fn changes(
+        &self,
+        since: &Seq,
+        limit: usize,
+        wait: Option<Duration>,
+    ) -> Result<Changes, RemoteError> {
+        #[derive(Deserialize)]
+        struct Page {
+            results: Vec<Row>,
+            last_seq: Seq,
+            pending: Option<u64>,
+        }
+        #[derive(Deserialize)]
+        struct Row {
+            id: DocId,
+            changes: Vec<Leaf>,
+            #[serde(default)]
+            deleted: bool,
+        }
+        let feed =
+            wait.map(|wait| format!("&feed=longpoll&timeout={}", wait.as_millis())).unwrap_or_default();
+        let since = encoded(since.as_since());
+        let url = format!(
+            "{}/_changes?style=all_docs&since={since}&limit={limit}&seq_interval={limit}{feed}",
+            self.url()
+        );
+        let response = self.send_to(Method::GET, &url, Bytes::new(), wait.unwrap_or_default()).await?;
+        let Page { results, last_seq, pending } = response.json(limits::DOCUMENT_BYTES).await?;
+        let has_more = results.len() >= limit || pending != Some(0);
+        let change = |Row { id, changes, deleted }| Change {
+            id,
+            leaves: changes.into_iter().map(|leaf| leaf.rev).collect(),
+            deleted,
+        };
+        Ok(Changes { rows: results.into_iter().map(change).collect(), last_seq, has_more })
+    }
+
+    async fn list(&self, start: &str, end: Option<&str>, limit: usize) -> Result<Vec<DocId>, RemoteError> {
+        #[derive(Deserialize)]
+        struct Row {
+            id: DocId,
+        }
+        let key = |text: &str| encoded(&Value::from(text).to_string()).to_string();
+        let end = end.map(|end| format!("&endkey={}&inclusive_end=false", key(end))).unwrap_or_default();
+        let path = format!("/_all_docs?startkey={}{end}&limit={limit}", key(start));
+        let Rows::<Row> { rows } =
+            self.send(Method::GET, &path, "").await?.json(limits::DOCUMENT_BYTES).await?;
+        Ok(rows.into_iter().map(|row| row.id).collect())
+    }
+
+    async fn lookup(&self, ids: &[DocId]) -> Result<Vec<Presence>, RemoteError> {
+        #[derive(Deserialize)]
+        struct Row {
+            key: DocId,
+            value: Option<Leaf>,
+            error: Option<String>,
+        }
+        let response = self.send(Method::POST, "/_all_docs", json!({ "keys": ids }).to_string()).await?;
+        let Rows::<Row> { rows } = response.json(ANSWER_BYTES).await?;
+        if !rows.iter().map(|row| &row.key).eq(ids) {
+            return Err(RemoteError::Protocol("_all_docs did not answer for each key in order".to_owned()));
+        }
+        let presence = |row: Row| match (row.value, row.error.as_deref()) {
+            (Some(Leaf { rev, deleted: true }), _) => Ok(Presence::Dead(rev)),
+            (Some(_), _) => Ok(Presence::Live),
+            (None, Some("not_found")) => Ok(Presence::Absent),
+            (None, _) => Err(RemoteError::Busy { status: 500, retry_after: None }),
+        };
+        rows.into_iter().map(presence).collect()
+    }
+
+    async fn fetch(&self, wanted: &[(DocId, Wanted)], ancestry: bool) -> Result<Vec<RemoteDoc>, RemoteError> {
+        #[derive(Serialize)]
+        struct Request<'a> {
+            docs: Vec<Item<'a>>,
+        }
+        #[derive(Serialize)]
+        struct Item<'a> {
+            id: &'a DocId,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            rev: Option<&'a Rev>,
+        }
+        #[derive(Deserialize)]
+        struct Answer {
+            results: Vec<Found>,
+        }
+        #[derive(Deserialize)]
+        struct Found {
+            docs: Vec<Outcome>,
+        }
+        #[derive(Deserialize)]
+        struct Outcome {
+            ok: Option<RemoteDoc>,
+            error: Option<Complaint>,
+        }
+        let docs = wanted.iter().map(|(id, wanted)| Item {
+            id,
+            rev: match wanted {
+                Wanted::Leaves => None,
+                Wanted::Revision(rev) => Some(rev),
+            },
+        });
+        let request = serde_json::to_vec(&Request { docs: docs.collect() }).map_err(unencodable)?;
+        let response = self
+            .send(Method::POST, if ancestry { "/_bulk_get?revs=true" } else { "/_bulk_get" }, request)
+            .await?;
+        let Answer { results } =
+            response.json(if wanted.len() > 1 { ANSWER_BYTES } else { limits::DOCUMENT_BYTES }).await?;
+
+        let mut docs = Vec::with_capacity(wanted.len());
+        for Outcome { ok, error } in results.into_iter().flat_map(|found| found.docs) {
+            // A shard that timed out is reported here too, and must not pass for absence.
+            if error
+                .is_some_and(|complaint| !matches!(complaint.error.as_str(), "not_found" | "illegal_docid"))
+            {
+                return Err(RemoteError::Busy { status: 500, retry_after: None });
+            }
+            docs.extend(ok);
+        }
+        Ok(docs)
+    }
+
+    async fn store(&self, mut docs: &[RemoteDoc]) -> Result<Vec<Rejection>, RemoteError> {
+        #[derive(Deserialize)]
+        struct Row {
+            id: DocId,
+            #[serde(flatten)]
+            complaint: Option<Complaint>,
+        }
+        let write_bytes = &self.0.write_bytes;
+        let mut rejections = Vec::new();
+        let mut most_docs = usize::MAX;
+        while let Some(first) = docs.first() {
+            let (request, count) =
+                bulk_docs(&docs[..most_docs.min(docs.len())], write_bytes.load(Ordering::Relaxed))?;
+            let size = request.len();
+            match async {
+                self.send(Method::POST, "/_bulk_docs", request).await?.json::<Vec<Row>>(ANSWER_BYTES).await
+            }
+            .await
+            {
+                Ok(rows) => rejections.extend(
+                    rows.into_iter()
+                        .filter_map(|row| Some(Rejection { id: row.id, reason: row.complaint?.text() })),
+                ),
+                Err(RemoteError::TooLarge) if count == 1 => {
+                    let reason = format!("the server or a proxy refuses a document of {size} bytes");
+                    rejections.push(Rejection { id: first.id.clone(), reason });
+                }
+                Err(RemoteError::TooLarge) => {
+                    write_bytes.fetch_min(SUSPECT_WRITE_BYTES.max(size / 2), Ordering::Relaxed);
+                    most_docs = count / 2;
+                    continue;
+                }
+                Err(RemoteError::Unreachable(_)) if count > 1 && size > 2 * SUSPECT_WRITE_BYTES => {
+                    write_bytes.fetch_min(size / 2, Ordering::Relaxed);
+                    continue;
+                }
+                Err(error) => return Err(error),
+            }
+            (docs, most_docs) = (&docs[count..], most_docs.saturating_mul(2));
+        }
+        Ok(rejections)
+    }
+
+    async fn get(&self, id: &str) -> Result<Option<Fields>, RemoteError> {
+        let response = self.send(Method::GET, &document_path(id), "").await?;
+        if response.status != StatusCode::NOT_FOUND {
+            return response.json(ANSWER_BYTES).await.map(Some);
+        }
+        match response.failure().await {
+            (_, Some(reason)) if reason == "missing" || reason == "deleted" => Ok(None),
+            (error, _) => Err(error),
+        }
+    }
+
+    async fn put(&self, id: &str, doc: &Fields) -> Result<bool, RemoteError> {
+        let response =
+            self.send(Method::PUT, &document_path(id), serde_json::to_vec(doc).map_err(unencodable)?).await?;
+        if response.status == StatusCode::CONFLICT {
+            Ok(false)
+        } else {
+            response.accept().await.map(|()| true)
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Rows<R> {
+    rows: Vec<R>,
+}
+
+#[derive(Deserialize)]
+struct Leaf {
+    rev: Rev,
+    #[serde(default)]
+    deleted: bool,
+}
+
+/// A request with as many of `docs` as fit in `limit` bytes, and at least one.
+fn bulk_docs(docs: &[RemoteDoc], limit: usize) -> Result<(Vec<u8>, usize), RemoteError> {
+    let mut request = br#"{"new_edits":false,"docs":["#.to_vec();
+    let mut count = 0;
+    for doc in docs {
+        let before = request.len();
+        serde_json::to_writer(&mut request, doc).map_err(unencodable)?;
+        request.push(b',');
+        if count > 0 && request.len() > limit {
+            request.truncate(before);
+            break;
+        }
+        count += 1;
+    }
+    request.pop();
+    request.extend_from_slice(b"]}");
+    Ok((request, count))
+}
+
+fn document_path(id: &str) -> String {
+    match id.strip_prefix("_local/") {
+        Some(name) => format!("/_local/{}", encoded(name)),
+        None => format!("/{}", encoded(id)),
+    }
+}
+
+fn unencodable(_: serde_json::Error) -> RemoteError {
+    RemoteError::Protocol("a request has no JSON form".to_owned())
+}

@@ -1,0 +1,149 @@
+//! Reading an answer within its deadline and size, and classifying a failure.
+
+use std::error::Error;
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_LENGTH, LOCATION, RETRY_AFTER};
+use hyper::{HeaderMap, StatusCode};
+use replicator::RemoteError;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use streaming_fetch::Failure;
+
+/// The most that an answer about many documents may hold. The caller then asks for fewer.
+pub(crate) const ANSWER_BYTES: usize = 16 << 20;
+const ERROR_BYTES: usize = 64 << 10;
+const REASON_CHARS: usize = 200;
+
+pub(crate) struct Response {
+    pub status: StatusCode,
+    headers: HeaderMap,
+    body: Incoming,
+    silence: Duration,
+}
+
+/// CouchDB's form of an error.
+#[derive(Deserialize)]
+pub(crate) struct Complaint {
+    pub error: String,
+    #[serde(default)]
+    pub reason: serde_json::Value,
+}
+
+impl Complaint {
+    pub fn text(&self) -> String {
+        self.reason.as_str().unwrap_or(&self.error).chars().take(REASON_CHARS).collect()
+    }
+}
+
+impl Response {
+    pub fn new(response: hyper::Response<Incoming>, silence: Duration) -> Self {
+        let (parts, body) = response.into_parts();
+        Self { status: parts.status, headers: parts.headers, body, silence }
+    }
+
+    pub fn silent(silence: Duration) -> RemoteError {
+        RemoteError::Unreachable(format!("it sent nothing for {} s", silence.as_secs()))
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.headers.get(RETRY_AFTER)?.to_str().ok()?.trim().parse().ok().map(Duration::from_secs)
+    }
+
+    /// The next bytes of the body, or `None` at its end.
+    pub async fn next(&mut self) -> Result<Option<Bytes>, RemoteError> {
+        let frame = tokio::time::timeout(self.silence, self.body.frame())
+            .await
+            .map_err(|_| Self::silent(self.silence))?;
+        Ok(frame
+            .transpose()
+            .map_err(|error| unreachable(&error))?
+            .map(|frame| frame.into_data().unwrap_or_default()))
+    }
+
+    /// Succeeds for any successful answer.
+    pub async fn accept(self) -> Result<(), RemoteError> {
+        self.json::<serde::de::IgnoredAny>(ANSWER_BYTES).await.map(drop)
+    }
+
+    /// The JSON of a successful answer of at most `limit` bytes.
+    pub async fn json<T: DeserializeOwned>(mut self, limit: usize) -> Result<T, RemoteError> {
+        if !self.status.is_success() {
+            return Err(self.failure().await.0);
+        }
+        let bytes = self.bytes(limit).await?;
+        serde_json::from_slice(&bytes).map_err(|error| match bytes.trim_ascii_start().first() {
+            Some(b'<') => {
+                RemoteError::NotCouchDb("it is a web page, such as a proxy's login page".to_owned())
+            }
+            // A proxy that loses the server in mid-answer may still end its own answer properly.
+            _ if error.is_eof() => RemoteError::Unreachable("its answer was cut short".to_owned()),
+            Some(b'{' | b'[') if error.to_string().starts_with("recursion limit") => {
+                RemoteError::Protocol("its JSON is nested more than 128 levels deep".to_owned())
+            }
+            // serde's own message can quote content.
+            Some(b'{' | b'[') => RemoteError::Protocol("its JSON does not have the expected form".to_owned()),
+            _ => RemoteError::NotCouchDb("it is not JSON".to_owned()),
+        })
+    }
+
+    /// What an unsuccessful answer means, and the `reason` if CouchDB gave one.
+    pub async fn failure(mut self) -> (RemoteError, Option<String>) {
+        let (status, retry_after) = (self.status.as_u16(), self.retry_after());
+        let body = self.bytes(ERROR_BYTES).await.unwrap_or_default();
+        let reason = serde_json::from_slice::<Complaint>(&body).ok().map(|complaint| complaint.text());
+        let error = match (status, reason.clone()) {
+            (413, _) => RemoteError::TooLarge,
+            _ if Failure::from_status(status, retry_after).retryable => {
+                RemoteError::Busy { status, retry_after }
+            }
+            (401 | 403, Some(reason)) => RemoteError::Denied(reason),
+            (401 | 403 | 407, None) => {
+                RemoteError::Denied(format!("HTTP {status} from a proxy in front of CouchDB"))
+            }
+            (404, Some(_)) => RemoteError::NoDatabase,
+            (_, Some(reason)) => RemoteError::Protocol(format!("HTTP {status}: {reason}")),
+            (_, None) => {
+                RemoteError::NotCouchDb(match self.headers.get(LOCATION).and_then(|to| to.to_str().ok()) {
+                    Some(to) => format!("it redirects to {}", to.split('?').next().unwrap_or(to)),
+                    None => format!("HTTP {status} without CouchDB's JSON"),
+                })
+            }
+        };
+        (error, reason)
+    }
+
+    async fn bytes(&mut self, limit: usize) -> Result<Vec<u8>, RemoteError> {
+        let announced =
+            self.headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        let mut bytes = Vec::with_capacity(announced.unwrap_or(0).min(limit));
+        while let Some(more) = self.next().await? {
+            if bytes.len() + more.len() > limit {
+                return Err(RemoteError::TooLarge);
+            }
+            bytes.extend_from_slice(&more);
+        }
+        Ok(bytes)
+    }
+}
+
+/// Classifies a failure below HTTP by its innermost cause.
+pub(crate) fn unreachable(error: &(dyn Error + 'static)) -> RemoteError {
+    // `io::Error::source` skips the error that it wraps.
+    let inner: Option<&(dyn Error + 'static)> = match error.downcast_ref::<io::Error>() {
+        Some(error) => error.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    };
+    match inner {
+        _ if error.is::<rustls::Error>() => RemoteError::Tls(error.to_string()),
+        _ if error.downcast_ref().is_some_and(hyper::Error::is_parse) => {
+            RemoteError::NotCouchDb("it is not HTTP".to_owned())
+        }
+        Some(inner) => unreachable(inner),
+        None => RemoteError::Unreachable(error.to_string()),
+    }
+}

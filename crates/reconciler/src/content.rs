@@ -1,0 +1,336 @@
+//! From metadata to bytes: chunks are fetched in overlapping batches while earlier ones are assembled.
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::pin::pin;
+use std::sync::Arc;
+
+use chunk_delivery::{Outcome, ReadOptions, Unavailable};
+use codec::{AssembleError, Assembled, Assembler, BOM, inline_pieces};
+use datastructure::{Chunk, ChunkId, Metadata};
+use futures_util::{StreamExt, stream};
+use replicator::RemoteError;
+use replicator::task::{blocking, overlapped};
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::{Cause, ContentKey, Digest, Error, Round};
+
+pub(crate) const BATCH_CHUNKS: usize = 1_000;
+pub(crate) const BATCH_BYTES: u64 = 1 << 20;
+/// Larger files are neither kept as merge bases nor merged.
+const BASE_BYTES: u64 = 16 << 20;
+/// Bases are saved in lots of this size, since each lot costs an `fsync`.
+pub(crate) const BASE_LOT_BYTES: usize = 4 << 20;
+/// The default size of a binary chunk, for metadata that records no size.
+const ASSUMED_CHUNK_BYTES: u64 = 100 << 10;
+
+/// Where assembled files go. It is called on a blocking thread, one file at a time.
+pub trait Sink: Send + 'static {
+    /// Takes one file's bytes. They are not known to be right until it is closed.
+    type Writer: Write + Send + 'static;
+    /// What a closed writer becomes.
+    type Output: Send + 'static;
+
+    /// Begins a file.
+    fn open(&mut self) -> io::Result<Self::Writer>;
+    /// Ends a file that has passed every check.
+    fn close(&mut self, writer: Self::Writer, file: &Metadata, digest: Digest) -> io::Result<Self::Output>;
+}
+
+/// Files that are complete or have failed, by their index in the request.
+pub(crate) type Finished<T> = Vec<(usize, Result<T, Cause>)>;
+
+pub(crate) fn is_kept_as_base(file: &Metadata) -> bool {
+    file.size <= BASE_BYTES && merge::is_mergeable(&file.path)
+}
+
+/// A run of one file's children.
+struct Part {
+    index: usize,
+    file: Arc<Metadata>,
+    children: Range<usize>,
+    is_local: bool,
+}
+
+impl Round {
+    /// The bytes of each file. For content of any size, use [`Self::read_into`].
+    pub async fn read(&self, files: Vec<Arc<Metadata>>) -> Result<Vec<Result<Vec<u8>, Cause>>, Error> {
+        self.read_into(files, InMemory).await
+    }
+
+    /// The digest of each file.
+    pub async fn digests(&self, files: Vec<Arc<Metadata>>) -> Result<Vec<Result<Digest, Cause>>, Error> {
+        self.read_into(files, DigestOnly).await
+    }
+
+    /// Streams each file through `sink`, and gives the results in order.
+    pub async fn read_into<S: Sink>(
+        &self,
+        files: Vec<Arc<Metadata>>,
+        sink: S,
+    ) -> Result<Vec<Result<S::Output, Cause>>, Error> {
+        let mut all = Vec::with_capacity(files.len());
+        self.assemble(files, sink, |finished, _| all.extend(finished)).await?;
+        all.sort_by_key(|(index, _): &(usize, _)| *index);
+        Ok(all.into_iter().map(|(_, result)| result).collect())
+    }
+
+    /// Hands `each` the files that every batch finishes, and the bytes that it held.
+    pub(crate) async fn assemble<S: Sink>(
+        &self,
+        files: Vec<Arc<Metadata>>,
+        sink: S,
+        mut each: impl FnMut(Finished<S::Output>, u64),
+    ) -> Result<(), Error> {
+        let mut files: Vec<_> = files.into_iter().enumerate().collect();
+        let mut line = Line {
+            round: self.clone(),
+            sink,
+            open: None,
+            bases: Vec::new(),
+            lacking_bom: Vec::new(),
+            restores_bom: false,
+        };
+        while !files.is_empty() {
+            let round = self.clone();
+            let batches = blocking(move || round.batches(files)).await?;
+            let round = self.clone();
+            let mut fetched =
+                pin!(overlapped(stream::iter(batches).map(move |parts| round.clone().fetch(parts))));
+            while let Some(batch) = fetched.next().await {
+                let (parts, pieces) = batch?;
+                let result;
+                (result, line) = blocking(move || (line.take(parts, pieces), line)).await;
+                let (finished, bytes) = result?;
+                each(finished, bytes);
+            }
+            // The size tells only at the end that an old splitter dropped a BOM, so those files go round again.
+            (files, line.restores_bom) = (std::mem::take(&mut line.lacking_bom), true);
+        }
+        blocking(move || line.save_bases(0)).await
+    }
+
+    fn batches(&self, files: Vec<(usize, Arc<Metadata>)>) -> Result<Vec<Vec<Part>>, Error> {
+        let (mut batches, mut batch, mut chunks, mut bytes) = (Vec::new(), Vec::new(), 0, 0);
+        for (index, file) in files {
+            let is_local =
+                is_kept_as_base(&file) && self.0.reconciler.ledger.has_base(ContentKey::of(&file))?;
+            let count = file.children.len();
+            let each =
+                if file.size == 0 { ASSUMED_CHUNK_BYTES } else { file.size.div_ceil(count.max(1) as u64) };
+            let mut start = 0;
+            loop {
+                let room = (BATCH_CHUNKS - chunks).min((BATCH_BYTES - bytes).div_ceil(each) as usize);
+                let end = if is_local { count } else { count.min(start + room) };
+                batch.push(Part { index, file: file.clone(), children: start..end, is_local });
+                chunks += (end - start).max(1);
+                bytes = bytes.saturating_add(each.saturating_mul((end - start) as u64));
+                if chunks >= BATCH_CHUNKS || bytes >= BATCH_BYTES {
+                    batches.push(std::mem::take(&mut batch));
+                    (chunks, bytes) = (0, 0);
+                }
+                start = end;
+                if end == count {
+                    break;
+                }
+            }
+        }
+        batches.extend((!batch.is_empty()).then_some(batch));
+        Ok(batches)
+    }
+
+    /// The pieces of `parts` that need a chunk document, in order.
+    async fn fetch(self, parts: Vec<Part>) -> Result<(Vec<Part>, Vec<Piece>), Error> {
+        let ids: Vec<_> = parts.iter().flat_map(Part::chunks).cloned().collect();
+        let codec = &self.0.session.codec;
+        let outcomes = self.0.session.chunks.read(&ids, ReadOptions::default()).await;
+        let pieces = ids.into_iter().zip(outcomes).map(|(id, outcome)| match outcome {
+            Outcome::Found(chunk) => Ok(Ok((codec.chunk_matches(&id, &chunk), chunk))),
+            Outcome::Absent => Ok(Err(Cause::MissingChunk(id))),
+            Outcome::Invalid(error) => Ok(Err(Cause::Damaged(format!("chunk {id}: {error}")))),
+            Outcome::Unavailable(Unavailable::Request(error)) => match error.downcast_ref::<RemoteError>() {
+                Some(error) => Err(error.clone().into()),
+                None => Err(Error::Delivery(Unavailable::Request(error))),
+            },
+            Outcome::Unavailable(other) => Err(Error::Delivery(other)),
+        });
+        Ok((parts, pieces.collect::<Result<_, _>>()?))
+    }
+}
+
+/// A chunk, and whether it matches its id.
+type Piece = Result<(bool, Arc<Chunk>), Cause>;
+
+impl Part {
+    fn chunks(&self) -> impl Iterator<Item = &ChunkId> {
+        self.file.children[self.children.clone()]
+            .iter()
+            .filter(|id| !self.is_local && !self.file.eden.contains_key(*id))
+    }
+}
+
+/// Assembles files in order, across batches.
+struct Line<S: Sink> {
+    round: Round,
+    sink: S,
+    open: Option<Result<Assembly<S::Writer>, Cause>>,
+    bases: Vec<(ContentKey, Vec<u8>)>,
+    lacking_bom: Vec<(usize, Arc<Metadata>)>,
+    restores_bom: bool,
+}
+
+impl<S: Sink> Line<S> {
+    fn take(&mut self, parts: Vec<Part>, pieces: Vec<Piece>) -> Result<(Finished<S::Output>, u64), Error> {
+        let (mut finished, mut bytes, mut pieces) = (Vec::new(), 0, pieces.into_iter());
+        for part in parts {
+            let Part { index, file, .. } = &part;
+            let pieces: Vec<_> = pieces.by_ref().take(part.chunks().count()).collect();
+            let base =
+                if part.is_local { self.round.0.reconciler.ledger.base(ContentKey::of(file))? } else { None };
+            let assembly = self.open.take().unwrap_or_else(|| self.begin(&part)).and_then(|mut assembly| {
+                bytes += match base {
+                    Some(base) => assembly.write(&base)?,
+                    None => assembly.add(&part, pieces)?,
+                };
+                Ok(assembly)
+            });
+            if part.children.end < file.children.len() {
+                self.open = Some(assembly);
+            } else if let Some(result) =
+                assembly.and_then(|assembly| self.finish(assembly, &part)).transpose()
+            {
+                finished.push((*index, result));
+            }
+        }
+        self.save_bases(BASE_LOT_BYTES)?;
+        Ok((finished, bytes))
+    }
+
+    fn begin(&mut self, Part { file, is_local, .. }: &Part) -> Result<Assembly<S::Writer>, Cause> {
+        let mut assembly = Assembly {
+            writer: self.sink.open().map_err(Cause::unwritable)?,
+            assembler: Assembler::new(file),
+            hasher: Xxh3::new(),
+            copy: (is_kept_as_base(file) && !is_local).then(Vec::new),
+            any_matches: false,
+            mismatch: None,
+        };
+        if self.restores_bom {
+            assembly.write(BOM)?;
+        }
+        Ok(assembly)
+    }
+
+    /// `None` if the file must go round again.
+    fn finish(
+        &mut self,
+        assembly: Assembly<S::Writer>,
+        Part { index, file, is_local, .. }: &Part,
+    ) -> Result<Option<S::Output>, Cause> {
+        // If no chunk matches its id, another tool chose the ids.
+        if let Some(id) =
+            assembly.mismatch.filter(|_| assembly.any_matches && self.round.0.session.codec.can_derive_ids())
+        {
+            return Err(Cause::Damaged(format!("chunk {id} does not match its id")));
+        }
+        if !is_local
+            && matches!(assembly.assembler.finish().map_err(damaged)?, Assembled::LacksBom)
+            && !self.restores_bom
+        {
+            self.lacking_bom.push((*index, file.clone()));
+            return Ok(None);
+        }
+        self.bases.extend(assembly.copy.map(|copy| (ContentKey::of(file), copy)));
+        self.sink
+            .close(assembly.writer, file, Digest::from(&assembly.hasher))
+            .map(Some)
+            .map_err(Cause::unwritable)
+    }
+
+    fn save_bases(&mut self, at_least: usize) -> Result<(), Error> {
+        if !self.bases.is_empty()
+            && self.bases.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() >= at_least
+        {
+            self.round.0.reconciler.ledger.keep_bases(&std::mem::take(&mut self.bases))?;
+        }
+        Ok(())
+    }
+}
+
+/// One file on its way.
+struct Assembly<W> {
+    writer: W,
+    assembler: Assembler,
+    hasher: Xxh3,
+    /// The bytes so far, for a merge base.
+    copy: Option<Vec<u8>>,
+    any_matches: bool,
+    mismatch: Option<ChunkId>,
+}
+
+impl<W: Write> Assembly<W> {
+    fn add(&mut self, Part { file, children, .. }: &Part, pieces: Vec<Piece>) -> Result<u64, Cause> {
+        let (mut bytes, mut written, mut pieces) = (Vec::new(), 0, pieces.into_iter());
+        for piece in inline_pieces(file).into_iter().filter(|_| children.start == 0) {
+            self.assembler.push(piece, &mut bytes).map_err(damaged)?;
+        }
+        for id in &file.children[children.clone()] {
+            if let Some(piece) = file.eden.get(id) {
+                self.assembler.push(&piece.data, &mut bytes).map_err(damaged)?;
+            } else {
+                let (matches, chunk) =
+                    pieces.next().unwrap_or_else(|| Err(Cause::MissingChunk(id.clone())))?;
+                self.any_matches |= matches;
+                self.mismatch = self.mismatch.take().or((!matches).then(|| id.clone()));
+                self.assembler.push(&chunk.data, &mut bytes).map_err(damaged)?;
+            }
+            if bytes.len() as u64 >= BATCH_BYTES {
+                written += self.write(&bytes)?;
+                bytes.clear();
+            }
+        }
+        Ok(written + self.write(&bytes)?)
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<u64, Cause> {
+        self.writer.write_all(bytes).map_err(Cause::unwritable)?;
+        self.hasher.update(bytes);
+        self.copy.take_if(|copy| (copy.len() + bytes.len()) as u64 > BASE_BYTES);
+        self.copy.iter_mut().for_each(|copy| copy.extend_from_slice(bytes));
+        Ok(bytes.len() as u64)
+    }
+}
+
+fn damaged(error: AssembleError) -> Cause {
+    Cause::Damaged(error.to_string())
+}
+
+struct InMemory;
+
+impl Sink for InMemory {
+    type Writer = Vec<u8>;
+    type Output = Vec<u8>;
+
+    fn open(&mut self) -> io::Result<Vec<u8>> {
+        Ok(Vec::new())
+    }
+
+    fn close(&mut self, bytes: Vec<u8>, _: &Metadata, _: Digest) -> io::Result<Vec<u8>> {
+        Ok(bytes)
+    }
+}
+
+struct DigestOnly;
+
+impl Sink for DigestOnly {
+    type Writer = io::Sink;
+    type Output = Digest;
+
+    fn open(&mut self) -> io::Result<io::Sink> {
+        Ok(io::sink())
+    }
+
+    fn close(&mut self, _: io::Sink, _: &Metadata, digest: Digest) -> io::Result<Digest> {
+        Ok(digest)
+    }
+}

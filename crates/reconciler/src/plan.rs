@@ -1,0 +1,208 @@
+//! The planner: from what was seen of one file to what happens to it. It does no I/O.
+
+use std::sync::Arc;
+
+use datastructure::{DocId, Entry, History, Metadata, Rev, RevTree, VaultPath};
+use setup_orchestrator::{Choices, Prefer};
+use unicode_normalization::UnicodeNormalization;
+
+use crate::ports::Found;
+use crate::settle::Settlement;
+use crate::{ActionKind, Cause, ContentKey, Digest, Mode, Problem, Record, Synced, Version};
+
+/// Everything that the planner knows of one file.
+pub(crate) struct Subject {
+    pub tree: RevTree<Entry>,
+    /// The live leaves, the winner first.
+    pub live: Vec<Version>,
+    /// What the file was last in step with. Its revision is in the tree.
+    pub synced: Option<Synced>,
+    /// That revision's metadata, if it is still held.
+    pub shown: Option<Arc<Metadata>>,
+    pub disk: Option<Seen>,
+}
+
+/// A file on the disk.
+#[derive(Clone, Debug)]
+pub(crate) struct Seen {
+    pub path: VaultPath,
+    pub found: Found,
+    /// Absent for a new attachment, which nothing needs to be compared with.
+    pub digest: Option<Digest>,
+    /// A live leaf that has the same bytes.
+    pub same_as: Option<Rev>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Step {
+    /// Nothing moves, and the file is recorded as in step with this, or with nothing.
+    Rest(Option<Synced>),
+    /// Nothing moves, and the record stays.
+    Blocked(Cause),
+    /// Publish the file as a child of `parent`, or as a new root.
+    Upload { file: Seen, parent: Option<History>, ctime: Option<i64>, forks: bool },
+    /// Publish a logical deletion of this version.
+    Delete(Version),
+    /// Put this version on the disk.
+    Write { version: Version, replacing: Option<Seen>, keep: bool },
+    /// Move the file to the trash.
+    Remove { file: Seen, keep: bool },
+    /// End one conflict.
+    Settle(Box<Settlement>),
+}
+
+/// A step, with what is needed to carry it out and record it.
+pub(crate) struct Planned {
+    pub id: DocId,
+    /// The file's name for reports.
+    pub label: String,
+    pub step: Step,
+    /// The record as it is stored.
+    pub stored: Record,
+    pub synced: Option<Synced>,
+    /// Problems that stand whatever becomes of the step.
+    pub problems: Vec<Problem>,
+}
+
+impl Step {
+    pub fn kind(&self) -> Option<ActionKind> {
+        match self {
+            Self::Rest(_) | Self::Blocked(_) => None,
+            Self::Upload { forks: true, .. } | Self::Settle(_) => Some(ActionKind::Reconcile),
+            Self::Upload { .. } => Some(ActionKind::Upload),
+            Self::Delete(_) => Some(ActionKind::DeleteRemote),
+            Self::Write { .. } => Some(ActionKind::Download),
+            Self::Remove { .. } => Some(ActionKind::DeleteLocal),
+        }
+    }
+}
+
+impl Seen {
+    pub fn in_step_with(&self, rev: &Rev, digest: Digest) -> Synced {
+        Synced {
+            path: self.path.clone(),
+            rev: rev.clone(),
+            digest,
+            size: self.found.stat.size,
+            stat: self.found.trusted(),
+        }
+    }
+}
+
+impl Subject {
+    pub fn decide(&self, mode: Mode) -> Step {
+        match (&self.disk, &self.synced) {
+            (Some(file), Some(synced))
+                if file.digest == Some(synced.digest)
+                    && same_name(file.path.as_str(), synced.path.as_str()) =>
+            {
+                self.follow(file, synced)
+            }
+            (Some(file), _) => self.changed_here(file, mode),
+            (None, Some(synced)) if mode == Mode::TwoWay => self.deleted_here(synced),
+            (None, _) => self.target().map_or(Step::Rest(None), |version| write(version, None, false)),
+        }
+    }
+
+    /// The live leaves that are no deletions.
+    pub fn present(&self) -> impl Iterator<Item = &Version> {
+        self.live.iter().filter(|version| !version.file.deleted)
+    }
+
+    /// The version that this device should show: its own side of a conflict, or else the winner. An edit always
+    /// comes before a deletion.
+    pub fn target(&self) -> Option<&Version> {
+        let own = |synced: &Synced| self.present().find(|version| version.descends_from(&synced.rev));
+        self.synced.as_ref().and_then(own).or_else(|| self.present().next())
+    }
+
+    /// The file is as it was, so it goes where the tree has gone.
+    fn follow(&self, file: &Seen, synced: &Synced) -> Step {
+        let children = || self.tree.nodes().iter().filter(|node| node.parent.as_ref() == Some(&synced.rev));
+        let was_built_on = children().any(|child| !child.tombstone);
+        match self.target() {
+            Some(version) if *version.rev() == synced.rev || self.is_only_touched(version) => {
+                Step::Rest(Some(file.in_step_with(version.rev(), synced.digest)))
+            }
+            Some(version) => write(version, Some(file), !was_built_on),
+            // A tombstone on the only branch is a deletion. On one of several, it discarded this version.
+            None => Step::Remove { file: file.clone(), keep: !was_built_on && self.tree.leaves().len() > 1 },
+        }
+    }
+
+    fn changed_here(&self, file: &Seen, mode: Mode) -> Step {
+        // A change on top of a live leaf is published even if another leaf has the same bytes: that ends a conflict.
+        let is_on_a_leaf =
+            self.synced.as_ref().is_some_and(|synced| self.present().any(|leaf| *leaf.rev() == synced.rev));
+        let is_renamed = self.synced.as_ref().is_some_and(|synced| file.digest == Some(synced.digest));
+        if let (Some(rev), Some(digest), false) = (&file.same_as, file.digest, is_on_a_leaf || is_renamed) {
+            return Step::Rest(Some(file.in_step_with(rev, digest)));
+        }
+        match mode {
+            Mode::TwoWay => self.upload(file),
+            Mode::PullOnly => Step::Blocked(Cause::NotSent),
+            Mode::Joining(choices) => self.choose(file, choices),
+        }
+    }
+
+    fn upload(&self, file: &Seen) -> Step {
+        // Never on a version that this device has not shown: that would overwrite an edit without a conflict.
+        let parent = match self.target() {
+            Some(_) => self.synced.as_ref().map(|synced| &synced.rev),
+            None => self.tree.winner().map(|deletion| &deletion.rev),
+        };
+        let forks = self.present().any(|leaf| Some(leaf.rev()) != parent);
+        let ctime = self.shown.as_ref().map(|shown| shown.ctime);
+        Step::Upload { file: file.clone(), parent: parent.map(|rev| self.tree.history(rev)), ctime, forks }
+    }
+
+    /// Fast Setup's choices. What they leave to be uploaded goes once the setup has finished.
+    fn choose(&self, file: &Seen, Choices { prefer, delete_extra, .. }: Choices) -> Step {
+        let Some(version) = self.target() else {
+            return if delete_extra {
+                Step::Remove { file: file.clone(), keep: true }
+            } else {
+                Step::Blocked(Cause::NotSent)
+            };
+        };
+        match prefer {
+            Prefer::Both => Step::Blocked(Cause::NotSent),
+            Prefer::Newer if file.found.stat.mtime / 1_000_000 > version.file.mtime => {
+                Step::Rest(Some(Synced { stat: None, ..file.in_step_with(version.rev(), Digest::UNSEEN) }))
+            }
+            Prefer::Newer | Prefer::Remote => write(version, Some(file), true),
+        }
+    }
+
+    fn deleted_here(&self, synced: &Synced) -> Step {
+        let is_next = |version: &Version| version.history.revs().nth(1).as_ref() == Some(&synced.rev);
+        match self.target() {
+            None => Step::Rest(None),
+            // A choice of "newer" that was never uploaded has not shown that version, so cannot delete it.
+            Some(version) if synced.digest == Digest::UNSEEN => write(version, None, false),
+            Some(version)
+                if *version.rev() == synced.rev || (is_next(version) && self.is_only_touched(version)) =>
+            {
+                Step::Delete(version.clone())
+            }
+            Some(version) => write(version, None, false),
+        }
+    }
+
+    /// Official peers publish a revision when only the time has changed.
+    fn is_only_touched(&self, version: &Version) -> bool {
+        self.shown.as_ref().is_some_and(|shown| {
+            same_name(&shown.path, &version.file.path)
+                && ContentKey::of(shown) == ContentKey::of(&version.file)
+        })
+    }
+}
+
+fn write(version: &Version, replacing: Option<&Seen>, keep: bool) -> Step {
+    Step::Write { version: version.clone(), replacing: replacing.cloned(), keep }
+}
+
+/// File systems respell names between NFC and NFD, which is no rename.
+pub(crate) fn same_name(one: &str, other: &str) -> bool {
+    one == other || one.nfc().eq(other.nfc())
+}

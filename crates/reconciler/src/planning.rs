@@ -1,0 +1,113 @@
+//! Making a plan: the planner's decisions, with the reads of content that some of them need.
+
+use std::collections::BTreeMap;
+
+use datastructure::Namespace;
+use replicator::task::blocking;
+
+use crate::gather::Work;
+use crate::observe::Observed;
+use crate::plan::{Planned, Seen, Step, Subject};
+use crate::round::Inner;
+use crate::{Cause, Error, Mode, Problem, Round};
+
+/// Trees are held in memory for this many documents at a time.
+const OBSERVED_AT_ONCE: usize = 2_000;
+
+impl Round {
+    pub(crate) async fn plan(&self, work: Work) -> Result<Vec<Planned>, Error> {
+        let (mut plan, mut work) = (Vec::with_capacity(work.len()), work.into_iter().peekable());
+        while work.peek().is_some() {
+            let (inner, lot): (_, BTreeMap<_, _>) =
+                (self.0.clone(), work.by_ref().take(OBSERVED_AT_ONCE).collect());
+            let observe =
+                move || lot.iter().filter_map(|(id, paths)| inner.observe(id, paths).transpose()).collect();
+            let observed: Result<Vec<_>, _> = blocking(observe).await;
+            let mut observed = observed?;
+            self.compare_bytes(&mut observed).await?;
+            for Observed { mut planned, subject } in observed {
+                if let Some(subject) = subject {
+                    self.decide(&mut planned, &subject).await?;
+                }
+                plan.push(planned);
+            }
+        }
+        Ok(plan)
+    }
+
+    /// Finds the files that equal a version which another splitter cut differently.
+    async fn compare_bytes(&self, observed: &mut [Observed]) -> Result<(), Error> {
+        let mut pairs = Vec::new();
+        for (index, subject) in
+            observed.iter().enumerate().filter_map(|(index, one)| Some((index, one.subject.as_ref()?)))
+        {
+            let synced = subject.synced.as_ref();
+            let is_changed =
+                |file: &&Seen| file.same_as.is_none() && file.digest != synced.map(|synced| synced.digest);
+            if let Some(file) = subject.disk.as_ref().filter(is_changed) {
+                let others = subject
+                    .present()
+                    .filter(|version| synced.is_none_or(|synced| synced.rev != *version.rev()));
+                let alike = others.filter(|version| [0, file.found.stat.size].contains(&version.file.size));
+                pairs.extend(alike.map(|version| (index, version.clone())));
+            }
+        }
+        let digests = self.digests(pairs.iter().map(|(_, version)| version.file.clone()).collect()).await?;
+        for ((index, version), digest) in pairs.into_iter().zip(digests) {
+            let file = observed[index].subject.as_mut().and_then(|subject| subject.disk.as_mut());
+            if let Some(file) = file.filter(|file| digest.is_ok_and(|digest| file.digest == Some(digest))) {
+                file.same_as = Some(version.rev().clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// The planner's step, less what the settings forbid, or else the end of a conflict.
+    async fn decide(&self, planned: &mut Planned, subject: &Subject) -> Result<(), Error> {
+        let (mode, id) = (self.0.options.mode, &planned.id);
+        let mut step = subject.decide(mode);
+        if subject.live.len() > 1 {
+            let has_nothing_to_send =
+                matches!(step, Step::Rest(_) | Step::Write { .. } | Step::Remove { .. });
+            if mode == Mode::TwoWay
+                && has_nothing_to_send
+                && !self.0.tally.lock().has_failed_to_settle(id)
+                && let Some(settlement) = self.settlement(id, subject).await?
+            {
+                if let Step::Rest(synced) = step {
+                    planned.synced = synced;
+                }
+                step = Step::Settle(Box::new(settlement));
+            } else if subject.present().next().is_some() {
+                planned.problems.push(Cause::Conflict.at(&planned.label));
+            }
+        }
+        if let Step::Write { version, replacing: Some(file), keep: keep @ true } = &mut step {
+            *keep = !self.has_taken_in(id, subject, version, file).await?;
+        }
+        planned.step = self.0.check(&step, &planned.problems, subject).map_or_else(Step::Blocked, |()| step);
+        Ok(())
+    }
+}
+
+impl Inner {
+    fn check(&self, step: &Step, problems: &[Problem], subject: &Subject) -> Result<(), Cause> {
+        let (settings, format) = (&self.reconciler.settings, self.session.codec.format());
+        let is_twin = |problem: &&Problem| matches!(problem.cause, Cause::NameClash(_));
+        match step {
+            Step::Write { version, .. } => settings.check_size(version.file.size),
+            Step::Upload { file, .. } => {
+                // Which of two new twins the user means cannot be known.
+                let is_synced = subject.synced.as_ref().is_some_and(|synced| synced.path == file.path);
+                if let Some(twin) = problems.iter().find(is_twin).filter(|_| !is_synced) {
+                    return Err(Cause::NameClash(twin.path.clone()));
+                }
+                let would_show = format.encrypt && format.obfuscate && !format.encrypt_internal_metadata;
+                let is_refused =
+                    would_show && file.path.namespace() == Namespace::Hidden && !settings.expose_hidden_names;
+                if is_refused { Err(Cause::NameWouldShow) } else { Ok(()) }
+            }
+            _ => Ok(()),
+        }
+    }
+}

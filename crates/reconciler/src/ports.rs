@@ -1,0 +1,154 @@
+//! The vault, and this device's memory of it. Every call may block on the disk.
+
+use std::io::{self, Read, Write};
+
+use datastructure::{DocId, VaultPath};
+use replicator::StorageError;
+use serde::{Deserialize, Serialize};
+
+use crate::{Cause, ContentKey, Problem, Record};
+
+/// The user's files.
+pub trait Vault: Send + Sync {
+    /// Whether the folder is really there. An unmounted one looks empty, which is no deletion.
+    fn is_mounted(&self) -> bool;
+
+    /// The files that are not excluded, in the whole vault or at and below one path. No link is followed.
+    fn scan(&self, within: Option<&VaultPath>) -> io::Result<Scan>;
+
+    /// Why a path is not synced, whether or not it exists.
+    fn exclusion(&self, path: &VaultPath) -> Option<Cause>;
+
+    /// The file at a path, or `None` if there is certainly none. A folder is no file.
+    fn probe(&self, path: &VaultPath) -> Result<Option<Found>, Cause>;
+
+    /// Opens a file.
+    fn open(&self, path: &VaultPath) -> io::Result<Box<dyn Read + Send>>;
+
+    /// Begins a file outside the notes, for [`Self::apply`] to move into place.
+    fn stage(&self) -> io::Result<Box<dyn Staging>>;
+
+    /// Deletes every staged file that was not applied.
+    fn clear_staged(&self) -> io::Result<()>;
+
+    /// Makes each change whole or not at all, in order. All are durable on return.
+    fn apply(&self, changes: Vec<Change>) -> io::Result<Vec<Result<Applied, Cause>>>;
+}
+
+/// A file being written.
+pub trait Staging: Write + Send {
+    /// Closes it, with this modification time in Unix milliseconds.
+    fn finish(self: Box<Self>, mtime_ms: i64) -> io::Result<Staged>;
+}
+
+/// The vault's own handle for a finished [`Staging`].
+#[derive(Debug)]
+pub struct Staged(pub u64);
+
+/// The answer to [`Vault::scan`].
+#[derive(Debug, Default)]
+pub struct Scan {
+    /// Regular files.
+    pub files: Vec<(VaultPath, Stat)>,
+    /// Everything else that is not excluded, and folders that could not be listed.
+    pub skipped: Vec<Problem>,
+}
+
+/// What tells that a file has not changed. It only ever saves a read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stat {
+    /// Bytes.
+    pub size: u64,
+    /// Unix nanoseconds of the last write, as anyone may set it.
+    pub mtime: i64,
+    /// Unix nanoseconds of the last change of any kind, which nobody can set.
+    pub ctime: i64,
+    /// The file's number.
+    pub inode: u64,
+}
+
+/// A file as it is now.
+#[derive(Clone, Copy, Debug)]
+pub struct Found {
+    /// Its state.
+    pub stat: Stat,
+    /// Whether it changed so recently that another change might leave the same [`Stat`].
+    pub is_recent: bool,
+}
+
+/// One change to the vault.
+#[derive(Debug)]
+pub enum Change {
+    /// Puts a staged file at `path`, where there must be nothing but the file that it replaces.
+    Put {
+        /// The content.
+        staged: Staged,
+        /// Where it goes. It may differ in case from the replaced file's path.
+        path: VaultPath,
+        /// What it takes the place of.
+        replacing: Option<Displaced>,
+    },
+    /// Moves a file to the trash, and removes the folders that this leaves empty.
+    Remove(Displaced),
+    /// Puts a staged file straight into the trash, for good.
+    Keep {
+        /// The content.
+        staged: Staged,
+        /// The file that it is a version of.
+        path: VaultPath,
+    },
+}
+
+/// A file that a change takes away. If it no longer has this `stat`, the change fails with [`Cause::Changing`].
+#[derive(Debug)]
+pub struct Displaced {
+    /// Where it is.
+    pub path: VaultPath,
+    /// What was planned against.
+    pub stat: Stat,
+    /// Whether its bytes go to the trash for good, because no later revision was built on them.
+    pub keep: bool,
+}
+
+/// A change that was made.
+#[derive(Debug, Default)]
+pub struct Applied {
+    /// The file that was put, unless it has already changed again.
+    pub found: Option<Found>,
+    /// Where bytes were kept for good, relative to the vault.
+    pub kept_as: Option<String>,
+}
+
+/// What this device remembers of its vault. Its writes share the order and the flush of the
+/// [`Replica`](replicator::ports::Replica).
+pub trait Ledger: Send + Sync {
+    /// One file's record, or an empty one.
+    fn record(&self, id: &DocId) -> Result<Record, StorageError>;
+
+    /// Every record that is not empty.
+    fn records(&self) -> Result<Vec<(DocId, Record)>, StorageError>;
+
+    /// Replaces a record.
+    fn set_record(&self, id: &DocId, record: &Record) -> Result<(), StorageError>;
+
+    /// The documents that need attention or another try.
+    fn pending(&self) -> Result<Vec<(DocId, Vec<Problem>)>, StorageError>;
+
+    /// Replaces a document's problems. With none it is no longer pending.
+    fn set_pending(&self, id: &DocId, problems: &[Problem]) -> Result<(), StorageError>;
+
+    /// How far the replica's changes have been reconciled.
+    fn mark(&self) -> Result<u64, StorageError>;
+
+    /// Moves that on.
+    fn set_mark(&self, mark: u64) -> Result<(), StorageError>;
+
+    /// Whether [`Self::base`] has this content.
+    fn has_base(&self, key: ContentKey) -> Result<bool, StorageError>;
+
+    /// Content that was kept for merging, since the server may collect its chunks.
+    fn base(&self, key: ContentKey) -> Result<Option<Vec<u8>>, StorageError>;
+
+    /// Keeps content for merging.
+    fn keep_bases(&self, bases: &[(ContentKey, Vec<u8>)]) -> Result<(), StorageError>;
+}

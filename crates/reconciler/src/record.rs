@@ -1,0 +1,60 @@
+use datastructure::{Rev, VaultPath};
+use serde::{Deserialize, Serialize};
+
+use crate::Digest;
+use crate::ports::{Found, Stat};
+
+/// What this device remembers of one file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    /// The revision that the file was last in step with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub synced: Option<Synced>,
+    /// A change that was begun, and may or may not have happened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub intent: Option<Intent>,
+    /// Whether a filter leaves it out. It is looked at again in each full scan, since filters change.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub left_out: bool,
+}
+
+/// A file and a revision that had the same bytes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Synced {
+    /// The file's spelling on this disk.
+    pub path: VaultPath,
+    /// The revision.
+    pub rev: Rev,
+    /// The bytes.
+    pub digest: Digest,
+    /// How many.
+    pub size: u64,
+    /// While the file has this state it need not be read. Absent if the state was too recent to trust.
+    pub stat: Option<Stat>,
+}
+
+/// Recorded before a change, so that after a crash this device's own work is not taken for someone's edit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    /// It happened if the tree has the revision.
+    Upload(Synced),
+    /// It happened if the tree has the revision.
+    Delete(Rev),
+    /// It happened if the file has the bytes.
+    Write(Synced),
+}
+
+impl From<Option<Synced>> for Record {
+    fn from(synced: Option<Synced>) -> Self {
+        Self { synced, ..Self::default() }
+    }
+}
+
+impl Found {
+    /// The state to remember, if it can vouch for the bytes later.
+    pub(crate) fn trusted(self) -> Option<Stat> {
+        (!self.is_recent).then_some(self.stat)
+    }
+}

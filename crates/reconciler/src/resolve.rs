@@ -1,0 +1,88 @@
+//! Changes to the tree that the user asks for. The round's next run brings the vault in step with them.
+
+use datastructure::{DocId, Metadata, Rev};
+
+use crate::settle::{Draft, Settlement};
+use crate::{Cause, Error, Record, Round, live_versions};
+
+/// How the user ends a conflict.
+#[derive(Clone, Debug)]
+pub struct Resolution {
+    /// The live leaf that stays.
+    pub keep: Rev,
+    /// Whether the other leaves become files of their own. Otherwise they go to the trash for good.
+    pub copy_others: bool,
+}
+
+impl Round {
+    /// Ends every conflict of a document.
+    pub async fn resolve(
+        &self,
+        id: &DocId,
+        Resolution { keep, copy_others }: Resolution,
+    ) -> Result<Result<(), Cause>, Error> {
+        let versions = live_versions(&self.0.session.replica.tree(id)?);
+        let (kept, discard): (Vec<_>, Vec<_>) =
+            versions.into_iter().partition(|version| *version.rev() == keep);
+        let Some(kept) = kept.first() else { return Ok(Err(Cause::Changing)) };
+
+        let mut drafts = Vec::new();
+        if copy_others {
+            drafts.extend(
+                discard
+                    .iter()
+                    .filter(|version| !version.file.deleted)
+                    .filter_map(|version| self.conflict_copy(version)),
+            );
+        } else {
+            // The version on this disk is kept when it is replaced.
+            let shown = self.0.reconciler.ledger.record(id)?.synced.map(|synced| synced.rev);
+            let unseen: Vec<_> =
+                discard.iter().filter(|version| Some(version.rev()) != shown.as_ref()).cloned().collect();
+            self.keep(&unseen).await?;
+        }
+        let file = Metadata { mtime: self.0.options.now_ms, ..Metadata::clone(&kept.file) };
+        let successor = Draft::successor(id, kept, &file, &discard);
+        drafts.push(Draft { origin: self.0.options.random.to_string(), ..successor });
+        Ok(self
+            .settle(vec![(id.clone(), Settlement { drafts, discard })])
+            .await?
+            .remove(id)
+            .map_or(Ok(()), Err))
+    }
+
+    /// Publishes each metadata as a new revision on top of this device's side of its document, or the winner. Its
+    /// chunks are revived where need be. Returns the documents for which that failed.
+    pub async fn republish(&self, files: Vec<(DocId, Metadata)>) -> Result<Vec<(DocId, Cause)>, Error> {
+        let mut settlements = Vec::new();
+        for (id, file) in files {
+            let tree = self.0.session.replica.tree(&id)?;
+            let shown = self.0.reconciler.ledger.record(&id)?.synced.map(|synced| synced.rev);
+            let own = tree.live_leaves().into_iter().find(|leaf| Some(&leaf.rev) == shown.as_ref());
+            let parent = own.or(tree.winner()).map(|leaf| tree.history(&leaf.rev));
+            let origin =
+                format!("{} {:?}", self.0.options.random, parent.as_ref().map(|parent| parent.rev()));
+            let drafts = vec![Draft { id: id.clone(), parent, file, bytes: None, origin }];
+            settlements.push((id, Settlement { drafts, discard: Vec::new() }));
+        }
+        Ok(self.settle(settlements).await?.into_iter().collect())
+    }
+
+    /// Undoes the held deletions for which `wanted` holds: a file that went from here is written again, and one
+    /// that another device deleted is uploaded again. Returns their paths.
+    pub fn undo_held_deletions(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>, Error> {
+        let ledger = &self.0.reconciler.ledger;
+        let mut undone = Vec::new();
+        for (id, problems) in ledger.pending()? {
+            let held = problems
+                .into_iter()
+                .find(|problem| matches!(problem.cause, Cause::DeletionHeld | Cause::RemovalHeld));
+            if let Some(problem) = held.filter(|problem| wanted(&problem.path)) {
+                // With no memory of the two being in step, whichever side has the file gives it to the other.
+                ledger.set_record(&id, &Record::default())?;
+                undone.push(problem.path);
+            }
+        }
+        Ok(undone)
+    }
+}

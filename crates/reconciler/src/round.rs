@@ -1,0 +1,296 @@
+//! One round: pull, then plan and apply until nothing is left to do.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datastructure::{DocId, VaultPath};
+use parking_lot::Mutex;
+use replicator::Session;
+use replicator::task::blocking;
+use setup_orchestrator::Choices;
+
+use crate::gather::Work;
+use crate::guard::Burst;
+use crate::plan::{Planned, Step};
+use crate::ports::{Ledger, Vault};
+use crate::tally::Tally;
+use crate::{Cause, Error, Phase, Progress, Report, Scope};
+
+/// How many revisions back merge bases are worth keeping.
+pub const BASE_DEPTH: usize = 10;
+/// An upload, a merge and a download take three. The rest is for conflicts with many sides, and for races.
+const PASSES: usize = 16;
+
+/// A vault and this device's memory of it. Run one round at a time.
+#[derive(Clone)]
+pub struct Reconciler {
+    pub(crate) vault: Arc<dyn Vault>,
+    pub(crate) ledger: Arc<dyn Ledger>,
+    pub(crate) settings: Settings,
+    pub(crate) memory: Arc<Mutex<Memory>>,
+}
+
+/// What one round leaves for the next in the same process.
+#[derive(Default)]
+pub(crate) struct Memory {
+    /// Every folder that has held a file, to tell a vanished folder from a vanished temporary file.
+    pub folders: HashSet<Box<str>>,
+    pub bursts: [Burst; 2],
+}
+
+/// The user's standing choices.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Settings {
+    /// Larger files are neither sent nor written.
+    pub max_file_bytes: Option<u64>,
+    /// Whether a conflict that cannot be merged ends by itself, with each losing side as a file of its own.
+    pub keep_both: bool,
+    /// Whether hidden files may be sent to an obfuscated database that would show their names.
+    pub expose_hidden_names: bool,
+}
+
+/// Which way changes go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Both ways.
+    TwoWay,
+    /// Only to the vault. An edit made here is kept, and reported.
+    PullOnly,
+    /// Only to the vault, right after a fetch, with the user's choices for files that were already there.
+    Joining(Choices),
+}
+
+/// How one round runs.
+#[derive(Clone)]
+pub struct RoundOptions {
+    /// Which way changes go.
+    pub mode: Mode,
+    /// Plans, and changes neither the vault nor the server.
+    pub dry_run: bool,
+    /// Lets a mass deletion through.
+    pub allow_deletions: bool,
+    /// Whether a watcher knows a file to be half written. It is then left for later.
+    pub being_written: Arc<dyn Fn(&VaultPath) -> bool + Send + Sync>,
+    /// Unix milliseconds. It dates deletions, and decides nothing.
+    pub now_ms: i64,
+    /// Fresh randomness, from which this round's revision ids are made.
+    pub random: u128,
+    /// Told of long steps.
+    pub progress: Arc<dyn Fn(Progress) + Send + Sync>,
+}
+
+impl RoundOptions {
+    /// An ordinary round.
+    pub fn new(now_ms: i64, random: u128) -> Self {
+        let (being_written, progress) = (Arc::new(|_: &VaultPath| false), Arc::new(drop));
+        Self {
+            mode: Mode::TwoWay,
+            dry_run: false,
+            allow_deletions: false,
+            being_written,
+            now_ms,
+            random,
+            progress,
+        }
+    }
+}
+
+/// A vault and a remote, ready to be brought in step. Clones share the round.
+#[derive(Clone)]
+pub struct Round(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub reconciler: Reconciler,
+    pub session: Session,
+    pub options: RoundOptions,
+    pub tally: Mutex<Tally>,
+}
+
+impl Reconciler {
+    /// It touches nothing until a round runs.
+    pub fn new(vault: Arc<dyn Vault>, ledger: Arc<dyn Ledger>, settings: Settings) -> Self {
+        Self { vault, ledger, settings, memory: Arc::default() }
+    }
+
+    /// Prepares a round.
+    pub fn round(&self, session: Session, options: RoundOptions) -> Round {
+        Round(Arc::new(Inner { reconciler: self.clone(), session, options, tally: Mutex::default() }))
+    }
+
+    pub(crate) fn ensure_mounted(&self) -> Result<(), Error> {
+        if self.vault.is_mounted() { Ok(()) } else { Err(Error::Unmounted) }
+    }
+}
+
+impl Settings {
+    pub(crate) fn check_size(&self, size: u64) -> Result<(), Cause> {
+        self.max_file_bytes.filter(|limit| size > *limit).map_or(Ok(()), |limit| Err(Cause::TooLarge(limit)))
+    }
+}
+
+impl Round {
+    /// Its connection.
+    pub fn session(&self) -> &Session {
+        &self.0.session
+    }
+
+    /// Brings the vault and the remote in step, and reports on this run. A path that fails is left pending and
+    /// stops no other.
+    pub async fn run(&self, scope: Scope) -> Result<Report, Error> {
+        let Inner { reconciler, session, options, tally } = &*self.0;
+        reconciler.ensure_mounted()?;
+        let is_everything = matches!(scope, Scope::Everything);
+        let inner = self.0.clone();
+        let ((mut work, skipped), ()) =
+            tokio::try_join!(blocking(move || inner.gather(&scope)), self.pull())?;
+        self.0.begin(skipped)?;
+        self.add_pending(&mut work, is_everything).await?;
+
+        let mut seen_at = Work::new();
+        for _ in 0..PASSES {
+            let (changed, mark) = session.replica.changed_since(reconciler.ledger.mark()?)?;
+            for id in changed {
+                work.entry(id).or_default();
+            }
+            if work.is_empty() {
+                break;
+            }
+            for (id, paths) in &mut work {
+                let known = seen_at.entry(id.clone()).or_default();
+                known.append(paths);
+                known.sort();
+                paths.clone_from(known);
+            }
+            let mut plan = self.plan(work).await?;
+            self.hold_mass_deletions(&mut plan).await?;
+            if options.dry_run {
+                return Ok(self.0.preview(&plan));
+            }
+            self.apply(plan).await?;
+            reconciler.ledger.set_mark(mark)?;
+
+            work = self.second_chances().await?;
+            if tally.lock().end_pass() {
+                // What others did meanwhile may conflict with what was published, or have collected its chunks.
+                self.pull().await?;
+            }
+        }
+        session.close().await?;
+        Ok(self.0.report())
+    }
+
+    async fn pull(&self) -> Result<(), Error> {
+        let pulled = self.revive_collected(self.0.session.pull().await?).await?;
+        // A session that cannot revive leaves the tombstones for one that can.
+        if self.0.options.mode == Mode::PullOnly || self.0.session.access == replicator::Access::Write {
+            self.0.session.commit(pulled)?;
+        }
+        Ok(())
+    }
+
+    /// A full round retries every pending path. A watcher's round retries those that a moment may have cured.
+    async fn add_pending(&self, work: &mut Work, is_everything: bool) -> Result<(), Error> {
+        let pending = self.0.tally.lock().pending.clone();
+        let causes =
+            || pending.iter().flat_map(|(id, problems)| problems.iter().map(move |problem| (id, problem)));
+        let awaited = causes().filter(|_| !is_everything).filter_map(|(_, problem)| match &problem.cause {
+            Cause::MissingChunk(chunk) => Some(chunk.clone()),
+            _ => None,
+        });
+        let still_missing = self.0.session.missing_chunks(awaited.collect::<Vec<_>>()).await?;
+        for (id, problem) in causes().filter(|(id, _)| !Tally::is_skipped(id)) {
+            let is_due = match &problem.cause {
+                Cause::Changing | Cause::DeletionHeld | Cause::RemovalHeld => true,
+                Cause::NotSent => is_everything || self.0.options.mode == Mode::TwoWay,
+                Cause::MissingChunk(chunk) => !still_missing.contains(chunk),
+                _ => is_everything,
+            };
+            if is_due || work.contains_key(id) {
+                // A file that was never synced is known only by its problem.
+                let vault = &self.0.reconciler.vault;
+                let path = VaultPath::new(&problem.path).ok().filter(|path| vault.exclusion(path).is_none());
+                let (codec, replica) = (&*self.0.session.codec, &*self.0.session.replica);
+                let own = path.filter(|path| {
+                    self.0.reconciler.id_for(codec, replica, path).is_ok_and(|owner| owner == *id)
+                });
+                work.entry(id.clone()).or_default().extend(own);
+            }
+        }
+        Ok(())
+    }
+
+    /// The paths that changed under this pass, and those whose missing chunks this device could supply.
+    async fn second_chances(&self) -> Result<Work, Error> {
+        let (mut again, incomplete) = self.0.tally.lock().take_setbacks();
+        if !incomplete.is_empty() && self.0.options.mode == Mode::TwoWay {
+            let lost =
+                self.revive(incomplete.iter().flat_map(|(_, file)| file.chunks().cloned()).collect()).await?;
+            again.extend(
+                incomplete
+                    .into_iter()
+                    .filter(|(_, file)| !file.chunks().any(|id| lost.contains(id)))
+                    .map(|(id, _)| id),
+            );
+        }
+        Ok(again.into_iter().map(|id| (id, Vec::new())).collect())
+    }
+
+    /// Removals come first, since a file may be in a folder's way. Deletions come last, so that no device sees a
+    /// renamed file vanish before its new name exists.
+    async fn apply(&self, plan: Vec<Planned>) -> Result<(), Error> {
+        let (mut removals, mut uploads, mut writes, mut deletions) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut settlements, mut settling) = (Vec::new(), Vec::new());
+        for mut planned in plan {
+            match &planned.step {
+                Step::Rest(synced) => self.0.succeed(&planned, synced.clone())?,
+                Step::Blocked(cause) => self.0.block(&planned, cause.clone())?,
+                Step::Remove { .. } => removals.push(planned),
+                Step::Upload { .. } => uploads.push(planned),
+                Step::Write { .. } => writes.push(planned),
+                Step::Delete(_) => deletions.push(planned),
+                Step::Settle(_) => {
+                    if let Step::Settle(settlement) = &mut planned.step {
+                        settlements.push((planned.id.clone(), std::mem::take(&mut **settlement)));
+                    }
+                    settling.push(planned);
+                }
+            }
+        }
+        if !removals.is_empty() {
+            self.remove(removals).await?;
+        }
+        if !uploads.is_empty() {
+            self.upload(uploads).await?;
+        }
+        self.delete(deletions).await?;
+        if !settlements.is_empty() {
+            let mut failed = self.settle(settlements).await?;
+            for planned in settling {
+                match failed.remove(&planned.id) {
+                    Some(cause) => self.0.fail(&planned, cause)?,
+                    None => self.0.succeed(&planned, planned.synced.clone())?,
+                }
+            }
+        }
+        if !writes.is_empty() {
+            let written = self.write(writes).await;
+            written.and(self.0.reconciler.vault.clear_staged().map_err(Error::from))?;
+        }
+        Ok(())
+    }
+}
+
+impl Inner {
+    pub fn progress(&self, phase: Phase, done: u64, total: u64) {
+        (self.options.progress)(Progress { phase, done, total });
+    }
+
+    pub fn had_problem(&self, id: &DocId, cause: &Cause) -> bool {
+        self.tally
+            .lock()
+            .pending
+            .get(id)
+            .is_some_and(|problems| problems.iter().any(|problem| problem.cause == *cause))
+    }
+}

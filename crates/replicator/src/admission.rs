@@ -1,0 +1,175 @@
+//! Becoming a member: of a database that exists, or of a new one.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use codec::{Codec, Format, IdKey, Secrets};
+use datastructure::{DocId, Document, Entry, History, SyncParameters, VersionInfo};
+use secrecy::ExposeSecret;
+
+use crate::membership::random;
+use crate::milestone::Announcement;
+use crate::ports::Remote;
+use crate::proof::{Sample, fingerprint};
+use crate::survey::{PROTOCOL_VERSION, declares, get, of_type, put};
+use crate::task::blocking;
+use crate::{Device, Error, LockChange, Membership, Refusal, RemoteError, Survey};
+
+const WITHOUT_FEATURES: u64 = 12;
+const WITH_FEATURES: u64 = 13;
+const DECLARE_ATTEMPTS: usize = 4;
+
+/// A database that this device may join.
+pub struct Examined {
+    /// What to remember of it.
+    pub membership: Membership,
+    /// Its control documents.
+    pub survey: Survey,
+    /// The secrets that open it, with the id key if that could be derived from the passphrase.
+    pub secrets: Secrets,
+    /// A codec whose keys are already derived.
+    pub codec: Arc<Codec>,
+}
+
+/// Learns an existing database's settings and proves the secrets against it, without writing anything.
+///
+/// `expected` is the format that the user's own settings give. It serves if the database publishes none.
+pub async fn examine(
+    remote: &dyn Remote,
+    mut secrets: Secrets,
+    expected: &Format,
+) -> Result<Examined, Error> {
+    let (survey, sample) = tokio::try_join!(Survey::read(remote), Sample::read(remote))?;
+    let format = survey.judge(&sample.infer(expected.clone()))?;
+    if expected.encrypt && !format.encrypt {
+        // Following the server here would send in clear what the user believes to be encrypted.
+        return Err(Refusal::Incompatible("encrypt").into());
+    }
+    let identity = survey.identity();
+    if format.encrypt && identity.salt.is_none() && sample.needs_salt() {
+        return Err(Refusal::SaltLost.into());
+    }
+    blocking(move || {
+        let salt = identity.salt.as_deref();
+        let open = |secrets: &Secrets| {
+            let codec = Codec::new(format.clone(), secrets.clone(), salt)?;
+            sample.prove(&codec).map(|is_proved| (codec, is_proved))
+        };
+        let (mut codec, mut is_proved) = open(&secrets)?;
+        if !codec.can_derive_ids() {
+            // The plug-in offers the passphrase as the source of the id key.
+            let id_key =
+                secrets.passphrase.as_ref().and_then(|source| IdKey::from_input(source.expose_secret()).ok());
+            let guess = Secrets { id_key, ..secrets.clone() };
+            if let Ok((keyed, true)) = open(&guess) {
+                (codec, is_proved, secrets) = (keyed, true, guess);
+            }
+        }
+        let proof = is_proved.then(|| fingerprint(&secrets, salt));
+        let membership = Membership { identity, format, proof, marker: None };
+        Ok(Examined { membership, survey, secrets, codec: Arc::new(codec) })
+    })
+    .await
+}
+
+/// Makes an empty database a LiveSync database, with `device` as its first member. It finishes what an interrupted
+/// call by the same device began.
+pub async fn establish(
+    remote: &dyn Remote,
+    device: &Device,
+    format: &Format,
+    secrets: Secrets,
+    lock: LockChange,
+    now_ms: i64,
+) -> Result<Examined, Error> {
+    Codec::new(format.clone(), secrets.clone(), None).map_err(Refusal::from)?;
+    let survey = Survey::read(remote).await?;
+    if !survey.is_free_for(&device.node) {
+        return Err(Refusal::NotEmpty.into());
+    }
+    // Creating a document is atomic, which writing a `_local` one is not: this elects the one initialiser.
+    if survey.version.is_none() {
+        let mut version =
+            VersionInfo { version: WITHOUT_FEATURES, used_features: None, unknown: of_type("versioninfo") };
+        add_features(&mut version, format);
+        if !put(remote, DocId::VERSION, &version).await? {
+            return Err(Error::Raced("version document"));
+        }
+    }
+    Announcement { device, format, now_ms }.write(remote, Some(lock)).await?;
+    let salt = ensure_salt(remote).await?;
+
+    let codec = Arc::new(Codec::new(format.clone(), secrets.clone(), Some(&salt)).map_err(Refusal::from)?);
+    if format.encrypt {
+        // Later devices can prove their passphrase on this, even before there is a file.
+        let mut body = of_type("syncinfo");
+        body.insert("data".to_owned(), STANDARD.encode(random::<24>()?).into());
+        let (id, history) = (DocId::new(DocId::SYNC_INFO), History::root([1; 16]));
+        let probe = codec.encode(Document { id, history, tombstone: false, body: Entry::Other(body) })?;
+        if let Some(rejection) = remote.store(&[probe]).await?.pop() {
+            return Err(RemoteError::Denied(rejection.reason).into());
+        }
+    }
+    let survey = Survey::read(remote).await?;
+    let identity = survey.identity();
+    if identity.salt.as_ref() != Some(&salt) {
+        return Err(Error::Raced("salt"));
+    }
+    let proof = Some(fingerprint(&secrets, Some(&salt)));
+    Ok(Examined {
+        membership: Membership { identity, format: format.clone(), proof, marker: None },
+        survey,
+        secrets,
+        codec,
+    })
+}
+
+impl Survey {
+    /// Whether the database is empty, or holds only what `node` wrote in [`establish`].
+    pub fn is_free_for(&self, node: &str) -> bool {
+        let control_documents = match &self.milestone {
+            Some(milestone) if milestone.accepted_nodes == [node] => 2,
+            Some(_) => return false,
+            None => u64::from(self.version.is_some()),
+        };
+        self.info.documents <= control_documents
+    }
+}
+
+/// The database's salt, which is created if there is none. The caller knows that no data needs an older one.
+pub(crate) async fn ensure_salt(remote: &dyn Remote) -> Result<String, Error> {
+    let read = || get::<SyncParameters>(remote, DocId::SYNC_PARAMETERS);
+    let mut parameters = read().await?.unwrap_or_default();
+    if parameters.salt.is_empty() {
+        parameters.salt = STANDARD.encode(random::<32>()?);
+        parameters.protocol_version = PROTOCOL_VERSION;
+        parameters.unknown.extend(of_type("sync-parameters"));
+        put(remote, DocId::SYNC_PARAMETERS, &parameters).await?;
+        parameters = read().await?.filter(|read| !read.salt.is_empty()).ok_or(Error::Raced("salt"))?;
+    }
+    Ok(parameters.salt)
+}
+
+/// Lists in the version document every feature that `format` writes.
+pub(crate) async fn declare(remote: &dyn Remote, survey: &Survey, format: &Format) -> Result<(), Error> {
+    let mut version = survey.version_info()?;
+    for _ in 0..DECLARE_ATTEMPTS {
+        let Some(wanted) = version.as_mut() else { return Ok(()) };
+        if !add_features(wanted, format) || put(remote, DocId::VERSION, wanted).await? {
+            return Ok(());
+        }
+        version = Survey::read(remote).await?.version_info()?;
+    }
+    Err(Error::Raced("version document"))
+}
+
+fn add_features(version: &mut VersionInfo, format: &Format) -> bool {
+    let missing: Vec<_> =
+        format.features().into_iter().filter(|feature| !declares(version, feature)).collect();
+    if !missing.is_empty() {
+        version.version = WITH_FEATURES;
+        version.used_features.get_or_insert_default().extend(missing.iter().map(|name| name.to_string()));
+    }
+    !missing.is_empty()
+}

@@ -1,0 +1,143 @@
+use std::time::Duration;
+
+use codec::{EncodeError, FormatError, KeyError, VersionError};
+
+/// Why an exchange with the remote stopped.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A safety check failed before anything was written.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// The server, or the way to it.
+    #[error(transparent)]
+    Remote(#[from] RemoteError),
+    /// The local database.
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    /// A document of ours has no wire form.
+    #[error("could not encode a document")]
+    Encode(#[from] EncodeError),
+    /// The system has no random numbers to make a salt or a node id from.
+    #[error("the system's random number generator failed")]
+    Random,
+    /// A control document did not read back as it was written.
+    #[error("another device changed the {0} at the same moment")]
+    Raced(&'static str),
+}
+
+/// Why this device must not use the remote as it stands.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    /// There is nothing to join.
+    #[error("the database is empty")]
+    Empty,
+    /// There is already something there.
+    #[error("the database already holds documents")]
+    NotEmpty,
+    /// It has documents, but neither a version document nor a milestone.
+    #[error("the database was not made by LiveSync: it has no version document")]
+    NotLiveSync,
+    /// This device has no membership yet.
+    #[error("this folder has not joined its database yet")]
+    NotJoined,
+    /// Its version document rules this client out.
+    #[error(transparent)]
+    Version(#[from] VersionError),
+    /// Its sync parameters come from a later release.
+    #[error("the database uses protocol version {0}, and this release knows only 2")]
+    Protocol(u64),
+    /// The accepted devices share no chunk format with this one.
+    #[error("the database's devices need a chunk format that this release does not know")]
+    ChunkVersions,
+    /// Its shared settings make no sense.
+    #[error("the database's settings cannot be used")]
+    Settings(#[from] FormatError),
+    /// A secret is missing.
+    #[error(transparent)]
+    Key(#[from] KeyError),
+    /// Its documents do not decrypt.
+    #[error("the passphrase does not decrypt this database")]
+    WrongPassphrase,
+    /// Its ids come from a key that was not given.
+    #[error("the database derives its ids from a key of its own, which was not given")]
+    MissingIdKey,
+    /// Its ids are not the ones that the secrets give.
+    #[error("the database's ids do not match the id key or the passphrase")]
+    WrongIds,
+    /// It holds V2 ciphertext and no salt.
+    #[error("the database is encrypted, but its salt is gone: CouchDB's own replication does not copy it")]
+    SaltLost,
+    /// The lock does not accept this device.
+    #[error("the database is locked, and this device is not among those accepted")]
+    Locked,
+    /// Its salt or its time of creation has changed.
+    #[error("the database was rebuilt or re-created since this device joined it")]
+    Replaced,
+    /// This device's marker is gone or has gone back.
+    #[error("the database was restored from an older copy since this device last synced")]
+    RolledBack,
+    /// A setting that decides ids or readability differs.
+    #[error("the database's `{0}` setting differs from this device's")]
+    Incompatible(&'static str),
+}
+
+/// A failed request, classified by the [`Remote`](crate::ports::Remote) that saw it. It holds no content.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum RemoteError {
+    /// No connection could be made, or it broke or fell silent.
+    #[error("could not reach the server: {0}")]
+    Unreachable(String),
+    /// The server or a proxy is in passing trouble.
+    #[error("the server, or a proxy in front of it, answered with HTTP {status}")]
+    Busy {
+        /// The status code.
+        status: u16,
+        /// How long it asked to be left alone.
+        retry_after: Option<Duration>,
+    },
+    /// TLS could not be set up, as with an unknown certificate authority.
+    #[error("could not establish a secure connection: {0}")]
+    Tls(String),
+    /// HTTP 401 or 403, with the server's reason.
+    #[error("the server refused the account: {0}")]
+    Denied(String),
+    /// The database does not exist.
+    #[error("the server has no such database")]
+    NoDatabase,
+    /// The request or its answer is larger than the server, a proxy or this client accepts.
+    #[error("a request or its answer is too large")]
+    TooLarge,
+    /// Something other than CouchDB answered.
+    #[error("the answer is not CouchDB's: {0}")]
+    NotCouchDb(String),
+    /// CouchDB rejected the request, or answered in an unknown form.
+    #[error("unexpected answer from the server: {0}")]
+    Protocol(String),
+}
+
+impl RemoteError {
+    /// Whether the same request may succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Busy { .. })
+    }
+
+    /// How long the server asked to be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Busy { retry_after, .. } => *retry_after,
+            _ => None,
+        }
+    }
+}
+
+/// A failure of local storage, in the adapter's own words.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct StorageError(pub Box<dyn std::error::Error + Send + Sync>);
+
+impl StorageError {
+    /// Wraps an adapter's error.
+    pub fn new(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self(error.into())
+    }
+}

@@ -1,0 +1,106 @@
+//! Writing the milestone. CouchDB lets the last write of a `_local` document win, so a write can erase a
+//! concurrent lock: write rarely, read just before, and check after.
+
+use codec::Format;
+use datastructure::{ChunkVersions, DocId, Milestone};
+
+use crate::ports::Remote;
+use crate::survey::{get, of_type, put};
+use crate::{Device, Error};
+
+/// The oldest and the newest chunk format that every current peer claims.
+pub(crate) const CHUNK_VERSIONS: (i64, i64) = (0, 2400);
+const CURRENT_CHUNK_VERSION: i64 = 2;
+const REFRESH_MS: i64 = 60 * 60 * 1000;
+const ATTEMPTS: usize = 3;
+
+/// A change to who may sync.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockChange {
+    /// Only this device may.
+    Lock,
+    /// Every device may.
+    Unlock,
+    /// This device may too.
+    MarkResolved,
+}
+
+impl LockChange {
+    fn apply(self, milestone: &mut Milestone, node: &str) {
+        if self != Self::MarkResolved {
+            milestone.locked = self == Self::Lock;
+            milestone.accepted_nodes.clear();
+        }
+        if !milestone.accepted_nodes.iter().any(|accepted| accepted == node) {
+            milestone.accepted_nodes.push(node.to_owned());
+        }
+    }
+}
+
+/// This device's entries in the milestone.
+pub(crate) struct Announcement<'a> {
+    pub device: &'a Device,
+    pub format: &'a Format,
+    pub now_ms: i64,
+}
+
+impl Announcement<'_> {
+    /// Whether the entries are missing, as after a user has removed them, or stale.
+    pub fn is_due(&self, milestone: Option<&Milestone>) -> bool {
+        let entry = milestone.filter(|milestone| milestone.preferred().is_some());
+        entry.and_then(|milestone| milestone.node_info.get(&self.device.node)).is_none_or(|entry| {
+            entry.device_name != self.device.name
+                || self.now_ms.abs_diff(entry.last_connected) > REFRESH_MS as u64
+        })
+    }
+
+    /// Writes the entries, with a change to the lock if one is given.
+    pub async fn write(&self, remote: &dyn Remote, change: Option<LockChange>) -> Result<Milestone, Error> {
+        let node = &self.device.node;
+        let (info, mut current) =
+            tokio::try_join!(remote.info(), get::<Milestone>(remote, DocId::MILESTONE))?;
+        for _ in 0..ATTEMPTS {
+            let mut wanted = current.unwrap_or_else(|| Milestone {
+                created: self.now_ms,
+                accepted_nodes: vec![node.clone()],
+                unknown: of_type("milestoneinfo"),
+                ..Milestone::default()
+            });
+            self.enter(&mut wanted, &info.update_seq);
+            if let Some(change) = change {
+                change.apply(&mut wanted, node);
+            }
+            put(remote, DocId::MILESTONE, &wanted).await?;
+            current = get(remote, DocId::MILESTONE).await?;
+            let is_as_wanted = |read: &mut Milestone| {
+                let has_the_change =
+                    (read.locked, &read.accepted_nodes) == (wanted.locked, &wanted.accepted_nodes);
+                read.node_info.get(node) == wanted.node_info.get(node) && (change.is_none() || has_the_change)
+            };
+            if let Some(milestone) = current.take_if(is_as_wanted) {
+                return Ok(milestone);
+            }
+        }
+        Err(Error::Raced("milestone"))
+    }
+
+    fn enter(&self, milestone: &mut Milestone, progress: &str) {
+        let Device { node, name, vault } = self.device;
+        let (min, max) = CHUNK_VERSIONS;
+        let versions = ChunkVersions { min, max, current: CURRENT_CHUNK_VERSION, ..ChunkVersions::default() };
+        milestone.node_chunk_info.insert(node.clone(), versions);
+        milestone.tweak_values.insert(node.clone(), self.format.to_tweaks());
+        milestone
+            .tweak_values
+            .entry(Milestone::PREFERRED.to_owned())
+            .or_insert_with(|| self.format.to_tweaks());
+
+        let entry = milestone.node_info.entry(node.clone()).or_default();
+        (entry.device_name, entry.vault_name) = (name.clone(), vault.clone());
+        entry.app_version = "livesync".to_owned();
+        entry.plugin_version = env!("CARGO_PKG_VERSION").to_owned();
+        entry.progress = progress.into();
+        entry.last_connected = self.now_ms;
+        entry.unknown.insert("platform".to_owned(), std::env::consts::OS.into());
+    }
+}

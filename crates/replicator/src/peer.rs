@@ -1,0 +1,260 @@
+//! The handshake that comes before every round.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use chunk_delivery::{Activity, ChunkDelivery};
+use codec::{Codec, Format, Secrets};
+use datastructure::{DocId, Milestone};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use crate::admission::{declare, ensure_salt};
+use crate::milestone::Announcement;
+use crate::ports::{Remote, Replica};
+use crate::proof::{Sample, fingerprint};
+use crate::survey::{get, put};
+use crate::task::blocking;
+use crate::{Device, Error, Examined, LockChange, Membership, Refusal, Survey, chunks};
+
+/// How long a handshake vouches for the remote before a publication checks it again.
+const TRUST: Duration = Duration::from_secs(5);
+
+/// This device, as a member of one database.
+pub struct Peer {
+    remote: Arc<dyn Remote>,
+    replica: Arc<dyn Replica>,
+    options: PeerOptions,
+    activity: Activity,
+    /// Deriving keys is slow, so a codec outlives its session. It is kept with its salt.
+    codec: Mutex<Option<(Option<String>, Arc<Codec>)>>,
+}
+
+/// Who a [`Peer`] is.
+#[derive(Clone)]
+pub struct PeerOptions {
+    /// How it appears to the others.
+    pub device: Device,
+    /// What opens the database.
+    pub secrets: Secrets,
+    /// Whether the replica holds every chunk, or chunks are fetched on demand.
+    pub all_chunks: bool,
+}
+
+/// What a [`Session`] may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// It writes nothing to the server, and the lock does not concern it.
+    Read,
+    /// It may publish.
+    Write,
+}
+
+/// An admitted connection. Clones share it.
+#[derive(Clone)]
+pub struct Session {
+    /// The remote database.
+    pub remote: Arc<dyn Remote>,
+    /// The local one.
+    pub replica: Arc<dyn Replica>,
+    /// What stands between them.
+    pub codec: Arc<Codec>,
+    /// Reads chunks from the replica or the remote.
+    pub chunks: Arc<ChunkDelivery>,
+    /// What it may do.
+    pub access: Access,
+    /// The control documents as the handshake found them.
+    pub survey: Arc<Survey>,
+    pub(crate) all_chunks: bool,
+    pub(crate) activity: Activity,
+    pub(crate) shared: Arc<Shared>,
+}
+
+pub(crate) struct Shared {
+    device: Device,
+    checked: Mutex<Instant>,
+    /// Whether revisions have travelled since the marker was written.
+    pub has_moved: AtomicBool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Marker {
+    count: u64,
+}
+
+impl Peer {
+    /// It sends nothing until [`Self::connect`].
+    pub fn new(remote: Arc<dyn Remote>, replica: Arc<dyn Replica>, options: PeerOptions) -> Self {
+        Self { remote, replica, options, activity: Activity::default(), codec: Mutex::default() }
+    }
+
+    /// Makes the replica a copy of this database from now on.
+    pub fn join(&self, examined: &Examined) -> Result<(), Error> {
+        *self.codec.lock() = Some((examined.membership.identity.salt.clone(), examined.codec.clone()));
+        self.replica.set_membership(&examined.membership)?;
+        Ok(self.replica.flush()?)
+    }
+
+    /// Checks that the remote is the database that this device joined, and that it may still be used.
+    pub async fn connect(&self, access: Access, now_ms: i64) -> Result<Session, Error> {
+        let PeerOptions { device, secrets, .. } = &self.options;
+        let known = self.membership()?;
+        let (mut survey, format) = check(&*self.remote, device, &known, access).await?;
+        let mut membership = Membership { identity: survey.identity(), format, ..known.clone() };
+        let mut codec = self.codec_for(&membership)?;
+
+        let proof = Some(fingerprint(secrets, membership.identity.salt.as_deref()));
+        if membership.proof != proof {
+            let (sample, codec) = (Sample::read(&*self.remote).await?, codec.clone());
+            if membership.format.encrypt && membership.identity.salt.is_none() && sample.needs_salt() {
+                return Err(Refusal::SaltLost.into());
+            }
+            membership.proof = if blocking(move || sample.prove(&codec)).await? { proof } else { None };
+        }
+        if access == Access::Write {
+            if !codec.can_derive_ids() {
+                return Err(Refusal::MissingIdKey.into());
+            }
+            if membership.format.encrypt && membership.identity.salt.is_none() {
+                membership.identity.salt = Some(ensure_salt(&*self.remote).await?);
+                codec = self.codec_for(&membership)?;
+            }
+            let announcement = Announcement { device, format: &membership.format, now_ms };
+            if announcement.is_due(survey.milestone.as_ref()) {
+                survey.milestone = Some(announcement.write(&*self.remote, None).await?);
+            }
+            declare(&*self.remote, &survey, &membership.format).await?;
+        }
+        if membership != known {
+            self.replica.set_membership(&membership)?;
+        }
+
+        let session = self.session(codec, access, survey);
+        session.shared.has_moved.store(membership.marker.is_none(), Ordering::Relaxed);
+        Ok(session)
+    }
+
+    /// A session without a handshake, for reading content: it sends nothing unless a chunk is not held here.
+    pub fn reader(&self) -> Result<Session, Error> {
+        Ok(self.session(self.codec()?, Access::Read, Survey::default()))
+    }
+
+    /// Refreshes this device's entries in the milestone, with a change to the lock if one is given, and checks
+    /// the result.
+    pub async fn announce(&self, change: Option<LockChange>, now_ms: i64) -> Result<Milestone, Error> {
+        let format = self.membership()?.format;
+        Announcement { device: &self.options.device, format: &format, now_ms }
+            .write(&*self.remote, change)
+            .await
+    }
+
+    /// Makes every device encrypt the metadata of hidden files. The next handshake declares the feature, which
+    /// shuts out official peers older than 1.0.33.
+    pub async fn encrypt_hidden_names(&self, now_ms: i64) -> Result<(), Error> {
+        let mut milestone = self.announce(None, now_ms).await?;
+        let preferred = milestone.tweak_values.entry(Milestone::PREFERRED.to_owned()).or_default();
+        preferred.insert("encryptInternalMetadata".to_owned(), true.into());
+        put(&*self.remote, DocId::MILESTONE, &milestone).await?;
+        self.connect(Access::Write, now_ms).await?.close().await
+    }
+
+    /// The codec as of the last handshake, for work without the server.
+    pub fn codec(&self) -> Result<Arc<Codec>, Error> {
+        self.codec_for(&self.membership()?)
+    }
+
+    /// The remote work under way.
+    pub fn activity(&self) -> &Activity {
+        &self.activity
+    }
+
+    fn session(&self, codec: Arc<Codec>, access: Access, survey: Survey) -> Session {
+        let (remote, replica, activity) = (self.remote.clone(), self.replica.clone(), self.activity.clone());
+        let (device, all_chunks) = (self.options.device.clone(), self.options.all_chunks);
+        let chunks = Arc::new(chunks::delivery(&remote, &replica, &codec, &activity, all_chunks));
+        let shared =
+            Arc::new(Shared { device, checked: Mutex::new(Instant::now()), has_moved: false.into() });
+        Session {
+            remote,
+            replica,
+            codec,
+            chunks,
+            access,
+            survey: Arc::new(survey),
+            all_chunks,
+            activity,
+            shared,
+        }
+    }
+
+    fn membership(&self) -> Result<Membership, Error> {
+        Ok(self.replica.membership()?.ok_or(Refusal::NotJoined)?)
+    }
+
+    fn codec_for(&self, Membership { identity, format, .. }: &Membership) -> Result<Arc<Codec>, Error> {
+        let mut cached = self.codec.lock();
+        match &*cached {
+            Some((salt, codec)) if *salt == identity.salt && codec.format() == format => Ok(codec.clone()),
+            _ => {
+                let codec =
+                    Codec::new(format.clone(), self.options.secrets.clone(), identity.salt.as_deref());
+                Ok(cached.insert((identity.salt.clone(), Arc::new(codec.map_err(Refusal::from)?))).1.clone())
+            }
+        }
+    }
+}
+
+impl Session {
+    /// Ends a round: moves this device's marker on if revisions have travelled, and makes the replica durable.
+    pub async fn close(&self) -> Result<(), Error> {
+        if self.access == Access::Write && self.shared.has_moved.swap(false, Ordering::Relaxed) {
+            let mut membership = self.replica.membership()?.ok_or(Refusal::NotJoined)?;
+            let count = membership.marker.unwrap_or(0) + 1;
+            // Writing it into a database that has taken the place of ours would hide the change for good.
+            self.check_again().await?;
+            put(&*self.remote, &self.shared.device.marker_id(), &Marker { count }).await?;
+            membership.marker = Some(count);
+            self.replica.set_membership(&membership)?;
+        }
+        let replica = self.replica.clone();
+        Ok(blocking(move || replica.flush()).await?)
+    }
+
+    /// Repeats the handshake's checks, unless they were made a moment ago.
+    pub(crate) async fn check_again(&self) -> Result<(), Error> {
+        if self.shared.checked.lock().elapsed() > TRUST {
+            let membership = self.replica.membership()?.ok_or(Refusal::NotJoined)?;
+            check(&*self.remote, &self.shared.device, &membership, self.access).await?;
+            *self.shared.checked.lock() = Instant::now();
+        }
+        Ok(())
+    }
+}
+
+async fn check(
+    remote: &dyn Remote,
+    device: &Device,
+    known: &Membership,
+    access: Access,
+) -> Result<(Survey, Format), Error> {
+    let marker_id = device.marker_id();
+    let (survey, marker) = tokio::try_join!(Survey::read(remote), get::<Marker>(remote, &marker_id))?;
+    if !known.identity.continues_as(&survey.identity()) {
+        return Err(Refusal::Replaced.into());
+    }
+    if marker.map(|marker| marker.count) < known.marker {
+        return Err(Refusal::RolledBack.into());
+    }
+    let format = survey.judge(&known.format)?;
+    if let Some(setting) = known.format.incompatibility(&format) {
+        return Err(Refusal::Incompatible(setting).into());
+    }
+    if access == Access::Write
+        && survey.milestone.as_ref().is_some_and(|milestone| milestone.locks_out(&device.node))
+    {
+        return Err(Refusal::Locked.into());
+    }
+    Ok((survey, format))
+}

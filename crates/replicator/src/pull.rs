@@ -1,0 +1,208 @@
+//! Ordinary replication from the remote: every leaf, with its ancestry.
+
+use std::collections::HashSet;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use datastructure::{ChunkId, DocId, Document, Entry, Family, LocalDoc, RemoteDoc, Rev, Seq};
+use futures_util::{StreamExt, stream};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::ports::{Change, Wanted};
+use crate::task::{blocking, overlapped};
+use crate::{Error, RemoteError, Session};
+
+const PAGE_ROWS: usize = 10_000;
+const BATCH_DOCS: usize = 1_000;
+const BATCH_BYTES: usize = 2 << 20;
+/// Nothing tells a chunk's size beforehand, so batches of them start small.
+const FIRST_CHUNK_BATCH: usize = 16;
+/// The ids that are not chunks lie on either side of `h:`.
+const METADATA_RANGES: [(&str, Option<&str>); 2] = [("", Some("h:")), ("h;", None)];
+
+/// A pull whose checkpoint is still to be recorded, with [`Session::commit`].
+#[must_use]
+pub struct Pulled {
+    checkpoint: Option<Seq>,
+    /// Hashes, since a garbage collection can end half a million chunks.
+    dead_chunks: HashSet<u64>,
+}
+
+impl Pulled {
+    /// Whether any chunk was seen to die. If a file still needs one, revive it before committing.
+    pub fn saw_dead_chunks(&self) -> bool {
+        !self.dead_chunks.is_empty()
+    }
+
+    /// Whether this chunk was seen to die. It may have been revived since.
+    pub fn saw_dead(&self, id: &ChunkId) -> bool {
+        self.dead_chunks.contains(&xxh3_64(id.as_str().as_bytes()))
+    }
+}
+
+impl Session {
+    /// Catches up with the remote, as one finite replication. A revision that cannot be decoded is stored as
+    /// [`Entry::Unreadable`].
+    pub async fn pull(&self) -> Result<Pulled, Error> {
+        let _finite = self.activity.finite_replication();
+        let mut pulled = Pulled { checkpoint: None, dead_chunks: HashSet::new() };
+        let mut since = self.replica.checkpoint()?;
+        loop {
+            // Dropping chunk rows here costs the server a sixth of what a selector would.
+            let page = self.remote.changes(&since, PAGE_ROWS, None).await?;
+            if page.rows.is_empty() {
+                return Ok(pulled);
+            }
+            self.shared.has_moved.store(true, Ordering::Relaxed);
+            let (mut chunks, mut others) = (Vec::new(), Vec::new());
+            for Change { id, leaves, deleted } in page.rows {
+                let wanted = match id.family() {
+                    Family::Design | Family::Local => continue,
+                    Family::Chunk => {
+                        pulled.dead_chunks.extend(deleted.then(|| xxh3_64(id.as_str().as_bytes())));
+                        if !self.all_chunks {
+                            continue;
+                        }
+                        &mut chunks
+                    }
+                    Family::Control | Family::Metadata(_) => &mut others,
+                };
+                if !self.replica.unknown(&id, leaves)?.is_empty() {
+                    wanted.push((id, Wanted::Leaves));
+                }
+            }
+            self.copy(chunks, FIRST_CHUNK_BATCH, accept).await?;
+            self.copy(others, BATCH_DOCS / 4, accept).await?;
+
+            since = page.last_seq;
+            if pulled.saw_dead_chunks() {
+                // Held back, so that a crash before the revival brings the tombstones round again.
+                pulled.checkpoint = Some(since.clone());
+            } else {
+                self.replica.set_checkpoint(&since)?;
+            }
+            if !page.has_more {
+                return Ok(pulled);
+            }
+        }
+    }
+
+    /// Records a pull's checkpoint.
+    pub fn commit(&self, pulled: Pulled) -> Result<(), Error> {
+        Ok(pulled.checkpoint.map_or(Ok(()), |seq| self.replica.set_checkpoint(&seq))?)
+    }
+
+    /// Copies every live document that is no chunk by listing ids, which skips any run of dead chunks, and returns
+    /// the sequence from which the feed has the rest. It is sound only on a database with a single copy.
+    ///
+    /// The listing omits tombstoned documents, so name in `also` any that matter. `inspect` may refuse a revision.
+    pub async fn pull_by_listing<E: From<Error> + Send + 'static>(
+        &self,
+        also: Vec<DocId>,
+        inspect: fn(&DocId, &Entry) -> Result<(), E>,
+    ) -> Result<Seq, E> {
+        let _finite = self.activity.finite_replication();
+        let before = self.remote.changes(&Seq::now(), 1, None).await.map_err(Error::from)?.last_seq;
+        let [low, high] = METADATA_RANGES.map(|(start, end)| self.list_all(start, end));
+        let (low, high) = tokio::try_join!(low, high).map_err(Error::from)?;
+        let mut ids = [low, high, also].concat();
+        ids.retain(|id| id.family() != Family::Design);
+        ids.sort();
+        ids.dedup();
+        self.copy(ids.into_iter().map(|id| (id, Wanted::Leaves)).collect(), BATCH_DOCS / 2, inspect).await?;
+        Ok(before)
+    }
+
+    /// Copies whichever of these older revisions the server still has.
+    pub async fn pull_revisions(&self, revisions: Vec<(DocId, Rev)>) -> Result<(), Error> {
+        let wanted = revisions.into_iter().map(|(id, rev)| (id, Wanted::Revision(rev))).collect();
+        self.copy(wanted, BATCH_DOCS / 4, accept).await
+    }
+
+    async fn list_all(&self, start: &str, end: Option<&str>) -> Result<Vec<DocId>, RemoteError> {
+        let mut ids: Vec<DocId> = Vec::new();
+        loop {
+            let page = self.remote.list(ids.last().map_or(start, DocId::as_str), end, PAGE_ROWS).await?;
+            let is_last = page.len() < PAGE_ROWS;
+            ids.extend(page);
+            if is_last {
+                return Ok(ids);
+            }
+        }
+    }
+
+    async fn copy<E: From<Error> + Send + 'static>(
+        &self,
+        wanted: Vec<(DocId, Wanted)>,
+        first_batch: usize,
+        inspect: fn(&DocId, &Entry) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let batch_docs = Arc::new(AtomicUsize::new(first_batch));
+        let mut wanted = wanted.into_iter();
+        let jobs = std::iter::from_fn(|| {
+            let batch: Vec<_> = wanted.by_ref().take(batch_docs.load(Ordering::Relaxed)).collect();
+            (!batch.is_empty()).then(|| self.clone().copy_batch(batch, batch_docs.clone(), inspect))
+        });
+        let mut results = pin!(overlapped(stream::iter(jobs)));
+        while let Some(result) = results.next().await {
+            result?;
+        }
+        Ok(())
+    }
+
+    async fn copy_batch<E: From<Error> + Send + 'static>(
+        self,
+        batch: Vec<(DocId, Wanted)>,
+        batch_docs: Arc<AtomicUsize>,
+        inspect: fn(&DocId, &Entry) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut parts = vec![batch];
+        while let Some(mut part) = parts.pop() {
+            let docs = match self.remote.fetch(&part, true).await {
+                Err(RemoteError::TooLarge) if part.len() > 1 => {
+                    batch_docs.store(part.len() / 2, Ordering::Relaxed);
+                    parts.extend([part.split_off(part.len() / 2), part]);
+                    continue;
+                }
+                docs => docs.map_err(Error::from)?,
+            };
+            let texts = docs.iter().flat_map(|doc| doc.body.0.values()).filter_map(|value| value.as_str());
+            let fitting = BATCH_BYTES * part.len() / texts.map(str::len).sum::<usize>().max(1);
+            batch_docs.store(fitting.clamp(1, BATCH_DOCS).min(part.len() * 4), Ordering::Relaxed);
+            let session = self.clone();
+            blocking(move || session.store(docs, inspect)).await?;
+        }
+        Ok(())
+    }
+
+    fn store<E: From<Error>>(
+        &self,
+        docs: Vec<RemoteDoc>,
+        inspect: fn(&DocId, &Entry) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let docs: Vec<_> = docs.into_iter().map(|doc| self.decode_or_set_aside(doc)).collect();
+        docs.iter().try_for_each(|doc| inspect(&doc.id, &doc.body))?;
+        self.replica.put(&docs).map_err(Error::from)?;
+        self.chunks.announce(docs.iter().filter_map(|doc| match &doc.body {
+            Entry::Chunk(chunk) if !doc.tombstone => Some((doc.id.clone().into(), chunk)),
+            _ => None,
+        }));
+        Ok(())
+    }
+
+    fn decode_or_set_aside(&self, doc: RemoteDoc) -> LocalDoc {
+        let (id, history, tombstone) = (doc.id.clone(), doc.history.clone(), doc.tombstone);
+        let set_aside = |cause: codec::DecodeError| Document {
+            id,
+            history,
+            tombstone,
+            body: Entry::Unreadable(cause.to_string()),
+        };
+        self.codec.decode(doc).unwrap_or_else(set_aside)
+    }
+}
+
+fn accept(_: &DocId, _: &Entry) -> Result<(), Error> {
+    Ok(())
+}

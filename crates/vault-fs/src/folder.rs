@@ -1,0 +1,182 @@
+//! Reading the vault.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::SystemTime;
+
+use datastructure::VaultPath;
+use parking_lot::RwLock;
+use reconciler::Cause;
+use reconciler::ports::{Applied, Change, Found, Scan, Staging, Vault};
+
+use crate::selection::Rules;
+use crate::{STATE_DIR, Selection, platform};
+
+/// The coarsest tick of any file system's clock, FAT's.
+const TICK_NS: u64 = 2_000_000_000;
+
+/// A vault in a folder.
+pub struct Folder {
+    pub(crate) root: PathBuf,
+    /// The inode of the state folder. Another one there means that this process holds the state of a vault that
+    /// has gone.
+    marker: u64,
+    selection: Selection,
+    rules: RwLock<Arc<Rules>>,
+    pub(crate) staged: AtomicU64,
+}
+
+impl Folder {
+    /// `root` must hold a [`STATE_DIR`], and no other process may be changing the vault through this crate.
+    pub fn open(root: &Path, selection: Selection) -> io::Result<Self> {
+        let marker = platform::stat(&fs::metadata(root.join(STATE_DIR))?).inode;
+        let rules = RwLock::new(Arc::new(Rules::read(root, &selection)?));
+        let folder = Self { root: root.to_owned(), marker, selection, rules, staged: AtomicU64::new(0) };
+        fs::create_dir_all(folder.staging_dir())?;
+        folder.clear_staged()?;
+        Ok(folder)
+    }
+
+    pub(crate) fn staging_dir(&self) -> PathBuf {
+        self.root.join(STATE_DIR).join("staging")
+    }
+
+    /// What is at a path, reached without following a link.
+    pub(crate) fn metadata(&self, path: &VaultPath) -> Result<Option<Metadata>, Cause> {
+        let mut last = None;
+        for step in path.folders().chain([path.as_str()]) {
+            match fs::symlink_metadata(self.root.join(step)) {
+                Ok(metadata) if metadata.is_symlink() => return Err(Cause::Symlink),
+                Ok(metadata) => last = Some(metadata),
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                    return Ok(None);
+                }
+                Err(error) if error.kind() == ErrorKind::InvalidFilename => {
+                    return Err(Cause::BadPath("the name is too long for this file system".to_owned()));
+                }
+                Err(error) => return Err(Cause::unreadable(error)),
+            }
+        }
+        Ok(last)
+    }
+
+    /// Sorts one entry into `scan`, and tells whether it is a folder to descend into.
+    fn visit(&self, rules: &Rules, path: &VaultPath, metadata: &Metadata, scan: &mut Scan) -> bool {
+        // A link is left out by a rule for either a file or a folder of its name.
+        let as_folder = || rules.exclusion(path, true).filter(|_| metadata.is_symlink());
+        let is_ours_or_gits =
+            path.as_str().rsplit('/').next().is_some_and(|name| name == STATE_DIR || name == ".git");
+        match rules.exclusion(path, metadata.is_dir()).or_else(as_folder) {
+            Some(Cause::LeftOut(_)) => {}
+            Some(_) if is_ours_or_gits => {}
+            Some(cause) => scan.skipped.push(cause.at(path)),
+            None if metadata.is_dir() => return true,
+            None if metadata.is_file() => scan.files.push((path.clone(), platform::stat(metadata))),
+            None => scan
+                .skipped
+                .push(if metadata.is_symlink() { Cause::Symlink } else { Cause::Special }.at(path)),
+        }
+        false
+    }
+
+    /// Lists one folder, and returns the folders in it. `prefix` is empty or ends in a slash.
+    fn list(&self, rules: &Rules, prefix: &str, scan: &mut Scan) -> io::Result<Vec<VaultPath>> {
+        let mut folders = Vec::new();
+        for entry in fs::read_dir(self.root.join(prefix))? {
+            let entry = entry?;
+            let name = entry.file_name();
+            let shown = format!("{prefix}{}", name.to_string_lossy());
+            let path = VaultPath::new(&shown).map_err(|error| error.to_string());
+            match (
+                path.and_then(|path| {
+                    name.to_str().map(|_| path).ok_or_else(|| "the name is not UTF-8".to_owned())
+                }),
+                entry.metadata(),
+            ) {
+                (Ok(path), Ok(metadata)) => {
+                    folders.extend(self.visit(rules, &path, &metadata, scan).then_some(path))
+                }
+                (_, Err(error)) if error.kind() == ErrorKind::NotFound => {}
+                (Ok(_), Err(error)) => scan.skipped.push(Cause::unreadable(error).at(shown)),
+                (Err(reason), _) => {
+                    // So that an ignore rule can silence it, as for the `Icon\r` of macOS.
+                    let stand_in =
+                        VaultPath::new(&shown.replace(|c: char| c == '\\' || c.is_control(), "?")).ok();
+                    if stand_in.is_none_or(|path| rules.exclusion(&path, false).is_none()) {
+                        scan.skipped.push(Cause::BadPath(reason).at(shown));
+                    }
+                }
+            }
+        }
+        Ok(folders)
+    }
+}
+
+impl Vault for Folder {
+    fn is_mounted(&self) -> bool {
+        fs::metadata(self.root.join(STATE_DIR))
+            .is_ok_and(|marker| platform::stat(&marker).inode == self.marker)
+    }
+
+    fn scan(&self, within: Option<&VaultPath>) -> io::Result<Scan> {
+        if within.is_none() {
+            *self.rules.write() = Arc::new(Rules::read(&self.root, &self.selection)?);
+        }
+        let (rules, mut scan) = (self.rules.read().clone(), Scan::default());
+        let mut folders = match within.map(|path| (path, self.metadata(path))) {
+            None => self.list(&rules, "", &mut scan)?,
+            Some((path, Ok(Some(metadata)))) if self.visit(&rules, path, &metadata, &mut scan) => {
+                vec![path.clone()]
+            }
+            Some(_) => Vec::new(),
+        };
+        while let Some(folder) = folders.pop() {
+            match self.list(&rules, &format!("{folder}/"), &mut scan) {
+                Ok(inner) => folders.extend(inner),
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => scan.skipped.push(Cause::unreadable(error).at(folder)),
+            }
+        }
+        scan.skipped.sort_by(|one, other| one.path.cmp(&other.path));
+        Ok(scan)
+    }
+
+    fn exclusion(&self, path: &VaultPath) -> Option<Cause> {
+        self.rules.read().exclusion(path, false)
+    }
+
+    fn probe(&self, path: &VaultPath) -> Result<Option<Found>, Cause> {
+        match self.metadata(path)? {
+            Some(metadata) if metadata.is_file() => {
+                let stat = platform::stat(&metadata);
+                let found = Found { stat, is_recent: is_recent(stat.ctime) };
+                Ok(platform::is_spelt_as(&self.root.join(path.as_str())).then_some(found))
+            }
+            Some(metadata) if !metadata.is_dir() => Err(Cause::Special),
+            _ => Ok(None),
+        }
+    }
+
+    fn open(&self, path: &VaultPath) -> io::Result<Box<dyn Read + Send>> {
+        Ok(Box::new(File::open(self.root.join(path.as_str()))?))
+    }
+
+    fn stage(&self) -> io::Result<Box<dyn Staging>> {
+        self.new_staging()
+    }
+
+    fn clear_staged(&self) -> io::Result<()> {
+        fs::read_dir(self.staging_dir())?.try_for_each(|entry| fs::remove_file(entry?.path()))
+    }
+
+    fn apply(&self, changes: Vec<Change>) -> io::Result<Vec<Result<Applied, Cause>>> {
+        self.apply_all(changes)
+    }
+}
+
+pub(crate) fn is_recent(time_ns: i64) -> bool {
+    platform::nanoseconds(SystemTime::now()).abs_diff(time_ns) < TICK_NS
+}

@@ -1,0 +1,116 @@
+//! Everything that differs between operating systems.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use reconciler::ports::Stat;
+
+/// Whether the watcher is told when a writer closes a file.
+pub(crate) const REPORTS_CLOSE: bool = cfg!(target_os = "linux");
+
+/// Up to this many files are flushed one by one, which spares other programs' pending writes.
+const FEW: usize = 8;
+
+pub(crate) fn stat(metadata: &Metadata) -> Stat {
+    let mtime = metadata.modified().map_or(0, nanoseconds);
+    #[cfg(unix)]
+    let (ctime, inode) = {
+        use std::os::unix::fs::MetadataExt;
+        (metadata.ctime().saturating_mul(1_000_000_000).saturating_add(metadata.ctime_nsec()), metadata.ino())
+    };
+    // The standard library has neither here, but the time of creation does tell one file from its replacement.
+    #[cfg(not(unix))]
+    let (ctime, inode) = (mtime, metadata.created().map_or(0, nanoseconds) as u64);
+    Stat { size: metadata.len(), mtime, ctime, inode }
+}
+
+pub(crate) fn nanoseconds(time: SystemTime) -> i64 {
+    match time.duration_since(UNIX_EPOCH) {
+        Ok(after) => after.as_nanos().try_into().unwrap_or(i64::MAX),
+        Err(before) => i64::try_from(before.duration().as_nanos()).map_or(i64::MIN, |before| -before),
+    }
+}
+
+/// Makes these files or folders durable. All lie on the file system of `root`.
+pub(crate) fn make_durable(root: &Path, paths: &[PathBuf]) -> io::Result<()> {
+    if paths.len() > FEW && sync_file_system(root)? {
+        return Ok(());
+    }
+    // Windows cannot open a folder, and NTFS journals names by itself.
+    for path in paths.iter().filter(|path| path.is_file() || (cfg!(unix) && path.is_dir())) {
+        File::options().read(true).write(cfg!(windows)).open(path)?.sync_all()?;
+    }
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+fn sync_file_system(root: &Path) -> io::Result<bool> {
+    Ok(rustix::fs::syncfs(File::open(root)?).map(|()| true)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn sync_file_system(_: &Path) -> io::Result<bool> {
+    Ok(false)
+}
+
+/// Whether the file that `path` finds is spelt like that, on systems whose usual file systems ignore case.
+pub(crate) fn is_spelt_as(path: &Path) -> bool {
+    use unicode_normalization::UnicodeNormalization;
+    let name = |path: &Path| path.file_name().map(|name| name.to_string_lossy().nfc().collect::<String>());
+    cfg!(target_os = "linux") || fs::canonicalize(path).is_ok_and(|real| name(&real) == name(path))
+}
+
+/// Why this system cannot hold a file or folder of this name.
+pub(crate) fn forbids(name: &str) -> Option<&'static str> {
+    if !cfg!(windows) {
+        return None;
+    }
+    let stem = name.split('.').next().unwrap_or(name).trim_end().to_ascii_uppercase();
+    let is_port = ["COM", "LPT"]
+        .iter()
+        .any(|port| stem.strip_prefix(port).is_some_and(|number| number.parse::<u8>().is_ok()));
+    let is_device = is_port || ["CON", "PRN", "AUX", "NUL"].contains(&stem.as_str());
+    // A short name such as GIT~1 is another way into a folder that is refused.
+    let is_alias = ["GIT~", "LIVESY~"].iter().any(|short| stem.starts_with(short));
+    let has_bad_character = name.contains([':', '"', '?', '<', '>', '|', '*']) || name.ends_with(['.', ' ']);
+    (is_device || is_alias || has_bad_character).then_some("Windows does not allow this name")
+}
+
+/// Lets only its owner into a file or folder. On Windows it inherits the access list of the user's profile.
+pub fn make_private(path: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::PermissionsExt;
+        fs::set_permissions(path, fs::Permissions::from_mode(if path.is_dir() { 0o700 } else { 0o600 }))
+    }
+    #[cfg(not(unix))]
+    fs::metadata(path).map(drop)
+}
+
+/// Replaces a small private file, atomically and durably.
+pub fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
+    let dir = path.parent().unwrap_or(Path::new("."));
+    let mut file = tempfile::NamedTempFile::new_in(dir)?;
+    io::Write::write_all(&mut file, content)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    make_durable(dir, &[dir.to_owned()])
+}
+
+/// The address of a local socket in `dir`. It holds for as long as the returned handle is kept.
+pub fn socket_address(dir: &Path, name: &str) -> io::Result<(PathBuf, Option<File>)> {
+    // An address has room for about 100 bytes, which a vault's path can exceed.
+    #[cfg(target_os = "linux")]
+    if dir.as_os_str().len() + name.len() > 100 {
+        use std::os::fd::AsRawFd;
+        let handle = File::open(dir)?;
+        return Ok((format!("/proc/self/fd/{}/{name}", handle.as_raw_fd()).into(), Some(handle)));
+    }
+    if cfg!(windows) {
+        let place = fs::canonicalize(dir)?.to_string_lossy().replace(['\\', '?', ':'], "-");
+        return Ok((format!(r"\\.\pipe\livesync{place}-{name}").into(), None));
+    }
+    Ok((dir.join(name), None))
+}

@@ -1,0 +1,201 @@
+//! Turning file system events into paths that have come to rest.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use datastructure::VaultPath;
+use notify::event::{AccessKind, AccessMode, CreateKind, ModifyKind, RenameMode};
+use notify::{Config, Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher as _};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::{STATE_DIR, platform};
+
+/// After a writer has closed a file or renamed one into place. Some editors open it again at once.
+const AFTER_CLOSE: Duration = Duration::from_millis(10);
+/// After a write with no close, as by a program that keeps its file open.
+const AFTER_WRITE: Duration = Duration::from_millis(if platform::REPORTS_CLOSE { 10_000 } else { 1_000 });
+/// After the last removal. An editor may be about to put the file back, and a mass deletion should be seen whole.
+const AFTER_REMOVAL: Duration = Duration::from_millis(500);
+/// Files may appear in a new folder before it is watched.
+const AFTER_NEW_FOLDER: Duration = Duration::from_millis(200);
+/// Beyond this many paths, a scan of the whole vault is cheaper.
+const MOST_PATHS: usize = 2_000;
+
+/// Watches a vault for as long as it lives.
+pub struct Watcher {
+    shared: Arc<Shared>,
+    _events: RecommendedWatcher,
+}
+
+/// What has come to rest.
+#[derive(Debug)]
+pub enum Due {
+    /// These files and folders.
+    Paths(Vec<VaultPath>),
+    /// Events were lost, or the rules have changed.
+    Everything,
+    /// The state folder's file of this name.
+    State(String),
+}
+
+struct Shared {
+    root: PathBuf,
+    /// Names whose change alters the rules.
+    ignore_files: Vec<String>,
+    pending: Mutex<Pending>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct Pending {
+    paths: HashMap<VaultPath, Wait>,
+    removals_due: Option<Instant>,
+    everything: bool,
+    state: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+enum Wait {
+    Until(Instant),
+    /// Until removals have stopped.
+    Removed,
+}
+
+impl Watcher {
+    /// Starts watching. `ignore_files` are the names of the plug-in's ignore files.
+    pub fn new(root: &Path, ignore_files: Vec<String>) -> io::Result<Self> {
+        let root = root.canonicalize()?;
+        let shared = Arc::new(Shared {
+            root: root.clone(),
+            ignore_files,
+            pending: Mutex::default(),
+            changed: Notify::new(),
+        });
+        let listener = shared.clone();
+        let config = Config::default().with_follow_symlinks(false);
+        let mut events =
+            RecommendedWatcher::new(move |event| listener.note(event), config).map_err(io::Error::other)?;
+        events.watch(&root, RecursiveMode::Recursive).map_err(io::Error::other)?;
+        Ok(Self { shared, _events: events })
+    }
+
+    /// Whether a path, or a folder above it, is still on the move.
+    pub fn is_busy(&self, path: &VaultPath) -> bool {
+        let (pending, now) = (self.shared.pending.lock(), Instant::now());
+        let waits = path.folders().chain([path.as_str()]).filter_map(|path| pending.paths.get(path));
+        waits.into_iter().any(|wait| pending.due(*wait) > Some(now))
+    }
+
+    /// Waits until something has come to rest. Dropping the future loses nothing.
+    pub async fn next(&self) -> Due {
+        loop {
+            let soonest = {
+                let (mut pending, now) = (self.shared.pending.lock(), Instant::now());
+                if let Some(due) = pending.take_due(now) {
+                    return due;
+                }
+                pending.paths.values().filter_map(|wait| pending.due(*wait)).min()
+            };
+            let changed = self.shared.changed.notified();
+            match soonest {
+                Some(soonest) => drop(tokio::time::timeout_at(soonest, changed).await),
+                None => changed.await,
+            }
+            // A burst of events is taken in steps, since each look walks every pending path.
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+}
+
+impl Pending {
+    fn due(&self, wait: Wait) -> Option<Instant> {
+        match wait {
+            Wait::Until(instant) => Some(instant),
+            Wait::Removed => self.removals_due,
+        }
+    }
+
+    fn take_due(&mut self, now: Instant) -> Option<Due> {
+        if let Some(name) = self.state.pop() {
+            return Some(Due::State(name));
+        }
+        let ready: Vec<_> = self
+            .paths
+            .iter()
+            .filter(|(_, wait)| self.due(**wait) <= Some(now))
+            .map(|(path, _)| path.clone())
+            .collect();
+        for path in &ready {
+            self.paths.remove(path);
+        }
+        if std::mem::take(&mut self.everything) || ready.len() > MOST_PATHS {
+            return Some(Due::Everything);
+        }
+        (!ready.is_empty()).then_some(Due::Paths(ready))
+    }
+}
+
+impl Shared {
+    fn note(&self, event: notify::Result<Event>) {
+        match event {
+            Ok(event) if !event.need_rescan() => {
+                event.paths.iter().for_each(|path| self.note_path(event.kind, path))
+            }
+            _ => {
+                self.pending.lock().everything = true;
+                self.changed.notify_one();
+            }
+        }
+    }
+
+    fn note_path(&self, kind: EventKind, absolute: &Path) {
+        let pause = match kind {
+            EventKind::Access(AccessKind::Close(AccessMode::Write)) => Some(AFTER_CLOSE),
+            // Each half of a rename is also reported by itself.
+            EventKind::Access(_) | EventKind::Modify(ModifyKind::Name(RenameMode::Both)) => return,
+            EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(RenameMode::From)) => None,
+            EventKind::Modify(ModifyKind::Name(RenameMode::To) | ModifyKind::Metadata(_)) => {
+                Some(AFTER_CLOSE)
+            }
+            EventKind::Create(CreateKind::Folder) => Some(AFTER_NEW_FOLDER),
+            _ => Some(AFTER_WRITE),
+        };
+        let relative = absolute.strip_prefix(&self.root).unwrap_or(absolute).to_string_lossy();
+        let relative = relative.replace(std::path::MAIN_SEPARATOR, "/");
+        let has_settled = pause.is_none_or(|pause| pause == AFTER_CLOSE || !platform::REPORTS_CLOSE);
+        let name = relative.rsplit('/').next().unwrap_or_default();
+
+        let (mut pending, now) = (self.pending.lock(), Instant::now());
+        match relative.strip_prefix(STATE_DIR).and_then(|rest| rest.strip_prefix('/')) {
+            Some("ignore") if has_settled => pending.everything = true,
+            Some(file) if has_settled && !file.contains('/') => pending.state.push(file.to_owned()),
+            Some(_) => return,
+            None if relative.split('/').any(|segment| segment == ".git") => return,
+            None => {
+                let is_a_rule = relative == ".gitignore" || self.ignore_files.iter().any(|file| file == name);
+                let Ok(path) = VaultPath::new(&relative) else {
+                    pending.everything |= has_settled;
+                    return self.changed.notify_one();
+                };
+                pending.everything |= is_a_rule && has_settled;
+                match pause {
+                    // A change of permissions or times says nothing of whether a writer has finished.
+                    Some(_)
+                        if matches!(kind, EventKind::Modify(ModifyKind::Metadata(_)))
+                            && pending.paths.contains_key(&path) => {}
+                    Some(pause) => drop(pending.paths.insert(path, Wait::Until(now + pause))),
+                    None => {
+                        pending.removals_due = Some(now + AFTER_REMOVAL);
+                        pending.paths.insert(path, Wait::Removed);
+                    }
+                }
+            }
+        }
+        self.changed.notify_one();
+    }
+}
