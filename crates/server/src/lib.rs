@@ -1,1 +1,37 @@
 //! A single-node server for the part of the CouchDB API that LiveSync peers use.
+//!
+//! This crate owns HTTP, the one account, and CouchDB's requests and answers. Revision trees belong to
+//! `datastructure`, and storage to `local-store`. It keeps what it is sent, and knows no passphrase.
+//!
+//! A write is acknowledged only when durable, and no request sees it earlier.
+//!
+//! ```
+//! use server::{Options, Server};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let dir = tempfile::tempdir()?;
+//! let server = Server::bind(Options { listen: "127.0.0.1:0".parse()?, ..Options::new(dir.path()) }).await?;
+//! assert!(server.url().starts_with("http://127.0.0.1:"));
+//! assert!(server.generated_password().is_some());
+//!
+//! // It serves until this future ends.
+//! server.run(async {}).await;
+//! # Ok(())
+//! # }
+//! ```
+
+mod account;
+mod api;
+mod app;
+mod catalogue;
+mod document;
+mod folder;
+mod http;
+mod listener;
+mod options;
+mod selector;
+
+pub use folder::FORMAT_VERSION;
+pub use listener::Server;
+pub use options::{Account, Limits, Options, StartError, Tls};

@@ -1,0 +1,35 @@
+//! `_local` documents, which have no history and no conflicts.
+//!
+//! The store holds each under its whole id: eight bytes for the n of its revision `0-n`, then its body.
+
+use local_store::{Database, StoreError};
+
+use crate::document::{Submitted, close_document, open_document};
+use crate::http::Result;
+use crate::http::reply::Page;
+
+pub struct Local<'a> {
+    pub rev: String,
+    body: &'a [u8],
+}
+
+impl<'a> Local<'a> {
+    pub fn parse(record: &'a [u8]) -> Result<Self> {
+        let (number, body) =
+            record.split_first_chunk().ok_or(StoreError::Damaged("a local document is cut short"))?;
+        Ok(Self { rev: format!("0-{}", u64::from_be_bytes(*number)), body })
+    }
+
+    pub fn write(&self, id: &str, page: &mut Page) {
+        open_document(page, id, &self.rev);
+        close_document(page, self.body);
+    }
+}
+
+/// Returns the new revision. As in CouchDB, it follows the number that the client sent, whatever is stored.
+pub fn put(database: &Database, doc: &Submitted, sent: u64) -> Result<String> {
+    let number = if doc.tombstone { 0 } else { sent.saturating_add(1) };
+    let record = (!doc.tombstone).then(|| [&number.to_be_bytes()[..], &doc.body].concat());
+    database.set_local(doc.id.as_str(), record.as_deref())?;
+    Ok(format!("0-{number}"))
+}

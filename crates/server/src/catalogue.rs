@@ -1,0 +1,216 @@
+//! The databases, and the rule that nothing is seen before it is durable.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::UNIX_EPOCH;
+
+use hyper::StatusCode;
+use local_store::{Database, Store, StoreError};
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::account::random_hex;
+use crate::http::{Refusal, Result};
+
+/// The store's local record for a database's [`Identity`]. Clients' records all begin with `_local/`.
+const IDENTITY: &str = "identity";
+/// A database compacts by itself once replaced bodies outweigh the current ones by this much.
+const SLACK_BYTES: u64 = 64 << 20;
+
+pub(crate) struct Catalogue {
+    store: Arc<Store>,
+    databases: RwLock<BTreeMap<String, Arc<Db>>>,
+    /// Held to create or delete, so that lookups never wait for the disk.
+    changing: Mutex<()>,
+}
+
+pub(crate) struct Db {
+    pub name: String,
+    pub identity: Identity,
+    /// Signals each new sequence number, and the database's end.
+    pub changed: watch::Sender<()>,
+    store: Arc<Store>,
+    database: Arc<Database>,
+    /// A writer holds it until its write is durable. Otherwise a peer could checkpoint past a change, or skip
+    /// sending a revision, that a crash then takes back.
+    state: RwLock<State>,
+    is_compacting: AtomicBool,
+    /// Keeps a deletion from removing packs under a compaction.
+    packs: Mutex<()>,
+}
+
+/// What tells a database from an earlier one of the same name.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub uuid: String,
+    /// Seconds since 1970.
+    pub created: u64,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    Open,
+    Deleted,
+    /// Memory may hold what the disk does not.
+    Unflushed,
+}
+
+impl Catalogue {
+    pub fn open(dir: &Path) -> Result<Self, StoreError> {
+        let store = Arc::new(Store::open(dir)?);
+        let databases = store.names().into_iter().map(|name| Ok((name.clone(), Db::open(&store, name)?)));
+        let databases = RwLock::new(databases.collect::<Result<_, StoreError>>()?);
+        Ok(Self { store, databases, changing: Mutex::new(()) })
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.databases.read().keys().cloned().collect()
+    }
+
+    pub fn get(&self, name: &str) -> Result<Arc<Db>> {
+        self.databases.read().get(name).cloned().ok_or_else(Refusal::no_database)
+    }
+
+    pub fn create(&self, name: &str) -> Result<()> {
+        let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9') || b"_$()+-/".contains(&byte);
+        if !name.starts_with(|first: char| first.is_ascii_lowercase())
+            || !name.bytes().all(is_allowed)
+            || name.len() > 238
+        {
+            let reason =
+                "A database name starts with a lower-case letter, and has up to 238 of a-z 0-9 _ $ ( ) + - /";
+            return Err(Refusal::new(StatusCode::BAD_REQUEST, "illegal_database_name", reason));
+        }
+        let _changing = self.changing.lock();
+        if self.get(name).is_ok() {
+            return Err(Refusal::new(
+                StatusCode::PRECONDITION_FAILED,
+                "file_exists",
+                "The database already exists.",
+            ));
+        }
+        let db = Db::open(&self.store, name.to_owned())?;
+        self.databases.write().insert(name.to_owned(), db);
+        Ok(())
+    }
+
+    pub fn delete(&self, name: &str) -> Result<()> {
+        let _changing = self.changing.lock();
+        let db = self.databases.write().remove(name).ok_or_else(Refusal::no_database)?;
+        *db.state.write() = State::Deleted;
+        db.changed.send_replace(());
+        let _packs = db.packs.lock();
+        self.store.delete(name)?;
+        Ok(())
+    }
+}
+
+impl Db {
+    fn open(store: &Arc<Store>, name: String) -> Result<Arc<Self>, StoreError> {
+        let database = store.database(&name)?;
+        let identity = match database.local(IDENTITY)? {
+            Some(record) => serde_json::from_slice(&record)
+                .map_err(|_| StoreError::Damaged("a database's identity is malformed"))?,
+            None => {
+                let identity = Identity { uuid: random_hex()?, created: seconds_now() };
+                database.set_local(IDENTITY, Some(serde_json::json!(identity).to_string().as_bytes()))?;
+                identity
+            }
+        };
+        store.flush()?;
+        Ok(Arc::new(Self {
+            name,
+            identity,
+            changed: watch::Sender::new(()),
+            store: store.clone(),
+            database,
+            state: RwLock::new(State::Open),
+            is_compacting: AtomicBool::new(false),
+            packs: Mutex::new(()),
+        }))
+    }
+
+    /// Looks at durable state. Writers wait meanwhile.
+    pub fn read<T>(&self, look: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
+        let state = self.state.read();
+        state.check()?;
+        look(&self.database)
+    }
+
+    /// Changes the database alone. The change is durable on return.
+    pub fn write<T>(&self, change: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
+        let mut state = self.state.write();
+        state.check()?;
+        let before = self.database.counts().seq;
+        *state = State::Unflushed;
+        let outcome = change(&self.database);
+        self.store.flush()?;
+        *state = State::Open;
+        if self.database.counts().seq != before {
+            self.changed.send_replace(());
+        }
+        outcome
+    }
+
+    pub fn is_wasteful(&self) -> bool {
+        self.database
+            .pack_bytes()
+            .is_ok_and(|bytes| bytes > 2 * self.database.counts().leaf_bytes + SLACK_BYTES)
+    }
+
+    pub fn is_compacting(&self) -> bool {
+        self.is_compacting.load(Ordering::SeqCst)
+    }
+
+    /// The work of a compaction, unless one is running. It counts as running from now on.
+    pub fn claim_compaction(self: &Arc<Self>) -> Option<impl FnOnce() + use<>> {
+        let db = self.clone();
+        (!self.is_compacting.swap(true, Ordering::SeqCst)).then_some(move || {
+            let _packs = db.packs.lock();
+            let is_open = db.state.read().check().is_ok();
+            if is_open && let Err(error) = db.database.compact(0) {
+                tracing::error!("could not compact {}: {error}", db.name);
+            }
+            db.is_compacting.store(false, Ordering::SeqCst);
+        })
+    }
+}
+
+impl Identity {
+    /// The sequence token for a position. Peers read the number in front to show progress.
+    pub fn token(&self, seq: u64) -> String {
+        format!("{seq}-{}", self.uuid)
+    }
+
+    /// The position that a token names. One from elsewhere, or from a future that a restored backup undid,
+    /// starts from the beginning, so that no change is skipped.
+    pub fn position(&self, token: &str, latest: u64) -> Result<u64> {
+        match token.trim_matches('"') {
+            "0" => Ok(0),
+            "now" => Ok(latest),
+            token => match token.split_once('-').map(|(seq, uuid)| (seq.parse(), uuid)) {
+                Some((Ok(seq), uuid)) => Ok(if uuid == self.uuid && seq <= latest { seq } else { 0 }),
+                _ => Err(Refusal::bad_request("`since` is not a sequence token.")),
+            },
+        }
+    }
+}
+
+impl State {
+    fn check(self) -> Result<()> {
+        match self {
+            Self::Open => Ok(()),
+            Self::Deleted => Err(Refusal::no_database()),
+            Self::Unflushed => {
+                Err(Refusal::internal("a write could not be made durable; restart the server"))
+            }
+        }
+    }
+}
+
+pub(crate) fn seconds_now() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}

@@ -1,0 +1,89 @@
+//! The server's folder: `format`, `account.json`, `store/` (a `local-store`) and `uploads/`.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use crate::StartError;
+
+/// The layout of the folder, the account, and the server's records in the store. A higher one is refused.
+pub const FORMAT_VERSION: u32 = 1;
+
+pub(crate) struct Folder(PathBuf);
+
+impl Folder {
+    pub fn open(dir: &Path) -> Result<Self, StartError> {
+        let folder = Self(dir.to_owned());
+        create_private(dir)?;
+        match folder.read("format", |text| text.trim().parse().ok())? {
+            Some(FORMAT_VERSION) => {}
+            Some(found) => return Err(StartError::NewerFormat { found }),
+            None if is_unused(dir).map_err(at(dir))? => {
+                folder.write("format", &format!("{FORMAT_VERSION}\n"))?;
+            }
+            None => return Err(StartError::ForeignFolder(dir.to_owned())),
+        }
+        create_private(&folder.store())?;
+        create_private(&folder.uploads())?;
+        sync_dir(dir).map_err(at(dir))?;
+        Ok(folder)
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.0.join("store")
+    }
+
+    pub fn uploads(&self) -> PathBuf {
+        self.0.join("uploads")
+    }
+
+    pub fn read<T>(&self, name: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>, StartError> {
+        let path = self.0.join(name);
+        let parsed = match fs::read_to_string(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            text => parse(&text.map_err(at(&path))?),
+        };
+        parsed.map(Some).ok_or_else(|| at(&path)(io::Error::new(ErrorKind::InvalidData, "it is damaged")))
+    }
+
+    /// Replaces a file whole and durably. Only its owner can read it.
+    pub fn write(&self, name: &str, text: &str) -> Result<(), StartError> {
+        let path = self.0.join(name);
+        let replace = || {
+            let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
+            file.write_all(text.as_bytes())?;
+            file.as_file().sync_all()?;
+            file.persist(&path)?;
+            sync_dir(&self.0)
+        };
+        replace().map_err(at(&path))
+    }
+}
+
+/// A fresh volume, or a folder that a file manager has looked at, is not quite empty.
+fn is_unused(dir: &Path) -> io::Result<bool> {
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        let is_hidden_file = entry.file_name().as_encoded_bytes().starts_with(b".") && !entry.path().is_dir();
+        if !is_hidden_file && entry.file_name() != "lost+found" {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn create_private(dir: &Path) -> Result<(), StartError> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(dir).map_err(at(dir))
+}
+
+/// Windows cannot open a folder.
+fn sync_dir(dir: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
+}
+
+fn at(path: &Path) -> impl Fn(io::Error) -> StartError {
+    move |source| StartError::File { path: path.to_owned(), source }
+}

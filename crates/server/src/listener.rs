@@ -1,0 +1,153 @@
+//! Starting, accepting connections, and stopping.
+
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use secrecy::SecretString;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_io_timeout::TimeoutWriter;
+use tokio_rustls::TlsAcceptor;
+
+use crate::app::App;
+use crate::http::{self, tls};
+use crate::{Options, StartError};
+
+/// How long requests in progress may take once the server is stopping.
+const GRACE: Duration = Duration::from_secs(5);
+/// This many connections beyond the limit are told so. Any more are closed.
+const TURNED_AWAY: usize = 32;
+/// Bounds a request's head, and what each slow reader keeps in memory.
+const BUFFER_BYTES: usize = 64 << 10;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// A server that holds its folder and its port. Connections queue until [`Self::run`].
+pub struct Server {
+    listener: TcpListener,
+    address: SocketAddr,
+    tls: Option<TlsAcceptor>,
+    app: Arc<App>,
+    generated_password: Option<SecretString>,
+}
+
+impl Server {
+    /// Takes the port, then opens or creates the folder.
+    pub async fn bind(options: Options) -> Result<Self, StartError> {
+        // Whatever can fail comes before a password is generated, since that is shown only once.
+        options.account.check()?;
+        let tls = options.tls.as_ref().map(tls::acceptor).transpose()?;
+        let unavailable = |source| StartError::Listen { address: options.listen, source };
+        let listener = TcpListener::bind(options.listen).await.map_err(unavailable)?;
+        let address = listener.local_addr().map_err(unavailable)?;
+        let opened = tokio::task::spawn_blocking(move || App::open(&options)).await;
+        let (app, generated_password) =
+            opened.map_err(|error| StartError::Store(std::io::Error::from(error).into()))??;
+        Ok(Self { listener, address, tls, app: Arc::new(app), generated_password })
+    }
+
+    /// Where it listens.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The scheme and that address.
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
+    }
+
+    /// The account's name.
+    pub fn user(&self) -> &str {
+        self.app.gate.user()
+    }
+
+    /// The password, if this start made it up. Only its hash is kept.
+    pub fn generated_password(&self) -> Option<&SecretString> {
+        self.generated_password.as_ref()
+    }
+
+    /// Serves until `shutdown` ends. Then it ends the feeds, finishes the writes and releases the folder.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) {
+        let Self { listener, tls, app, .. } = self;
+        let (mut shutdown, mut admitted, mut turned_away) = (pin!(shutdown), JoinSet::new(), JoinSet::new());
+        loop {
+            let accepted = tokio::select! {
+                () = &mut shutdown => break,
+                accepted = listener.accept() => accepted,
+            };
+            while admitted.try_join_next().or_else(|| turned_away.try_join_next()).is_some() {}
+            match accepted {
+                Ok((stream, from)) => {
+                    let peer = Peer { address: from.ip(), has_room: admitted.len() < app.limits.connections };
+                    let connection = connect(app.clone(), stream, tls.clone(), peer);
+                    if peer.has_room {
+                        admitted.spawn(connection);
+                    } else if turned_away.len() < TURNED_AWAY {
+                        turned_away.spawn(connection);
+                    }
+                }
+                Err(error) => {
+                    tracing::warn!("could not accept a connection: {error}");
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+        drop(listener);
+        app.stopping.cancel();
+        let _ = timeout(GRACE, async { while admitted.join_next().await.is_some() {} }).await;
+        admitted.shutdown().await;
+        turned_away.shutdown().await;
+        app.jobs.close();
+        app.jobs.wait().await;
+    }
+}
+
+/// The other end of a connection.
+#[derive(Clone, Copy)]
+pub(crate) struct Peer {
+    pub address: IpAddr,
+    /// Whether it came within the limit on connections.
+    pub has_room: bool,
+}
+
+async fn connect(app: Arc<App>, stream: TcpStream, tls: Option<TlsAcceptor>, peer: Peer) {
+    // A feed's rows are small and must not wait for each other.
+    let _ = stream.set_nodelay(true);
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(Some(app.limits.idle));
+    let stream = Box::pin(stream);
+    match tls {
+        None => converse(app, stream, peer).await,
+        Some(tls) => {
+            if let Ok(Ok(stream)) = timeout(app.limits.idle, tls.accept(stream)).await {
+                converse(app, stream, peer).await;
+            }
+        }
+    }
+}
+
+async fn converse(app: Arc<App>, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
+    let service = service_fn(|request| {
+        let app = app.clone();
+        async move { Ok::<_, Infallible>(http::answer(&app, request, peer).await) }
+    });
+    let mut connection = pin!(
+        http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(app.limits.idle)
+            .max_buf_size(BUFFER_BYTES)
+            .keep_alive(peer.has_room)
+            .serve_connection(TokioIo::new(stream), service)
+    );
+    if app.stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
+}
