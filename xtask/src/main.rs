@@ -1,6 +1,12 @@
 //! The project's chores, run as `cargo xtask <chore>`.
 
+mod bench;
+mod cargo;
 mod contracts;
+mod demo;
+mod dist;
+mod e2e;
+mod servers;
 
 use std::path::Path;
 
@@ -12,11 +18,29 @@ use clap::Parser;
 enum Chore {
     /// Check that the tests named in docs/contracts.md exist, and that no crate has a forbidden dependency.
     Contracts,
+    /// Run the end-to-end tests against a real CouchDB.
+    E2e(e2e::Options),
+    /// Measure the release binary, beside what the server itself needs.
+    Bench(bench::Options),
+    /// Sync two folders through the embedded server, and show each step.
+    Demo,
+    /// Build the release archive for this platform in target/dist.
+    Dist,
+    #[command(hide = true)]
+    Measure(bench::usage::Options),
 }
 
 fn main() -> anyhow::Result<()> {
+    // Ctrl-C reaches the children too. Outliving them lets a chore fail in the ordinary way, and clean up.
+    ctrlc::set_handler(|| {})?;
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    std::env::set_current_dir(&root)?;
     match Chore::parse() {
         Chore::Contracts => contracts::check(&root),
+        Chore::E2e(options) => e2e::run(&options),
+        Chore::Bench(options) => bench::run(&options),
+        Chore::Demo => demo::run(),
+        Chore::Dist => dist::run(),
+        Chore::Measure(options) => bench::usage::run(&options),
     }
 }

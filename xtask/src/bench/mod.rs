@@ -1,0 +1,103 @@
+//! Times the release binary and the libraries. Every target is a size, or a ratio within one run.
+
+mod cases;
+mod floor;
+mod library;
+mod stage;
+mod table;
+pub mod usage;
+mod workload;
+
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::builder::PossibleValuesParser;
+
+use self::cases::CASES;
+use self::stage::Stage;
+use self::table::Table;
+use self::workload::Workload;
+use crate::cargo::{build, run as run_command};
+use crate::servers::{self, Server};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The vaults to measure; `--shape small` is a quick run
+    #[arg(long, value_delimiter = ',', default_value = "notes,mixed,media,aged")]
+    shape: Vec<Workload>,
+    /// Measure every shape
+    #[arg(long, conflicts_with = "shape")]
+    all: bool,
+    /// Measure only these
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(names()))]
+    only: Vec<String>,
+    /// The servers to measure against; with both, their floors are compared
+    #[arg(long, value_delimiter = ',', default_value = "couchdb")]
+    server: Vec<Backend>,
+    /// Measure again with this many milliseconds of round trip
+    #[arg(long, value_name = "MS")]
+    rtt: Option<u64>,
+    /// Report the median of this many runs
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+    repeat: u8,
+    /// Picks the vaults' contents
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Multiplies the numbers of files, revisions and dead chunks, and the sizes of the large files
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+    /// Leave out the proxy that counts requests, which costs commands and floors a little CPU
+    #[arg(long, conflicts_with = "rtt")]
+    direct: bool,
+    #[command(flatten)]
+    couchdb: servers::Options,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
+enum Backend {
+    Couchdb,
+    Embedded,
+}
+
+fn names() -> Vec<&'static str> {
+    CASES.iter().map(|case| case.name).chain(["floor", "library"]).collect()
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    if cfg!(debug_assertions) {
+        // The floors, the proxy and the libraries run in this process, so it must be optimised too.
+        return run_command(Command::new(build("xtask", "release")?).args(std::env::args_os().skip(1)));
+    }
+    let wanted = |name: &str| options.only.is_empty() || options.only.iter().any(|only| only == name);
+    let cases: Vec<_> = CASES.iter().filter(|case| wanted(case.name)).collect();
+    let workloads = if options.all { clap::ValueEnum::value_variants() } else { &options.shape[..] };
+    let mut table = Table::default();
+
+    let backends = if cases.is_empty() && !wanted("floor") { &[] } else { &options.server[..] };
+    for &backend in backends {
+        let binary = build("livesync", "release")?;
+        let server = match backend {
+            Backend::Couchdb => Server::couchdb(&options.couchdb)?,
+            Backend::Embedded => Server::embedded(&binary)?,
+        };
+        for &workload in workloads {
+            let mut stage = Stage::new(&binary, &server.couch, workload, options)?;
+            table.begin(backend, workload, &stage.summary()?);
+            if wanted("floor") {
+                table.floors(stage.floors()?);
+            }
+            for case in cases.iter().filter(|case| (case.applies)(workload)) {
+                let outcome =
+                    case.measure(&mut stage, options.repeat, options.rtt.map(Duration::from_millis));
+                table.case(case, outcome);
+            }
+        }
+    }
+    if wanted("library") {
+        library::run(options)?;
+    }
+    println!("\n{} of {} targets met", table.met, table.met + table.missed);
+    ensure!(table.failed == 0, "{} measurements failed", table.failed);
+    Ok(())
+}

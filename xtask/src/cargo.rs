@@ -1,0 +1,44 @@
+//! Running cargo and other programs.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+/// Cargo, with arguments that hold no spaces.
+pub fn cargo(arguments: &str) -> Command {
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.args(arguments.split_whitespace());
+    command
+}
+
+/// Builds a binary of the workspace, and tells where it is.
+pub fn build(binary: &str, profile: &str) -> Result<PathBuf> {
+    let arguments =
+        format!("build --profile {profile} --bin {binary} --message-format json-render-diagnostics");
+    let messages = output(&mut cargo(&arguments))?;
+    let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    messages
+        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .context("cargo built no binary")
+}
+
+/// Runs a command that must succeed.
+pub fn run(command: &mut Command) -> Result<()> {
+    output(command.stdout(Stdio::inherit())).map(drop)
+}
+
+/// The same, returning what it prints. Errors show only the program, since arguments may hold a password.
+pub fn output(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output =
+        command.stderr(Stdio::inherit()).output().with_context(|| format!("could not start {program}"))?;
+    ensure!(output.status.success(), "{program} failed ({})", output.status);
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Whether a command can be started and succeeds.
+pub fn succeeds(command: &mut Command) -> bool {
+    command.output().is_ok_and(|output| output.status.success())
+}

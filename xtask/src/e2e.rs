@@ -1,0 +1,53 @@
+//! Runs the tests that need a real CouchDB.
+
+use anyhow::Result;
+
+use crate::cargo::{cargo, run as run_command};
+use crate::servers::{self, Server};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    server: servers::Options,
+    /// How many times to kill `init`, `clone` and `sync` [default: 30]
+    #[arg(long, value_name = "COUNT")]
+    kills: Option<u32>,
+    /// Run three daemons under random edits and kills for this long [default: a few seconds]
+    #[arg(long, value_name = "SECONDS")]
+    soak: Option<u32>,
+    /// The size of the attachment that must pass under a 256 MB memory cap; try 1024 [default: 16]
+    #[arg(long, value_name = "MB")]
+    attachment: Option<u32>,
+    /// Test the release build
+    #[arg(long)]
+    release: bool,
+    /// Run only the tests whose names contain this
+    filter: Option<String>,
+}
+
+/// The package, the feature that needs CouchDB, and the test target.
+const SUITES: &[[&str; 3]] =
+    &[["livesync-cli", "real-couchdb", "e2e"], ["server", "differential", "differential"]];
+
+pub fn run(options: &Options) -> Result<()> {
+    let server = Server::couchdb(&options.server)?;
+    eprintln!(
+        "CouchDB {} at {}",
+        server.couch.get("")?["version"].as_str().unwrap_or("?"),
+        server.couch.address()
+    );
+    let amounts =
+        [("KILLS", options.kills), ("SOAK_SECONDS", options.soak), ("ATTACHMENT_MB", options.attachment)];
+    for [package, feature, target] in SUITES {
+        let mut test = cargo(&format!("test --package {package} --features {feature} --test {target}"));
+        test.args(options.release.then_some("--release")).arg("--").args(&options.filter);
+        test.env("LIVESYNC_E2E_URL", server.couch.url());
+        test.envs(
+            amounts
+                .iter()
+                .filter_map(|(name, amount)| Some((format!("LIVESYNC_E2E_{name}"), (*amount)?.to_string()))),
+        );
+        run_command(&mut test)?;
+    }
+    Ok(())
+}

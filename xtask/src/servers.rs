@@ -1,0 +1,174 @@
+//! Throwaway servers on loopback.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail};
+use tempfile::TempDir;
+use testkit::{Couch, Running, free_port};
+
+use crate::cargo::{output, run, succeeds};
+
+const USER: &str = "admin";
+const PASSWORD: &str = "password";
+
+/// Which CouchDB to use.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// The CouchDB release [default: 3.5 in Docker, 3.3.1 from conda-forge]
+    #[arg(long)]
+    version: Option<String>,
+    /// How to start it [default: Docker where an engine runs, otherwise micromamba]
+    #[arg(long)]
+    runner: Option<Runner>,
+    /// Use this disposable server, as in http://admin:password@127.0.0.1:5984. The tests reconfigure and restart it.
+    #[arg(long, value_name = "URL", conflicts_with_all = ["version", "runner"])]
+    couchdb: Option<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Runner {
+    Docker,
+    Micromamba,
+}
+
+/// A server that is up. Dropping it removes all that was made for it.
+pub struct Server {
+    pub couch: Couch,
+    _container: Option<Container>,
+    _process: Option<(Running, TempDir)>,
+}
+
+struct Container(String);
+
+impl Drop for Container {
+    fn drop(&mut self) {
+        if !succeeds(Command::new("docker").args(["rm", "--force", "--volumes", &self.0])) {
+            eprintln!("warning: could not remove the container {}", self.0);
+        }
+    }
+}
+
+impl Server {
+    /// A real CouchDB. Its databases have two shards, as they do by default.
+    pub fn couchdb(options: &Options) -> Result<Self> {
+        let version = options.version.as_deref();
+        let engine_runs = || succeeds(Command::new("docker").arg("info"));
+        let server = match (&options.couchdb, options.runner) {
+            (Some(url), _) => {
+                let couch = Couch::new(url)?;
+                couch.get("_up").context("the server named by --couchdb does not answer")?;
+                Self { couch, _container: None, _process: None }
+            }
+            (_, Some(Runner::Docker)) => Self::docker(version)?,
+            (_, None) if engine_runs() => Self::docker(version)?,
+            _ => Self::conda(version)?,
+        };
+        if !server.couch.has("_users") {
+            // A node that was told it is alone may get there first.
+            server.couch.send("PUT", "_users", &[])?;
+        }
+        Ok(server)
+    }
+
+    /// `livesync serve`.
+    pub fn embedded(binary: &Path) -> Result<Self> {
+        let (folder, address) =
+            (TempDir::with_prefix("livesync-serve-")?, format!("127.0.0.1:{}", free_port()?));
+        let mut serve = testkit::livesync(binary);
+        serve.arg("serve").arg(folder.path()).args(["--listen", &address]);
+        serve.env("LIVESYNC_USER", USER).env("LIVESYNC_PASSWORD", PASSWORD);
+        Self::spawn(&mut serve, &address, folder)
+    }
+
+    fn docker(version: Option<&str>) -> Result<Self> {
+        // The port is ours to pick, so that it stays the same when CouchDB restarts.
+        let address = format!("127.0.0.1:{}", free_port()?);
+        let mut docker = Command::new("docker");
+        docker.args(["run", "--detach", "--publish", &format!("{address}:5984")]);
+        docker.args([
+            "--env",
+            &format!("COUCHDB_USER={USER}"),
+            "--env",
+            &format!("COUCHDB_PASSWORD={PASSWORD}"),
+        ]);
+        let id = output(docker.arg(format!("couchdb:{}", version.unwrap_or("3.5"))))?;
+        let container = Container(id.trim().to_owned());
+        let couch = admin_at(&address)?;
+        couch.wait_until_up()?;
+        Ok(Self { couch, _container: Some(container), _process: None })
+    }
+
+    fn conda(version: Option<&str>) -> Result<Self> {
+        let prefix = install(version.unwrap_or("3.3.1"))?;
+        let (folder, port) = (TempDir::with_prefix("livesync-couchdb-")?, free_port()?);
+        let shipped = prefix.join("lib/couchdb/etc");
+        let [settings, vm_args, data] = ["local.ini", "vm.args", "data"].map(|name| folder.path().join(name));
+
+        // Without a node name, servers can run side by side and leave no epmd behind.
+        let arguments = fs::read_to_string(shipped.join("vm.args"))?;
+        let arguments = arguments.split_inclusive('\n').filter(|line| !line.starts_with("-name"));
+        fs::write(&vm_args, arguments.collect::<String>())?;
+        // The snappy in conda-forge's builds silently corrupts repetitive documents.
+        let data = data.display();
+        let ini = format!(
+            "[couchdb]\nsingle_node = true\nfile_compression = none\ndatabase_dir = {data}\nview_index_dir = {data}\n\
+             [cluster]\nq = 2\n[chttpd]\nbind_address = 127.0.0.1\nport = {port}\n[log]\nlevel = error\n\
+             [admins]\n{USER} = {PASSWORD}\n"
+        );
+        fs::write(&settings, ini)?;
+
+        let mut couchdb = Command::new(prefix.join("bin/couchdb"));
+        let files = format!("{} {}", shipped.join("default.ini").display(), settings.display());
+        couchdb.env("COUCHDB_INI_FILES", files).env("COUCHDB_ARGS_FILE", vm_args).stdin(Stdio::null());
+        Self::spawn(&mut couchdb, &format!("127.0.0.1:{port}"), folder)
+    }
+
+    fn spawn(command: &mut Command, address: &str, folder: TempDir) -> Result<Self> {
+        let log = tempfile::NamedTempFile::new()?;
+        let mut process =
+            Running::start(command.stdout(log.as_file().try_clone()?).stderr(log.as_file().try_clone()?))?;
+        let couch = admin_at(address)?;
+        testkit::wait_until("the server is up", || {
+            couch.has("_up") || !matches!(process.0.try_wait(), Ok(None))
+        })?;
+        if let Some(status) = process.0.try_wait()? {
+            bail!("the server stopped ({status}):\n{}", fs::read_to_string(log.path())?);
+        }
+        Ok(Self { couch, _container: None, _process: Some((process, folder)) })
+    }
+}
+
+fn admin_at(address: &str) -> Result<Couch> {
+    Couch::new(&format!("http://{USER}:{PASSWORD}@{address}"))
+}
+
+/// Installs conda-forge's build, unless it is in the cache.
+fn install(version: &str) -> Result<PathBuf> {
+    let cache =
+        env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+    let prefix = cache.context("there is no home folder")?.join(format!("livesync/couchdb-{version}"));
+    if prefix.join("bin/couchdb").exists() {
+        return Ok(prefix);
+    }
+    if !succeeds(Command::new("micromamba").arg("--version")) {
+        bail!(
+            "there is no way to run CouchDB: start a Docker engine, install micromamba, or pass --couchdb URL"
+        );
+    }
+    let mut create = Command::new("micromamba");
+    create.args([
+        "create",
+        "--yes",
+        "--quiet",
+        "--override-channels",
+        "--channel",
+        "conda-forge",
+        "--prefix",
+    ]);
+    run(create.arg(&prefix).arg(format!("couchdb={version}")))
+        .with_context(|| format!("could not install CouchDB {version}; conda-forge has 3.3.1 and 3.2.2"))?;
+    Ok(prefix)
+}
