@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::ops::Range;
-use std::pin::pin;
 use std::sync::Arc;
 
 use chunk_delivery::{Outcome, ReadOptions, Unavailable};
@@ -95,8 +94,7 @@ impl Round {
             let round = self.clone();
             let batches = blocking(move || round.batches(files)).await?;
             let round = self.clone();
-            let mut fetched =
-                pin!(overlapped(stream::iter(batches).map(move |parts| round.clone().fetch(parts))));
+            let mut fetched = overlapped(stream::iter(batches).map(move |parts| round.clone().fetch(parts)));
             while let Some(batch) = fetched.next().await {
                 let (parts, pieces) = batch?;
                 let result;

@@ -15,6 +15,23 @@ pub struct Report {
     pub kept: Vec<Kept>,
 }
 
+impl Report {
+    /// Adds a later run of the same round.
+    pub fn extend(&mut self, later: Self) {
+        self.actions.extend(later.actions);
+        self.actions.sort_by(|one, other| one.path.cmp(&other.path));
+        self.actions.dedup_by(|later, earlier| {
+            let is_repeat = later.path == earlier.path;
+            if is_repeat && later.kind == ActionKind::Reconcile {
+                earlier.kind = later.kind;
+            }
+            is_repeat
+        });
+        self.problems = later.problems;
+        self.kept.extend(later.kept);
+    }
+}
+
 /// Something that happens to a path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Action {

@@ -117,13 +117,15 @@ impl Reconciler {
         Round(Arc::new(Inner { reconciler: self.clone(), session, options, tally: Mutex::default() }))
     }
 
-    pub(crate) fn ensure_mounted(&self) -> Result<(), Error> {
+    /// Refuses if the vault is not there.
+    pub fn ensure_mounted(&self) -> Result<(), Error> {
         if self.vault.is_mounted() { Ok(()) } else { Err(Error::Unmounted) }
     }
 }
 
 impl Settings {
-    pub(crate) fn check_size(&self, size: u64) -> Result<(), Cause> {
+    /// Refuses a file that is too large.
+    pub fn check_size(&self, size: u64) -> Result<(), Cause> {
         self.max_file_bytes.filter(|limit| size > *limit).map_or(Ok(()), |limit| Err(Cause::TooLarge(limit)))
     }
 }

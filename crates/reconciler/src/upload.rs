@@ -3,7 +3,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::Read;
-use std::pin::pin;
 
 use codec::{Piece, content_kind};
 use datastructure::{DocId, Document, Entry, History, LocalDoc, Metadata, Namespace, limits};
@@ -62,7 +61,7 @@ impl Round {
                 }
             });
         let sending = async {
-            let (mut sent, mut rejected) = (pin!(overlapped(jobs)), HashMap::new());
+            let (mut sent, mut rejected) = (overlapped(jobs), HashMap::new());
             let (mut lot, mut done) = (Batch::default(), 0);
             while let Some(result) = sent.next().await {
                 let (batch, rejections) = result?;

@@ -1,7 +1,6 @@
 //! Ordinary replication from the remote: every leaf, with its ancestry.
 
 use std::collections::HashSet;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -144,7 +143,7 @@ impl Session {
             let batch: Vec<_> = wanted.by_ref().take(batch_docs.load(Ordering::Relaxed)).collect();
             (!batch.is_empty()).then(|| self.clone().copy_batch(batch, batch_docs.clone(), inspect))
         });
-        let mut results = pin!(overlapped(stream::iter(jobs)));
+        let mut results = overlapped(stream::iter(jobs));
         while let Some(result) = results.next().await {
             result?;
         }

@@ -1,7 +1,6 @@
 //! Publishing: chunks first, then the metadata that names them.
 
 use std::collections::HashSet;
-use std::pin::pin;
 use std::sync::atomic::Ordering;
 
 use codec::Piece;
@@ -45,10 +44,10 @@ impl Session {
         let ids: Vec<DocId> = ids.into_iter().map(DocId::from).collect();
         let batches: Vec<_> = ids.chunks(LOOKUP_IDS).map(<[DocId]>::to_vec).collect();
         let remote = self.remote.clone();
-        let mut answers = pin!(overlapped(stream::iter(batches).map(move |ids| {
+        let mut answers = overlapped(stream::iter(batches).map(move |ids| {
             let remote = remote.clone();
             async move { remote.lookup(&ids).await }
-        })));
+        }));
         let mut presences = Vec::with_capacity(ids.len());
         while let Some(answer) = answers.next().await {
             presences.extend(answer?);

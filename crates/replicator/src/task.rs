@@ -1,5 +1,6 @@
 //! Work that overlaps with the caller's, and ends when the caller stops waiting for it.
 
+use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
 use tokio::task::{JoinError, spawn, spawn_blocking};
 use tokio_util::task::AbortOnDropHandle;
@@ -13,11 +14,11 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
 }
 
 /// Runs up to [`IN_FLIGHT`] jobs as tasks, and yields their results in order.
-pub fn overlapped<F>(jobs: impl Stream<Item = F>) -> impl Stream<Item = F::Output>
+pub fn overlapped<'a, F>(jobs: impl Stream<Item = F> + Send + 'a) -> BoxStream<'a, F::Output>
 where
     F: Future<Output: Send> + Send + 'static,
 {
-    jobs.map(|job| AbortOnDropHandle::new(spawn(job))).buffered(IN_FLIGHT).then(joined)
+    jobs.map(|job| AbortOnDropHandle::new(spawn(job))).buffered(IN_FLIGHT).then(joined).boxed()
 }
 
 async fn joined<T>(result: Result<T, JoinError>) -> T {

@@ -1,0 +1,81 @@
+mod endpoint;
+mod hook;
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use livesync::daemon::{self, Event, Live, Options};
+use livesync::{Action, Kept, Problem};
+
+use self::hook::Hook;
+use crate::context::Context;
+use crate::failure::{Exit, Result, hint};
+use crate::output::{self, safe};
+use crate::{report, secrets, signal};
+
+/// Keep syncing until stopped
+///
+/// It catches up, then follows the server's feed and watches the folder. It waits for a server that is down, and
+/// every other command works while it runs. With --json it prints one event to a line.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  livesync -C ~/notes daemon\n  livesync daemon --metrics 127.0.0.1:9184 -- ~/bin/commit-notes")]
+pub struct Args {
+    /// Poll this often, where long connections or watchers do not work
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    interval: Option<Duration>,
+    /// Scan the whole folder this often, for whatever the watcher missed
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "300")]
+    rescan: Duration,
+    /// Serve /health and Prometheus /metrics on this loopback address
+    #[arg(long, value_name = "ADDRESS")]
+    metrics: Option<SocketAddr>,
+    /// Run this in the vault after each settled batch, with the changed paths on its standard input, one to a line
+    #[arg(last = true, value_name = "COMMAND")]
+    hook: Vec<OsString>,
+}
+
+fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.1..=1e7).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds, from 0.1 up")
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Exit> {
+    let (root, stop, json) = (context.root()?, signal::stop()?, context.json);
+    let (hook, changed) = Hook::start(args.hook, root.clone());
+    let live = Live::new(move |event| {
+        if let Event::Synced(report) = &event {
+            report.actions.iter().for_each(|action| drop(changed.send(action.path.clone())));
+        }
+        // A reader that has gone away must not stop the syncing.
+        if json { drop(output::json(&event)) } else { log(&event) }
+    });
+    if let Some(address) = args.metrics {
+        endpoint::start(address, live.clone()).await?;
+    }
+    let options = Options { interval: args.interval, rescan: args.rescan };
+    let outcome = daemon::run(&root, secrets::from_environment()?, options, live, stop).await;
+    hook.finish().await;
+    Ok(outcome.map(|()| Exit::Done)?)
+}
+
+fn log(event: &Event) {
+    match event {
+        Event::Online => tracing::info!("online, and in step with the server"),
+        Event::Interrupted { kind, reason, .. } => {
+            let hint = hint(*kind).filter(|_| *kind != livesync::ErrorKind::Unreachable);
+            tracing::warn!("not syncing: {}; {}", safe(reason), hint.unwrap_or("it will keep trying"));
+        }
+        Event::Synced(report) => {
+            for Action { path, kind } in &report.actions {
+                tracing::info!("{} {}", report::label(*kind), safe(path));
+            }
+            for Kept { path, kept_as } in &report.kept {
+                tracing::warn!("kept a version of {} in {}", safe(path), safe(kept_as));
+            }
+            for Problem { path, cause } in &report.problems {
+                tracing::warn!("{}: {}", safe(path), safe(cause));
+            }
+        }
+    }
+}

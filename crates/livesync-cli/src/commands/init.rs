@@ -1,0 +1,32 @@
+use super::invitation::InvitationArgs;
+use crate::context::Context;
+use crate::failure::{Exit, Result};
+use crate::progress::Bar;
+use crate::{report, secrets};
+
+/// Create a database from a folder
+///
+/// The database is encrypted end to end, and its paths are obfuscated. It may already exist if it is empty.
+/// DIR is the working directory by default. Repeating the command finishes an interrupted one.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  livesync init https://couch.example.com/notes ~/notes")]
+pub struct Args {
+    #[command(flatten)]
+    invitation: InvitationArgs,
+    /// Let the server read everything
+    #[arg(long)]
+    no_encryption: bool,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Exit> {
+    let (mut invitation, dir) = (args.invitation.invitation()?, args.invitation.dir(context).unwrap_or(".".into()));
+    loop {
+        let bar = Bar::new();
+        let outcome = invitation.init(&dir, !args.no_encryption, &bar.observer()).await;
+        drop(bar);
+        match outcome {
+            Ok((_, report)) => return report::summarise(context, &report),
+            Err(error) => secrets::supply(&mut invitation.credentials, error.into(), true)?,
+        }
+    }
+}

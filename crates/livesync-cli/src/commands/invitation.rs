@@ -1,0 +1,107 @@
+//! The arguments that `init` and `clone` share.
+
+use std::path::{Path, PathBuf};
+
+use livesync::{ErrorKind, Invitation, RemoteSettings, SettingsError, now_ms};
+use secrecy::SecretString;
+
+use crate::context::Context;
+use crate::failure::{Failure, Result};
+use crate::output::can_ask;
+use crate::secrets;
+
+#[derive(clap::Args)]
+pub struct InvitationArgs {
+    /// A database URL, an sls+https:// string, a Setup URI, or the path of the plug-in's data.json or the official
+    /// CLI's settings.json
+    remote: String,
+    /// The vault's folder
+    dir: Option<PathBuf>,
+    /// Which chunks to hold here: none, or a full replica
+    #[arg(long, value_parser = ["on-demand", "all"])]
+    chunks: Option<String>,
+    /// Also sync .obsidian and other hidden files
+    #[arg(long)]
+    hidden: bool,
+    /// Trust the certificate authorities in this PEM file too
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<String>,
+    /// Send this header with every request
+    #[arg(long, value_name = "NAME: VALUE")]
+    header: Vec<String>,
+    /// Start with this setting, as `livesync config` lists them. Repeat a key to make a list
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl InvitationArgs {
+    /// The folder that the user named, with DIR or with -C.
+    pub fn dir(&self, context: &Context) -> Option<PathBuf> {
+        self.dir.as_ref().map(|dir| context.start().join(dir)).or(context.vault.clone())
+    }
+
+    pub fn invitation(&self) -> Result<Invitation> {
+        let mut invitation = Invitation::new(remote_settings(&self.remote)?, secrets::from_environment()?)?;
+        for header in &self.header {
+            let (name, value) = header
+                .split_once(':')
+                .ok_or_else(|| Failure::usage("a header is written as 'Name: value'"))?;
+            invitation.credentials.headers.push((name.trim().to_owned(), value.trim().to_owned()));
+        }
+        let flags = [
+            ("chunks", self.chunks.as_deref()),
+            ("hidden", self.hidden.then_some("true")),
+            ("ca-file", self.ca_file.as_deref()),
+        ];
+        let mut pairs: Vec<_> = flags.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+        for setting in &self.set {
+            pairs.push(
+                setting.split_once('=').ok_or_else(|| Failure::usage("a setting is written as KEY=VALUE"))?,
+            );
+        }
+        for (key, value) in pairs {
+            match invitation.settings.iter_mut().find(|(known, _)| known == key) {
+                Some((_, values)) => values.push(value.to_owned()),
+                None => invitation.settings.push((key.to_owned(), vec![value.to_owned()])),
+            }
+        }
+        Ok(invitation)
+    }
+}
+
+/// Reads any form of REMOTE, asking for the passphrase that protects it where need be.
+pub fn remote_settings(remote: &str) -> Result<RemoteSettings> {
+    let scheme = remote
+        .split_once(':')
+        .map(|(scheme, _)| scheme.trim_start_matches(|c: char| !c.is_alphabetic()).to_lowercase());
+    let file = match scheme.as_deref() {
+        _ if Path::new(remote).is_file() => Some(
+            std::fs::read_to_string(remote)
+                .map_err(|error| Failure::usage(format!("could not read {remote}: {error}")))?,
+        ),
+        _ if remote.ends_with(".json") && !remote.contains("://") => {
+            return Err(Failure::usage(format!("there is no file {remote}")));
+        }
+        _ => None,
+    };
+    let parse = |passphrase: Option<&SecretString>| match (&file, scheme.as_deref()) {
+        (Some(text), _) => RemoteSettings::from_settings_file(text, passphrase),
+        (_, Some("obsidian")) => RemoteSettings::from_setup_uri(remote, passphrase, now_ms()),
+        (_, Some(scheme)) if scheme.starts_with("sls+") => RemoteSettings::from_connection_string(remote),
+        _ => RemoteSettings::from_url(remote),
+    };
+    let settings = match parse(secrets::variable("URI_PASSPHRASE")?.map(SecretString::from).as_ref()) {
+        Err(SettingsError::PassphraseNeeded) if can_ask() => {
+            parse(Some(&secrets::prompt("Passphrase of the Setup URI or settings")?))
+        }
+        settings => settings,
+    };
+    settings.map_err(|error| {
+        let failure = Failure::from(livesync::Error::from(error));
+        if failure.kind == ErrorKind::Other {
+            failure.hint("check LIVESYNC_URI_PASSPHRASE, or make a new Setup URI")
+        } else {
+            failure
+        }
+    })
+}

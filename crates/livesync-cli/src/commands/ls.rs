@@ -1,0 +1,38 @@
+use std::io::{self, Write};
+
+use console::style;
+use livesync::{ListRequest, Listed};
+
+use crate::context::Context;
+use crate::failure::{Exit, Result};
+use crate::output::{is_terminal, safe, size, time};
+
+/// List the files in the database, as of the last sync
+///
+/// When piped, it prints the official CLI's columns: path, size, time and revision, with * after a conflicted one.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  livesync ls Projects/\n  livesync ls ix:")]
+pub struct Args {
+    /// Only paths that begin with this, from the vault's root. i: selects hidden files, and ix: customisation
+    #[arg(default_value = "", hide_default_value = true)]
+    prefix: String,
+    /// Include hidden and customisation files
+    #[arg(long, short)]
+    all: bool,
+}
+
+pub async fn run(Args { prefix, all }: Args, context: &Context) -> Result<Exit> {
+    context.print(&context.call(ListRequest { prefix, all }).await?, |files| {
+        let (mut stdout, is_terminal) = (io::BufWriter::new(io::stdout().lock()), is_terminal());
+        for Listed { path, size: bytes, mtime, rev, conflicted } in files {
+            if is_terminal {
+                let mark = style(if *conflicted { "  (conflict)" } else { "" }).yellow();
+                writeln!(stdout, "{:>11}  {}  {}{mark}", size(*bytes), style(time(*mtime)).dim(), safe(path))?;
+            } else {
+                writeln!(stdout, "{}\t{bytes}\t{mtime}\t{}{}", safe(path), safe(rev), if *conflicted { "*" } else { "" })?;
+            }
+        }
+        Ok(stdout.flush()?)
+    })?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,15 @@
+use livesync::Lock;
+
+use crate::context::Context;
+use crate::failure::{Exit, Result};
+
+/// Let this device through the lock, as it is
+///
+/// It moves no data. After a rebuild, use `livesync fetch` instead.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  livesync mark-resolved")]
+pub struct Args {}
+
+pub async fn run(_: Args, context: &Context) -> Result<Exit> {
+    super::devices::show(context, Some(Lock::MarkResolved)).await
+}

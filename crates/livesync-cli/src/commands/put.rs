@@ -1,0 +1,41 @@
+use livesync::{Expected, PutRequest, Rev, Written, transfer_file};
+
+use crate::context::Context;
+use crate::failure::{Exit, Result};
+use crate::output::{out, safe};
+use crate::report;
+
+/// Write standard input to a file, and publish it
+///
+/// It prints the new revision, which a script can pass to its next --rev.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  echo '- [ ] call back' | livesync put Inbox/today.md --new")]
+pub struct Args {
+    /// The file
+    path: String,
+    /// Only if the file is still at this revision
+    #[arg(long)]
+    rev: Option<Rev>,
+    /// Only if there is no such file
+    #[arg(long, conflicts_with = "rev")]
+    new: bool,
+}
+
+pub async fn run(Args { path, rev, new }: Args, context: &Context) -> Result<Exit> {
+    let (path, mut content) = (context.vault_path(&path)?, transfer_file(&context.root()?)?);
+    std::io::copy(&mut std::io::stdin(), &mut content)?;
+    let expected = rev.map_or(if new { Expected::Absent } else { Expected::Anything }, Expected::Revision);
+    show(context, &context.call(PutRequest { path, from: content.path().to_owned(), expected }).await?)
+}
+
+pub fn show(context: &Context, written: &Written) -> Result<Exit> {
+    context.print(written, |Written { rev, report }| {
+        report::kept(&report.kept);
+        report::problems(&report.problems);
+        if let Some(rev) = rev {
+            out!("{}", safe(rev));
+        }
+        Ok(())
+    })?;
+    Ok(Exit::attention_if(!written.report.problems.is_empty()))
+}

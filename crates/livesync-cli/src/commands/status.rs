@@ -1,0 +1,94 @@
+use console::style;
+use livesync::daemon::Connection;
+use livesync::{Cause, ErrorKind, ExplainRequest, Explanation, Problem, Status, StatusRequest};
+
+use crate::context::Context;
+use crate::failure::{Exit, Result, hint};
+use crate::output::{count, is_terminal, out, safe, say, time};
+use crate::report;
+
+/// Show what is in step, pending, held or in conflict
+///
+/// It asks the server nothing. As a health check it exits with 0 when all is well, 3 when paths need attention,
+/// and 1 when the daemon is not syncing or the vault is paused.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  livesync status\n  livesync status drafts/idea.md")]
+pub struct Args {
+    /// Say why this one path is or is not synced
+    path: Option<String>,
+    /// Also exit with 1 if no daemon is running
+    #[arg(long, conflicts_with = "path")]
+    require_daemon: bool,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Exit> {
+    if let Some(path) = args.path {
+        let explanation = context.call(ExplainRequest { path: context.vault_path(&path)? }).await?;
+        context.print(&explanation, explain)?;
+        return Ok(Exit::attention_if(explanation.cause.is_some_and(|cause| !matches!(cause, Cause::LeftOut(_)))));
+    }
+    let status = context.call(StatusRequest).await?;
+    context.print(&status, show)?;
+    let is_syncing = status.daemon.as_ref().map_or(!args.require_daemon, |daemon| daemon.state == Connection::Online);
+    Ok(if !is_syncing || status.paused || status.unfinished { Exit::Failed } else { Exit::attention_if(!status.problems.is_empty()) })
+}
+
+fn explain(Explanation { path, cause, exists, in_step }: &Explanation) -> Result<()> {
+    let state = match cause {
+        Some(cause) => safe(cause),
+        None if *in_step => "in step".to_owned(),
+        None if *exists => "changed here; the next sync sends it".to_owned(),
+        None => "not in this folder; no rule would leave it out".to_owned(),
+    };
+    out!("{}: {state}", safe(path));
+    Ok(())
+}
+
+fn show(status: &Status) -> Result<()> {
+    let traits = [(status.encrypted, " (encrypted)"), (status.pull_only, " (pull only)")];
+    out!("Vault   {}", safe(status.vault.display()));
+    out!("Remote  {}{}", safe(&status.remote), traits.iter().filter(|(is, _)| *is).map(|(_, text)| *text).collect::<String>());
+    match &status.daemon {
+        None => out!("Daemon  not running"),
+        Some(daemon) => {
+            let state = match daemon.state {
+                Connection::Starting => style("starting").yellow(),
+                Connection::Online => style("online").green(),
+                Connection::Offline => style("offline").red(),
+                Connection::Stopped => style("stopped").red(),
+            };
+            let reason = daemon.reason.as_ref().map(|reason| format!(": {}", safe(reason))).unwrap_or_default();
+            out!("Daemon  {state} (process {}){reason}", daemon.pid);
+        }
+    }
+    let synced_at = status.daemon.as_ref().and_then(|daemon| daemon.in_step_at).max(status.synced_at);
+    out!("Synced  {}", synced_at.map_or("never".to_owned(), time));
+    if status.paused {
+        out!("Paused, because redflag.md is in the vault.");
+    }
+    if status.unfinished {
+        out!("An init, clone or fetch has not finished.");
+    }
+    for name in &status.flag_files {
+        out!("{name} asks the plug-in to fetch or rebuild. livesync does neither unless you run the command.");
+    }
+    if !status.changes.is_empty() {
+        out!("\n{} to send:", count(status.changes.len(), "change"));
+        report::actions(&status.changes, is_terminal())?;
+    }
+    if !status.problems.is_empty() {
+        out!("\nAttention:");
+    }
+    for Problem { path, cause } in &status.problems {
+        out!("  {}: {}", style(safe(path)).yellow(), safe(cause));
+    }
+    if !status.kept.is_empty() {
+        out!("\n{} that nothing was built on: look in .livesync/trash/kept, and delete what you do not need.", count(status.kept.len(), "version"));
+    }
+    report::hints(&status.problems);
+    let blocker = status.daemon.as_ref().and_then(|daemon| daemon.kind).or(status.unfinished.then_some(ErrorKind::Unfinished));
+    if let Some(hint) = blocker.and_then(hint) {
+        say!("hint: {hint}");
+    }
+    Ok(())
+}

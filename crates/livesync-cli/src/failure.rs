@@ -1,0 +1,160 @@
+//! Exit codes, and what to tell a person about each kind of error.
+
+use std::io;
+
+use console::style;
+use livesync::ErrorKind;
+
+use crate::output::{self, safe, say};
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Done = 0,
+    Failed = 1,
+    Usage = 2,
+    NeedsAttention = 3,
+    Refused = 4,
+}
+
+impl Exit {
+    pub fn attention_if(condition: bool) -> Self {
+        if condition { Self::NeedsAttention } else { Self::Done }
+    }
+}
+
+impl From<Exit> for std::process::ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    exit: Exit,
+    pub kind: ErrorKind,
+    message: String,
+    hint: Option<&'static str>,
+}
+
+impl Failure {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { exit: exit(kind), kind, message: message.into(), hint: hint(kind) }
+    }
+
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Usage, message)
+    }
+
+    pub fn refused(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Precondition, message)
+    }
+
+    pub fn hint(self, hint: &'static str) -> Self {
+        Self { hint: Some(hint), ..self }
+    }
+
+    pub fn report(self, json: bool) -> Exit {
+        if self.exit == Exit::Done {
+            return self.exit;
+        }
+        say!("{} {}", style("error:").for_stderr().red().bold(), safe(&self.message));
+        if let Some(hint) = self.hint {
+            say!("{} {hint}", style("hint:").for_stderr().cyan().bold());
+        }
+        if json {
+            let _ = output::json(
+                &serde_json::json!({ "error": { "kind": self.kind, "message": self.message, "hint": self.hint } }),
+            );
+        }
+        self.exit
+    }
+}
+
+impl From<livesync::Error> for Failure {
+    fn from(error: livesync::Error) -> Self {
+        Self::new(error.kind(), error.describe())
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        let failure = Self::new(ErrorKind::Other, error.to_string());
+        // Whoever reads our output, such as `head`, has seen enough.
+        if error.kind() == io::ErrorKind::BrokenPipe { Self { exit: Exit::Done, ..failure } } else { failure }
+    }
+}
+
+fn exit(kind: ErrorKind) -> Exit {
+    use ErrorKind::*;
+    match kind {
+        Usage | NoVault | NeedsAccount | NeedsUriPassphrase => Exit::Usage,
+        Config | NotFound | StoreDamaged | Denied | NoDatabase | Unreachable | Tls | NotCouchDb
+        | Undecodable | Other => Exit::Failed,
+        OtherRemote | NewerFormat | Precondition | PullOnly | InUse | Unmounted | Paused | Unfinished
+        | NeedsPassphrase | NeedsIdKey | WrongPassphrase | WrongIds | Empty | NotEmpty | Unsupported
+        | SaltLost | Locked | Replaced | RolledBack | Incompatible => Exit::Refused,
+    }
+}
+
+pub fn hint(kind: ErrorKind) -> Option<&'static str> {
+    use ErrorKind::*;
+    Some(match kind {
+        NoVault => {
+            "name the vault with -C DIR, or make one with `livesync init` or `livesync clone`; if it is on a drive, check that the drive is mounted"
+        }
+        OtherRemote => "choose another folder; if the server has moved, run `livesync config url URL`",
+        NewerFormat => "upgrade livesync; nothing was changed",
+        PullOnly => "run `livesync config pull-only false` to let this folder send changes",
+        InUse => "wait for the other process, or stop it",
+        StoreDamaged => "your files are unharmed; delete .livesync/store, then run `livesync fetch`",
+        Unmounted => "nothing was deleted on the server; syncing resumes when the folder is back",
+        Paused => "delete redflag.md to go on",
+        Unfinished => {
+            "repeat the `init`, `clone` or `fetch` that was interrupted; it resumes where it stopped"
+        }
+        NeedsAccount => "put them in the URL, or set LIVESYNC_USER and LIVESYNC_PASSWORD",
+        NeedsPassphrase => {
+            "set LIVESYNC_PASSPHRASE or LIVESYNC_PASSPHRASE_FILE; `init --no-encryption` makes a database without one"
+        }
+        NeedsUriPassphrase => "set LIVESYNC_URI_PASSPHRASE or LIVESYNC_URI_PASSPHRASE_FILE",
+        NeedsIdKey => {
+            "set LIVESYNC_ID_KEY to the recovery code that the plug-in shows, or use its Setup URI; `clone --pull-only` needs no key"
+        }
+        WrongPassphrase => {
+            "nothing was written; check the end-to-end passphrase (`livesync config passphrase` replaces a stored one)"
+        }
+        WrongIds => "nothing was written; check LIVESYNC_ID_KEY and the passphrase against the plug-in's",
+        Denied => {
+            "check the user and password (`livesync config password` replaces a stored one); creating a database needs a server admin"
+        }
+        NoDatabase => {
+            "check the database's name; none was created. `livesync init` makes a new one, and `livesync rebuild` remakes a deleted one from this folder"
+        }
+        Unreachable => "nothing was lost; check the address and the network, then run the same command again",
+        Tls => "for a private certificate authority, pass --ca-file, or run `livesync config ca-file FILE`",
+        NotCouchDb => {
+            "check the address and any proxy in front of the server; --header sends a token that a proxy asks for"
+        }
+        Empty => "`livesync init` fills it from a folder",
+        NotEmpty => "`livesync clone` joins it, and keeps the files that the folder already has",
+        Unsupported => "nothing was written; a later release of livesync may support this database",
+        SaltLost => {
+            "copy _local/obsidian_livesync_sync_parameters from the original server, or rebuild the database from a device that has the files"
+        }
+        Locked => {
+            "your edits are safe in this folder; `livesync fetch` takes the server's state and keeps them, and `livesync mark-resolved` goes on as it is"
+        }
+        Replaced | RolledBack => {
+            "your edits are safe in this folder; `livesync fetch` joins the database as it is now and keeps them, and `livesync rebuild` overwrites it from here"
+        }
+        Incompatible => {
+            "nothing was written; check which settings the database should have, then join it again with `livesync fetch` or `livesync clone`"
+        }
+        Undecodable => {
+            "the vault is unchanged; check the passphrase, or add --standard to set such documents aside, then run `livesync verify`"
+        }
+        Usage | Config | NotFound | Precondition | Other => return None,
+    })
+}

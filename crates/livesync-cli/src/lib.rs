@@ -1,1 +1,0 @@
-//! Sync an Obsidian vault with Self-hosted LiveSync from the command line.

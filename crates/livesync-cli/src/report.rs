@@ -1,0 +1,125 @@
+//! Showing what a round did.
+
+use console::style;
+use livesync::{Action, ActionKind, Cause, Kept, Problem, Report};
+
+use crate::context::Context;
+use crate::failure::{Exit, Result};
+use crate::output::{count, is_terminal, out, safe, say};
+
+/// A terminal gets this many lines of a long list.
+const SHOWN: usize = 20;
+
+pub fn label(kind: ActionKind) -> &'static str {
+    match kind {
+        ActionKind::Upload => "upload",
+        ActionKind::Download => "download",
+        ActionKind::DeleteRemote => "delete-remote",
+        ActionKind::DeleteLocal => "delete-local",
+        ActionKind::Reconcile => "reconcile",
+    }
+}
+
+/// The actions on stdout, then the problems and a summary on stderr.
+pub fn show(context: &Context, report: &Report) -> Result<Exit> {
+    if !context.json {
+        actions(&report.actions, is_terminal())?;
+    }
+    summarise(context, report)
+}
+
+/// As [`show`], for a first round, whose actions are simply every file.
+pub fn summarise(context: &Context, report: &Report) -> Result<Exit> {
+    context.print(report, |report| {
+        kept(&report.kept);
+        problems(&report.problems);
+        say!("{}", summary(report));
+        Ok(())
+    })?;
+    Ok(Exit::attention_if(!report.problems.is_empty()))
+}
+
+pub fn actions(actions: &[Action], shorten: bool) -> Result<()> {
+    let shown = if shorten { SHOWN } else { usize::MAX };
+    for Action { path, kind } in actions.iter().take(shown) {
+        out!("{} {}", style(format!("{:<13}", label(*kind))).dim(), safe(path));
+    }
+    if actions.len() > shown {
+        out!("and {} more", actions.len() - shown);
+    }
+    Ok(())
+}
+
+pub fn kept(kept: &[Kept]) {
+    for Kept { path, kept_as } in kept {
+        say!(
+            "{} a version of {} that nothing was built on is in {}",
+            style("kept:").for_stderr().yellow(),
+            safe(path),
+            safe(kept_as)
+        );
+    }
+}
+
+pub fn problems(problems: &[Problem]) {
+    let shown = if console::user_attended_stderr() { SHOWN } else { usize::MAX };
+    for Problem { path, cause } in problems.iter().take(shown) {
+        say!("{} {}: {}", style("attention:").for_stderr().yellow().bold(), safe(path), safe(cause));
+    }
+    if problems.len() > shown {
+        say!("and {} more; `livesync status` lists them", problems.len() - shown);
+    }
+    hints(problems);
+}
+
+pub fn hints(problems: &[Problem]) {
+    let hints: std::collections::BTreeSet<_> =
+        problems.iter().filter_map(|problem| hint(&problem.cause)).collect();
+    hints.iter().for_each(|hint| say!("{} {hint}", style("hint:").for_stderr().cyan().bold()));
+}
+
+fn hint(cause: &Cause) -> Option<&'static str> {
+    Some(match cause {
+        Cause::Conflict => {
+            "`livesync conflicts` shows the differences, and `livesync resolve PATH` ends a conflict"
+        }
+        Cause::DeletionHeld | Cause::RemovalHeld => {
+            "`livesync sync --allow-deletions` lets held deletions through, and `livesync restore` undoes them"
+        }
+        Cause::TooLarge(_) => "`livesync config max-size-mb 0` lifts the size limit",
+        Cause::MissingChunk(_) | Cause::Damaged(_) | Cause::Undecodable(_) | Cause::Misaddressed => {
+            "`livesync repair`, on a device that has the file, mends the server's copy"
+        }
+        Cause::NameWouldShow => {
+            "`livesync config encrypt-hidden-names true` hides the names (it needs plug-in 1.0.33 everywhere), and `livesync config expose-hidden-names true` accepts them"
+        }
+        Cause::Symlink | Cause::Special => "a line in .livesync/ignore leaves a path out for good",
+        _ => return None,
+    })
+}
+
+fn summary(report: &Report) -> String {
+    let parts = [
+        (ActionKind::Download, "downloaded"),
+        (ActionKind::Upload, "uploaded"),
+        (ActionKind::Reconcile, "changed on both sides"),
+        (ActionKind::DeleteLocal, "moved to the trash"),
+        (ActionKind::DeleteRemote, "deleted on the server"),
+    ];
+    let number = |kind| report.actions.iter().filter(|action| action.kind == kind).count();
+    let parts = parts
+        .iter()
+        .filter(|(kind, _)| number(*kind) > 0)
+        .map(|(kind, done)| format!("{} {done}", count(number(*kind), "file")));
+    let done = parts.collect::<Vec<_>>().join(", ");
+    let state = match report.problems.len() {
+        0 => "In step".to_owned(),
+        1 => "1 path needs attention".to_owned(),
+        many => format!("{many} paths need attention"),
+    };
+    if done.is_empty() {
+        format!("{state}.")
+    } else {
+        format!("{state}: {done}.").replacen("attention:", "attention;", 1)
+    }
+}

@@ -1,0 +1,84 @@
+//! Secrets from the environment or a prompt.
+
+use std::env;
+
+use livesync::{Credentials, ErrorKind};
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::failure::{Failure, Result};
+use crate::output::{ask, can_ask};
+
+/// The variables that hold secrets, without their prefix.
+pub const NAMES: [&str; 5] = ["USER", "PASSWORD", "PASSPHRASE", "URI_PASSPHRASE", "ID_KEY"];
+
+/// `LIVESYNC_name`, or the content of the file that `LIVESYNC_name_FILE` names. An empty one counts as unset.
+pub fn variable(name: &str) -> Result<Option<String>> {
+    let unusable = |message| Failure::new(ErrorKind::Config, message);
+    let value = match (env::var(format!("LIVESYNC_{name}")), env::var_os(format!("LIVESYNC_{name}_FILE"))) {
+        (Ok(value), _) if !value.is_empty() => value,
+        (Err(env::VarError::NotUnicode(_)), _) => {
+            return Err(unusable(format!("LIVESYNC_{name} is not UTF-8")));
+        }
+        (_, Some(file)) if !file.is_empty() => std::fs::read_to_string(&file).map_err(|error| {
+            unusable(format!("could not read {}, which LIVESYNC_{name}_FILE names: {error}", file.display()))
+        })?,
+        _ => return Ok(None),
+    };
+    // Editors add these. Spaces may be part of a secret.
+    Ok(Some(value.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+        .filter(|value| !value.is_empty()))
+}
+
+pub fn from_environment() -> Result<Credentials> {
+    let secret = |name| Ok::<_, Failure>(variable(name)?.map(SecretString::from));
+    let mut credentials = Credentials {
+        user: variable("USER")?,
+        password: secret("PASSWORD")?,
+        passphrase: secret("PASSPHRASE")?,
+        ..Credentials::default()
+    };
+    if let Some(input) = variable("ID_KEY")? {
+        credentials.set_id_key(&input)?;
+    }
+    Ok(credentials)
+}
+
+pub fn prompt(label: &str) -> Result<SecretString> {
+    let answer = rpassword::prompt_password(format!("{label}: "))?;
+    if answer.is_empty() { Err(Failure::usage("nothing was entered")) } else { Ok(answer.into()) }
+}
+
+/// For a secret that is being chosen, where a typing mistake would lock the user out.
+pub fn prompt_twice(label: &str) -> Result<SecretString> {
+    let first = prompt(label)?;
+    if prompt("Once more")?.expose_secret() == first.expose_secret() {
+        Ok(first)
+    } else {
+        Err(Failure::usage("the two do not match"))
+    }
+}
+
+/// Asks for the secret that `failure` says is missing. If it is about anything else, or nobody can answer, it is
+/// returned.
+pub fn supply(credentials: &mut Credentials, failure: Failure, is_new_database: bool) -> Result<()> {
+    match failure.kind {
+        _ if !can_ask() => return Err(failure),
+        ErrorKind::NeedsAccount => {
+            if credentials.user.is_none() {
+                credentials.user = Some(ask("CouchDB user:")?);
+            }
+            if credentials.password.is_none() {
+                credentials.password = Some(prompt("CouchDB password")?);
+            }
+        }
+        ErrorKind::NeedsPassphrase if is_new_database => {
+            credentials.passphrase = Some(prompt_twice("New end-to-end passphrase")?)
+        }
+        ErrorKind::NeedsPassphrase => credentials.passphrase = Some(prompt("End-to-end passphrase")?),
+        ErrorKind::NeedsIdKey => {
+            credentials.set_id_key(prompt("Id key (the plug-in's recovery code)")?.expose_secret())?
+        }
+        _ => return Err(failure),
+    }
+    Ok(())
+}

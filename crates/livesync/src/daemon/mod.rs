@@ -1,0 +1,252 @@
+//! Keeping a vault in step: a finite catch-up, then the feed and a watcher, all through the planner of `sync`.
+
+mod health;
+pub(crate) mod socket;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datastructure::VaultPath;
+pub use health::{Connection, Event, Health, Live};
+use reconciler::ports::Vault;
+use reconciler::{Cause, Scope};
+use replicator::ports::{Remote, Replica};
+use tokio::time::{Instant, sleep, sleep_until};
+use vault_fs::{Due, Watcher};
+
+use self::socket::Socket;
+use crate::{Client, Credentials, Error, ErrorKind, Handle, StatusRequest, config, credentials, quiet};
+
+/// Below the idle limit of common proxies. A server that is silent for this and the timeout counts as gone.
+const FEED_WAIT: Duration = Duration::from_secs(25);
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
+/// For causes that can be checked without the server, and for a file that was being written.
+const SOON: Duration = Duration::from_secs(1);
+/// How often the vault is scanned when it cannot be watched.
+const WITHOUT_WATCHER: Duration = Duration::from_secs(10);
+/// How long a round under way may go on after the signal to stop. Cutting it short loses nothing.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// How a daemon finds changes.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// Runs a whole round this often, in place of the feed and the watcher.
+    pub interval: Option<Duration>,
+    /// Scans the whole vault this often, for whatever the watcher missed.
+    pub rescan: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { interval: None, rescan: Duration::from_secs(300) }
+    }
+}
+
+/// Syncs the vault at `root` until `stop` completes, and serves other processes' requests meanwhile.
+///
+/// It outlasts every failure but a refused account, which is never tried again by itself, and a setup that has
+/// not finished.
+pub async fn run(
+    root: &Path,
+    overrides: Credentials,
+    options: Options,
+    live: Arc<Live>,
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let mut stop = std::pin::pin!(stop);
+    let mut client = open(root, &overrides).await?;
+    client.ensure_complete()?;
+    loop {
+        client.live.get_or_init(|| live.clone());
+        {
+            let socket = Socket::bind(root)?;
+            let mut syncing = std::pin::pin!(Daemon { client: &client, live: &live, options }.run());
+            tokio::select! {
+                never = socket.serve(&client) => match never {},
+                result = &mut syncing => result?,
+                () = &mut stop => {
+                    let idle = async { drop(client.turn.lock().await) };
+                    tokio::select! { () = idle => {}, _ = syncing => {}, () = sleep(GRACE) => {} }
+                    return Ok(client.state.flush()?);
+                }
+            }
+        }
+        // The settings have changed, or another copy of the vault has taken this one's place.
+        drop(client);
+        client = loop {
+            match open(root, &overrides).await {
+                Ok(client) => break client,
+                Err(error @ Error::DaemonRunning(_)) => return Err(error),
+                Err(error) => live.note_failure(&error),
+            }
+            tokio::select! { () = sleep(SOON) => {}, () = &mut stop => return Ok(()) }
+        };
+    }
+}
+
+async fn open(root: &Path, overrides: &Credentials) -> Result<Arc<Client>, Error> {
+    match Handle::open(root, overrides.clone()).await? {
+        Handle::Local(client) => Ok(client.into()),
+        other => Err(Error::DaemonRunning(
+            other.call(StatusRequest, &quiet()).await?.daemon.map_or(0, |health| health.pid),
+        )),
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Daemon<'a> {
+    client: &'a Client,
+    live: &'a Live,
+    options: Options,
+}
+
+impl Daemon<'_> {
+    /// Returns when the vault must be opened afresh.
+    async fn run(self) -> Result<(), Error> {
+        let settings = self.settings_state();
+        let (mut scope, mut backoff, mut rescan_at) = (Scope::Everything, FIRST_BACKOFF, Instant::now());
+        *self.live.watcher.write() = None;
+        loop {
+            if self.must_reopen(&settings) {
+                // A request under way finishes first.
+                drop(self.client.turn.lock().await);
+                return Ok(());
+            }
+            if matches!(scope, Scope::Everything) {
+                rescan_at = Instant::now() + self.watch();
+            }
+            let next = match self.round(scope).await {
+                Ok(is_settled) => {
+                    backoff = FIRST_BACKOFF;
+                    self.wait(rescan_at, is_settled).await
+                }
+                Err(error) => Err(error),
+            };
+            scope = match next {
+                Ok(scope) => scope,
+                Err(error) if error.kind() == ErrorKind::Denied => return Err(error),
+                Err(error) => {
+                    self.live.note_failure(&error);
+                    // A watch does not outlive an unmount, and the full scan that follows needs no events.
+                    *self.live.watcher.write() = None;
+                    let is_local = matches!(
+                        error.kind(),
+                        ErrorKind::Paused | ErrorKind::Unmounted | ErrorKind::Unfinished
+                    );
+                    sleep(if is_local { SOON } else { backoff }).await;
+                    backoff = LONGEST_BACKOFF.min(backoff * 2);
+                    Scope::Everything
+                }
+            };
+        }
+    }
+
+    /// Tells whether no file was left for later.
+    async fn round(self, scope: Scope) -> Result<bool, Error> {
+        let _turn = self.client.turn.lock().await;
+        let round = self.client.begin(self.client.round_options(&quiet())?).await?;
+        Ok(self
+            .client
+            .run(&round, scope)
+            .await?
+            .problems
+            .iter()
+            .all(|problem| problem.cause != Cause::Changing))
+    }
+
+    /// Starts the watcher if there is none, and gives the time until the next full scan.
+    fn watch(self) -> Duration {
+        if let Some(interval) = self.options.interval {
+            return interval;
+        }
+        let mut watcher = self.live.watcher.write();
+        if watcher.is_none() && self.client.folder.is_mounted() {
+            match Watcher::new(&self.client.root, self.client.config.ignore_files.clone()) {
+                Ok(started) => *watcher = Some(Arc::new(started)),
+                Err(error) => tracing::warn!(
+                    "could not watch the vault, so it is scanned every {} s: {error}",
+                    WITHOUT_WATCHER.as_secs()
+                ),
+            }
+        }
+        if watcher.is_some() { self.options.rescan } else { self.options.rescan.min(WITHOUT_WATCHER) }
+    }
+
+    /// Waits for something to do.
+    async fn wait(self, rescan_at: Instant, is_settled: bool) -> Result<Scope, Error> {
+        let nothing_local = Scope::Paths(Vec::new());
+        tokio::select! {
+            // A steady stream of changes must not put the scan off.
+            biased;
+            () = sleep_until(rescan_at) => Ok(Scope::Everything),
+            scope = self.local_change() => scope,
+            changed = self.remote_change(), if self.options.interval.is_none() => changed.map(|()| nothing_local),
+            () = sleep(SOON), if !is_settled => Ok(nothing_local),
+        }
+    }
+
+    async fn remote_change(self) -> Result<(), Error> {
+        let wait = FEED_WAIT.min(Duration::from_secs(self.client.config.timeout.max(1)));
+        let mut since = self.client.state.checkpoint()?;
+        loop {
+            let asked_at = Instant::now();
+            let page = self.client.database.changes(&since, 1, Some(wait)).await?;
+            // A feed also ends early, and without an error, when its database is deleted.
+            if !page.rows.is_empty() || asked_at.elapsed() < wait / 2 {
+                if page.rows.is_empty() {
+                    sleep(SOON).await;
+                }
+                return Ok(());
+            }
+            self.client.reconciler.ensure_mounted()?;
+            self.live.note_in_step();
+            since = page.last_seq;
+        }
+    }
+
+    async fn local_change(self) -> Result<Scope, Error> {
+        let Some(watcher) = self.live.watcher.read().clone() else { return std::future::pending().await };
+        loop {
+            match watcher.next().await {
+                Due::Everything => return Ok(Scope::Everything),
+                Due::State(file) if [config::FILE, credentials::FILE].contains(&file.as_str()) => {
+                    return Ok(Scope::Everything);
+                }
+                Due::State(_) => {}
+                Due::Paths(paths) => {
+                    self.client.reconciler.ensure_mounted()?;
+                    self.client.setup().check_pause()?;
+                    let paths = self.real_changes(paths)?;
+                    if self.client.suspension.lock().watching {
+                        // Events mean little while a fetch rewrites the folder, so the round after it scans.
+                        return Ok(Scope::Everything);
+                    } else if !paths.is_empty() {
+                        return Ok(Scope::Paths(paths));
+                    }
+                }
+            }
+        }
+    }
+
+    fn real_changes(self, paths: Vec<VaultPath>) -> Result<Vec<VaultPath>, Error> {
+        let (codec, mut changed) = (self.client.peer.codec()?, Vec::new());
+        for path in paths {
+            if self.client.reconciler.may_have_changed(&codec, &*self.client.state, &path)? {
+                changed.push(path);
+            }
+        }
+        Ok(changed)
+    }
+
+    fn settings_state(self) -> [Option<Vec<u8>>; 2] {
+        [config::FILE, credentials::FILE]
+            .map(|file| std::fs::read(self.client.root.join(vault_fs::STATE_DIR).join(file)).ok())
+    }
+
+    fn must_reopen(self, opened_with: &[Option<Vec<u8>>; 2]) -> bool {
+        let now = self.settings_state();
+        now[0].is_some() && (now != *opened_with || !self.client.folder.is_mounted())
+    }
+}

@@ -1,0 +1,140 @@
+//! Requests from other processes: one JSON line in, then lines of progress and one of outcome back.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use interprocess::local_socket::tokio::prelude::*;
+use interprocess::local_socket::tokio::{Listener, Stream};
+use interprocess::local_socket::{GenericFilePath, ListenerOptions};
+use reconciler::Progress;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use vault_fs::{STATE_DIR, platform};
+
+use crate::{Client, Error, ErrorKind, Observer, Request};
+
+const NAME: &str = "daemon.sock";
+const REQUEST_BYTES: u64 = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+enum Reply {
+    Progress(Progress),
+    Done(Value),
+    Failed { kind: ErrorKind, message: String },
+}
+
+/// The daemon's end. It lies in the state folder, which only the owner can enter.
+pub(crate) struct Socket {
+    listener: Listener,
+    _address: Option<File>,
+}
+
+impl Socket {
+    /// The caller holds the store's lock, so any socket that is there belongs to a daemon that has died.
+    pub fn bind(root: &Path) -> Result<Self, Error> {
+        let dir = root.join(STATE_DIR);
+        let bind = || {
+            platform::make_private(&dir)?;
+            let _ = std::fs::remove_file(dir.join(NAME));
+            let (address, handle) = platform::socket_address(&dir, NAME)?;
+            let listener = ListenerOptions::new()
+                .name(address.as_path().to_fs_name::<GenericFilePath>()?)
+                .create_tokio()?;
+            if address.exists() {
+                platform::make_private(&address)?;
+            }
+            Ok(Self { listener, _address: handle })
+        };
+        bind().map_err(Error::at(&dir.join(NAME)))
+    }
+
+    /// Serves requests until it is dropped, which cancels those under way.
+    pub async fn serve(&self, client: &Arc<Client>) -> std::convert::Infallible {
+        let mut requests = JoinSet::new();
+        loop {
+            match self.listener.accept().await {
+                Ok(stream) => drop(requests.spawn(answer(stream, client.clone()))),
+                Err(error) => {
+                    tracing::warn!("could not accept a request: {error}");
+                    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+                }
+            }
+            while requests.try_join_next().is_some() {}
+        }
+    }
+}
+
+async fn answer(stream: Stream, client: Arc<Client>) -> io::Result<()> {
+    let mut line = String::new();
+    if BufReader::new((&stream).take(REQUEST_BYTES)).read_line(&mut line).await? == 0 {
+        return Ok(());
+    }
+    let (sender, mut progress) = watch::channel(None);
+    let observer: Observer = Arc::new(move |latest| _ = sender.send(Some(latest)));
+    let mut serving = std::pin::pin!(async {
+        client.serve(serde_json::from_str(&line).map_err(|_| other_release())?, &observer).await
+    });
+    let outcome = loop {
+        tokio::select! {
+            outcome = &mut serving => break outcome,
+            Ok(()) = progress.changed() => {
+                let latest = *progress.borrow();
+                // A request whose sender has gone is finished all the same.
+                let _ = send(&stream, &latest.map(Reply::Progress)).await;
+            }
+        }
+    };
+    send(
+        &stream,
+        &outcome.map_or_else(
+            |error| Reply::Failed { kind: error.kind(), message: error.describe() },
+            Reply::Done,
+        ),
+    )
+    .await
+}
+
+pub(crate) async fn connect(root: &Path) -> io::Result<Stream> {
+    let (address, _handle) = platform::socket_address(&root.join(STATE_DIR), NAME)?;
+    Stream::connect(address.as_path().to_fs_name::<GenericFilePath>()?).await
+}
+
+pub(crate) async fn ask(root: &Path, request: &Request, observer: &Observer) -> Result<Value, Error> {
+    let stopped = |_| Error::Relayed {
+        kind: ErrorKind::Other,
+        message: "the daemon stopped before it answered".to_owned(),
+    };
+    let stream = connect(root).await.map_err(stopped)?;
+    send(&stream, request).await.map_err(stopped)?;
+    let mut lines = BufReader::new(&stream).lines();
+    loop {
+        let line = lines
+            .next_line()
+            .await
+            .and_then(|line| line.ok_or(io::ErrorKind::UnexpectedEof.into()))
+            .map_err(stopped)?;
+        match serde_json::from_str(&line).map_err(|_| other_release())? {
+            Reply::Progress(progress) => observer(progress),
+            Reply::Done(answer) => return Ok(answer),
+            Reply::Failed { kind, message } => return Err(Error::Relayed { kind, message }),
+        }
+    }
+}
+
+async fn send(mut stream: &Stream, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    stream.write_all(&line).await
+}
+
+pub(crate) fn other_release() -> Error {
+    Error::Relayed {
+        kind: ErrorKind::Other,
+        message: "the running daemon is another release; restart it".to_owned(),
+    }
+}

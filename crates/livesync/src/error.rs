@@ -1,0 +1,256 @@
+use std::error::Error as _;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use codec::KeyError;
+use codec::settings::SettingsError;
+use local_store::StoreError;
+use rebuilder::{FetchError, RebuildError};
+use reconciler::Problem;
+use replicator::{Refusal, RemoteError, StorageError};
+use serde::{Deserialize, Serialize};
+use setup_orchestrator::SetupError;
+use streaming_fetch::Stage;
+
+/// Why an operation failed. No message holds a secret or a note's content, but one may hold any other character.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The folder has no settings.
+    #[error("{} is not a vault, nor inside one", .0.display())]
+    NoVault(PathBuf),
+    /// The folder already syncs with this other database.
+    #[error("this folder already syncs with {0}")]
+    OtherRemote(String),
+    /// A later release wrote the state folder.
+    #[error("the vault's state has format {0}, which only a later release reads")]
+    NewerFormat(i64),
+    /// The settings or the secrets file is malformed.
+    #[error("{0}")]
+    Config(String),
+    /// The request makes no sense as it stands.
+    #[error("{0}")]
+    Usage(String),
+    /// What the request names does not exist.
+    #[error("{0}")]
+    NotFound(String),
+    /// A condition of the request does not hold, so nothing was changed.
+    #[error("{0}")]
+    Precondition(String),
+    /// One path could not be dealt with.
+    #[error("{}: {}", .0.path, .0.cause)]
+    Path(Problem),
+    /// The account is missing, or half of it.
+    #[error("the server needs a user name and a password")]
+    NeedsAccount,
+    /// The operation would write to the server.
+    #[error("this folder only pulls, and never writes to the server")]
+    PullOnly,
+    /// Another daemon has the vault.
+    #[error("a daemon is already running on this vault, as process {0}")]
+    DaemonRunning(u32),
+    /// The daemon served the request, and it failed.
+    #[error("{message}")]
+    Relayed {
+        /// The original's kind.
+        kind: ErrorKind,
+        /// The original's message, with its causes.
+        message: String,
+    },
+    /// A file of our own could not be read or written.
+    #[error("could not use {}", path.display())]
+    File {
+        /// Which.
+        path: PathBuf,
+        /// Why.
+        source: io::Error,
+    },
+    /// The address, Setup URI or settings file.
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+    /// A secret is missing or malformed.
+    #[error(transparent)]
+    Key(#[from] KeyError),
+    /// The connection's options.
+    #[error(transparent)]
+    Options(#[from] couchdb::OptionsError),
+    /// The local database.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The handshake, the server, or a round as a whole.
+    #[error(transparent)]
+    Sync(#[from] reconciler::Error),
+    /// A Fast Fetch page.
+    #[error("{0}")]
+    Page(Box<streaming_fetch::Failure>),
+    /// Fast Fetch met a document that it cannot decode.
+    #[error("could not decode the document {id}: {cause}")]
+    Undecodable {
+        /// Which.
+        id: String,
+        /// Why.
+        cause: String,
+    },
+    /// A clone or fetch, or the guard against an unfinished one.
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+    /// A rebuild.
+    #[error(transparent)]
+    Rebuild(#[from] RebuildError),
+}
+
+/// What a caller can tell apart, on either side of the daemon's socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[expect(missing_docs, reason = "each stands for the error or refusal of the same name")]
+pub enum ErrorKind {
+    Usage,
+    NoVault,
+    OtherRemote,
+    NewerFormat,
+    Config,
+    NotFound,
+    Precondition,
+    PullOnly,
+    InUse,
+    StoreDamaged,
+    Unmounted,
+    Paused,
+    Unfinished,
+    NeedsAccount,
+    NeedsPassphrase,
+    NeedsUriPassphrase,
+    NeedsIdKey,
+    WrongPassphrase,
+    WrongIds,
+    Denied,
+    NoDatabase,
+    Unreachable,
+    Tls,
+    NotCouchDb,
+    Empty,
+    NotEmpty,
+    Unsupported,
+    SaltLost,
+    Locked,
+    Replaced,
+    RolledBack,
+    Incompatible,
+    Undecodable,
+    Other,
+}
+
+impl Error {
+    /// The kind of the innermost cause that has one.
+    pub fn kind(&self) -> ErrorKind {
+        use ErrorKind as Kind;
+        match self {
+            Self::NoVault(_) => Kind::NoVault,
+            Self::OtherRemote(_) => Kind::OtherRemote,
+            Self::NewerFormat(_) | Self::Store(StoreError::NewerFormat { .. }) => Kind::NewerFormat,
+            Self::Config(_) | Self::Options(_) => Kind::Config,
+            Self::NotFound(_) => Kind::NotFound,
+            Self::Precondition(_) | Self::Rebuild(RebuildError::Declined) => Kind::Precondition,
+            Self::NeedsAccount => Kind::NeedsAccount,
+            Self::PullOnly => Kind::PullOnly,
+            Self::DaemonRunning(_) | Self::Store(StoreError::InUse) => Kind::InUse,
+            Self::Store(StoreError::Damaged(_)) => Kind::StoreDamaged,
+            Self::Relayed { kind, .. } => *kind,
+            Self::Key(KeyError::MissingPassphrase) => Kind::NeedsPassphrase,
+            Self::Settings(SettingsError::PassphraseNeeded) => Kind::NeedsUriPassphrase,
+            Self::Settings(SettingsError::UndecryptableUri | SettingsError::UndecryptableFile) => Kind::Other,
+            Self::Usage(_) | Self::Settings(_) | Self::Key(_) => Kind::Usage,
+            Self::Undecodable { .. } => Kind::Undecodable,
+            Self::Setup(SetupError::Paused) => Kind::Paused,
+            Self::Setup(SetupError::Unfinished) => Kind::Unfinished,
+            Self::Sync(reconciler::Error::Unmounted) => Kind::Unmounted,
+            Self::Sync(reconciler::Error::Replication(error)) => replication_kind(error),
+            Self::Page(failure) => {
+                match (failure.source.as_ref().and_then(|source| source.downcast_ref()), failure.stage) {
+                    (Some(error), _) => remote_kind(error),
+                    (None, Stage::Transport) => Kind::Unreachable,
+                    (None, Stage::Authentication) => Kind::Denied,
+                    (None, Stage::Decryption) => Kind::Undecodable,
+                    (None, Stage::Protocol | Stage::Storage) => Kind::Other,
+                }
+            }
+            // The policy crates carry our own errors through as their sources.
+            _ => self
+                .causes()
+                .find_map(|cause| match cause.downcast_ref::<FetchError>() {
+                    Some(FetchError::RemoteChanged) => Some(Kind::Replaced),
+                    _ => cause.downcast_ref().map(Self::kind),
+                })
+                .unwrap_or(Kind::Other),
+        }
+    }
+
+    /// The message, followed by those of its causes.
+    pub fn describe(&self) -> String {
+        self.causes().fold(self.to_string(), |text, cause| format!("{text}: {cause}"))
+    }
+
+    fn causes(&self) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+        std::iter::successors(self.source(), |&cause| cause.source())
+    }
+
+    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self + use<> {
+        let path = path.to_owned();
+        |source| Self::File { path, source }
+    }
+}
+
+fn replication_kind(error: &replicator::Error) -> ErrorKind {
+    use ErrorKind as Kind;
+    match error {
+        replicator::Error::Remote(error) => remote_kind(error),
+        replicator::Error::Storage(StorageError(error))
+            if matches!(error.downcast_ref(), Some(StoreError::Damaged(_))) =>
+        {
+            Kind::StoreDamaged
+        }
+        replicator::Error::Refused(refusal) => match refusal {
+            Refusal::Empty => Kind::Empty,
+            Refusal::NotEmpty => Kind::NotEmpty,
+            Refusal::NotJoined => Kind::Unfinished,
+            Refusal::Key(KeyError::MissingPassphrase) => Kind::NeedsPassphrase,
+            Refusal::WrongPassphrase => Kind::WrongPassphrase,
+            Refusal::MissingIdKey => Kind::NeedsIdKey,
+            Refusal::WrongIds => Kind::WrongIds,
+            Refusal::SaltLost => Kind::SaltLost,
+            Refusal::Locked => Kind::Locked,
+            Refusal::Replaced => Kind::Replaced,
+            Refusal::RolledBack => Kind::RolledBack,
+            Refusal::Incompatible(_) => Kind::Incompatible,
+            Refusal::NotLiveSync
+            | Refusal::Version(_)
+            | Refusal::Protocol(_)
+            | Refusal::ChunkVersions
+            | Refusal::Settings(_)
+            | Refusal::Key(_) => Kind::Unsupported,
+        },
+        _ => Kind::Other,
+    }
+}
+
+fn remote_kind(error: &RemoteError) -> ErrorKind {
+    match error {
+        RemoteError::Unreachable(_) | RemoteError::Busy { .. } => ErrorKind::Unreachable,
+        RemoteError::Tls(_) => ErrorKind::Tls,
+        RemoteError::Denied(_) => ErrorKind::Denied,
+        RemoteError::NoDatabase => ErrorKind::NoDatabase,
+        RemoteError::NotCouchDb(_) => ErrorKind::NotCouchDb,
+        RemoteError::TooLarge | RemoteError::Protocol(_) => ErrorKind::Other,
+    }
+}
+
+macro_rules! from_replication {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Error {
+            fn from(error: $source) -> Self {
+                Self::Sync(replicator::Error::from(error).into())
+            }
+        }
+    )*};
+}
+
+from_replication!(replicator::Error, Refusal, RemoteError, StorageError);

@@ -1,0 +1,180 @@
+use datastructure::{DocId, Namespace, Rev};
+use reconciler::ports::Ledger;
+use reconciler::{Report, Resolution, Scope, Version, live_versions};
+use replicator::ports::Replica;
+use serde::{Deserialize, Serialize};
+
+use crate::{Client, Error, Observer};
+
+/// Larger files are not compared line by line.
+const DIFF_BYTES: u64 = 16 << 20;
+
+/// The open conflicts, as of the last sync.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ConflictsRequest {
+    /// Only this file's.
+    pub path: Option<String>,
+    /// Whether to fill in [`Side::diff`].
+    pub diff: bool,
+}
+
+/// A file with several live versions.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Conflict {
+    /// Its path.
+    pub path: String,
+    /// This device's version first.
+    pub sides: Vec<Side>,
+}
+
+/// One version in a [`Conflict`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Side {
+    /// Its revision.
+    pub rev: Rev,
+    /// Whether it is the one in this folder.
+    pub mine: bool,
+    /// Whether it is a deletion.
+    pub deleted: bool,
+    /// Bytes.
+    pub size: u64,
+    /// Unix milliseconds.
+    pub mtime: i64,
+    /// The lines by which it differs from the first side, if both are text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+}
+
+/// Ends a file's conflict on every device. What is discarded goes to the trash for good.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ResolveRequest {
+    /// The file.
+    pub path: String,
+    /// What stays.
+    pub keep: Keep,
+}
+
+/// What a [`ResolveRequest`] keeps.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Keep {
+    /// The file as it now is in this folder, edited or not.
+    Mine,
+    /// The one other version.
+    Theirs,
+    /// This version.
+    Revision(Rev),
+    /// The file in this folder, and each other version as a file beside it.
+    Both,
+}
+
+impl Client {
+    /// See [`ConflictsRequest`].
+    pub async fn conflicts(
+        &self,
+        ConflictsRequest { path, diff }: ConflictsRequest,
+        _: &Observer,
+    ) -> Result<Vec<Conflict>, Error> {
+        let ids: Vec<_> = match path {
+            Some(path) => vec![self.document(&path)?.0],
+            None => self.state.pending()?.into_iter().map(|(id, _)| id).collect(),
+        };
+        let mut conflicts = Vec::new();
+        for id in ids {
+            let (versions, has_mine) = self.sides(&id)?;
+            let [first, _, ..] = &versions[..] else { continue };
+            let mut sides = Vec::new();
+            for (index, version) in versions.iter().enumerate() {
+                let (rev, file) = (version.rev().clone(), &version.file);
+                let diff = if diff && index > 0 { self.diff(first, version).await? } else { None };
+                sides.push(Side {
+                    rev,
+                    mine: has_mine && index == 0,
+                    deleted: file.deleted,
+                    size: file.size,
+                    mtime: file.mtime,
+                    diff,
+                });
+            }
+            conflicts.push(Conflict { path: Namespace::split(&first.file.path).1.to_owned(), sides });
+        }
+        conflicts.sort_by(|one, other| one.path.cmp(&other.path));
+        Ok(conflicts)
+    }
+
+    /// See [`ResolveRequest`].
+    pub async fn resolve(
+        &self,
+        ResolveRequest { path, keep }: ResolveRequest,
+        observer: &Observer,
+    ) -> Result<Report, Error> {
+        self.ensure_writable()?;
+        let _turn = self.turn.lock().await;
+        let (id, _) = self.document(&path)?;
+        let (shown, _) = self.sides(&id)?;
+        let round = self.begin(self.round_options(observer)?).await?;
+        let scope = Scope::Paths(shown.iter().filter_map(|version| version.file.vault_path().ok()).collect());
+        // An edit to the file becomes this device's side.
+        let mut report = self.run_until_settled(&round, scope.clone()).await?;
+
+        let (versions, has_mine) = self.sides(&id)?;
+        let is_news = |version: &Version| shown.iter().all(|seen| seen.rev() != version.rev());
+        let unsent = report
+            .problems
+            .iter()
+            .find(|problem| problem.path == path && problem.cause != reconciler::Cause::Conflict);
+        if let (Keep::Mine | Keep::Both, Some(problem)) = (&keep, unsent) {
+            return Err(Error::Path(problem.clone()));
+        }
+        let chosen = match (&keep, &versions[..]) {
+            (_, [] | [_]) if shown.len() > 1 => None,
+            (_, [] | [_]) => return Err(Error::NotFound(format!("{path} has no conflict"))),
+            _ if shown.len() > 1 && versions.iter().skip(1).any(is_news) => {
+                return Err(Error::Precondition(format!(
+                    "another device has changed {path} again; look at the conflict once more"
+                )));
+            }
+            (Keep::Revision(rev), _) if versions.iter().any(|version| version.rev() == rev) => Some(rev),
+            (Keep::Revision(rev), _) => {
+                return Err(Error::NotFound(format!("{rev} is no side of the conflict in {path}")));
+            }
+            (Keep::Both, [first, ..]) => Some(first.rev()),
+            (Keep::Mine, [mine, ..]) if has_mine => Some(mine.rev()),
+            (Keep::Theirs, [_, theirs]) if has_mine => Some(theirs.rev()),
+            _ => {
+                return Err(Error::Usage(format!(
+                    "{path} has {} versions; choose one by its revision",
+                    versions.len()
+                )));
+            }
+        };
+        if let Some(rev) = chosen {
+            let resolution = Resolution { keep: rev.clone(), copy_others: keep == Keep::Both };
+            round.resolve(&id, resolution).await?.map_err(|cause| Error::Path(cause.at(&path)))?;
+            report.extend(self.run_until_settled(&round, scope).await?);
+        }
+        report.problems.retain(|problem| problem.path == path);
+        Ok(report)
+    }
+
+    /// A document's live versions, and whether the first is the one in this folder.
+    fn sides(&self, id: &DocId) -> Result<(Vec<Version>, bool), Error> {
+        let mut versions = live_versions(&self.state.tree(id)?);
+        let shown = self.state.record(id)?.synced.map(|synced| synced.rev);
+        let is_mine = |version: &Version| Some(version.rev()) == shown.as_ref();
+        versions.sort_by_key(|version| !is_mine(version));
+        let has_mine = versions.first().is_some_and(is_mine);
+        Ok((versions, has_mine))
+    }
+
+    /// The lines by which two versions differ, if both are text that can still be read.
+    pub(crate) async fn diff(&self, old: &Version, new: &Version) -> Result<Option<String>, Error> {
+        let files = vec![old.file.clone(), new.file.clone()];
+        if files.iter().any(|file| file.deleted || file.size > DIFF_BYTES) {
+            return Ok(None);
+        }
+        let texts =
+            self.reader()?.read(files).await?.into_iter().map(|bytes| String::from_utf8(bytes.ok()?).ok());
+        let texts: Option<Vec<_>> = texts.map(|text| text.filter(|text| !text.contains('\0'))).collect();
+        Ok(replicator::task::blocking(move || texts.map(|texts| merge::diff(&texts[0], &texts[1]))).await)
+    }
+}

@@ -1,0 +1,116 @@
+//! The milestone: who uses the database, and who may.
+
+use replicator::{Access, LockChange};
+use serde::{Deserialize, Serialize};
+
+use crate::{Client, Error, Observer, now_ms};
+
+/// The devices and the lock, after a change to the lock if one is given.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DevicesRequest {
+    /// The change.
+    pub change: Option<Lock>,
+}
+
+/// A change to who may sync.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lock {
+    /// Only this device may.
+    Lock,
+    /// Every device may.
+    Unlock,
+    /// This device may too.
+    MarkResolved,
+}
+
+/// The answer to a [`DevicesRequest`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Devices {
+    /// Whether only accepted devices may sync.
+    pub locked: bool,
+    /// The most recently seen first.
+    pub devices: Vec<DeviceEntry>,
+}
+
+/// What a device says of itself. Its texts may hold any character.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeviceEntry {
+    /// Its id in the milestone.
+    pub node: String,
+    /// Its name.
+    pub name: String,
+    /// Its vault's name.
+    pub vault: String,
+    /// Its client's release.
+    pub version: String,
+    /// Unix milliseconds, or 0.
+    pub last_connected: i64,
+    /// Whether the lock lets it in.
+    pub accepted: bool,
+    /// Whether it is this one.
+    pub this_device: bool,
+}
+
+/// Makes every device encrypt the names of hidden files. Official peers before 1.0.33 can then no longer sync.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct EncryptHiddenNamesRequest;
+
+impl Client {
+    /// See [`DevicesRequest`].
+    pub async fn devices(
+        &self,
+        DevicesRequest { change }: DevicesRequest,
+        _: &Observer,
+    ) -> Result<Devices, Error> {
+        let milestone = match change {
+            None => replicator::Survey::read(&self.remote()).await?.milestone.unwrap_or_default(),
+            Some(change) => {
+                self.ensure_writable()?;
+                let _turn = self.turn.lock().await;
+                self.setup().may_sync()?;
+                // State from a database that has since been replaced is not fit to merge, whoever says so.
+                self.peer.connect(Access::Read, now_ms()).await?;
+                let change = match change {
+                    Lock::Lock => LockChange::Lock,
+                    Lock::Unlock => LockChange::Unlock,
+                    Lock::MarkResolved => LockChange::MarkResolved,
+                };
+                self.peer.announce(Some(change), now_ms()).await?
+            }
+        };
+        let nodes: std::collections::BTreeSet<_> =
+            milestone.node_info.keys().chain(&milestone.accepted_nodes).collect();
+        let entry = |node: &String| {
+            let info = milestone.node_info.get(node).cloned().unwrap_or_default();
+            DeviceEntry {
+                node: node.clone(),
+                name: info.device_name,
+                vault: info.vault_name,
+                version: info.plugin_version,
+                last_connected: info.last_connected,
+                accepted: milestone.accepted_nodes.contains(node),
+                this_device: *node == self.config.node_id,
+            }
+        };
+        let mut devices: Vec<_> = nodes.into_iter().map(entry).collect();
+        devices.sort_by_key(|device| std::cmp::Reverse(device.last_connected));
+        Ok(Devices { locked: milestone.locked, devices })
+    }
+
+    /// See [`EncryptHiddenNamesRequest`].
+    pub async fn encrypt_hidden_names(
+        &self,
+        _: EncryptHiddenNamesRequest,
+        observer: &Observer,
+    ) -> Result<(), Error> {
+        self.ensure_writable()?;
+        let _turn = self.turn.lock().await;
+        let format = self.begin(self.round_options(observer)?).await?.session().codec.format().clone();
+        if !(format.encrypt && format.obfuscate && format.cipher == codec::Cipher::V2) {
+            return Err(Error::Precondition(
+                "only a database with V2 encryption and path obfuscation can hide names".to_owned(),
+            ));
+        }
+        Ok(self.peer.encrypt_hidden_names(now_ms()).await?)
+    }
+}

@@ -1,0 +1,48 @@
+//! Inviting another device.
+
+use codec::settings::RemoteSettings;
+use datastructure::Fields;
+use replicator::Access;
+use serde::{Deserialize, Serialize};
+
+use crate::{Client, Config, Credentials, Error, Observer, now_ms};
+
+/// The official settings that another device needs to match this database. They hold no secret.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SharedSettingsRequest;
+
+impl Client {
+    /// See [`SharedSettingsRequest`].
+    pub async fn shared_settings(&self, _: SharedSettingsRequest, _: &Observer) -> Result<Fields, Error> {
+        let _turn = self.turn.lock().await;
+        let session = self.peer.connect(Access::Read, now_ms()).await?;
+        let format = session.codec.format();
+        let mut settings = format.to_tweaks();
+        // The server may choose the values of these keys, but must not add others to a user's settings.
+        let published = session
+            .survey
+            .preferred()
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| format.to_tweaks().contains_key(*key));
+        settings.extend(published.map(|(key, value)| (key.clone(), value.clone())));
+        settings.insert("pathNormalizationVersion".to_owned(), u8::from(format.nfc).into());
+        Ok(settings)
+    }
+}
+
+/// Everything that goes into a Setup URI. `values` is the answer to a [`SharedSettingsRequest`].
+pub fn shareable(config: &Config, credentials: Credentials, values: Fields) -> RemoteSettings {
+    let secrets = credentials.secrets();
+    let Credentials { user, password, headers, jwt, .. } = credentials;
+    RemoteSettings {
+        url: config.url.clone(),
+        database: config.database.clone(),
+        user,
+        password,
+        custom_headers: headers,
+        jwt,
+        secrets,
+        values,
+    }
+}

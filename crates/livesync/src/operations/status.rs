@@ -1,0 +1,132 @@
+use std::path::PathBuf;
+
+use datastructure::VaultPath;
+use reconciler::ports::{Ledger, Vault};
+use reconciler::{Action, Cause, Problem};
+use replicator::ports::Replica;
+use replicator::task::blocking;
+use serde::{Deserialize, Serialize};
+use setup_orchestrator::ports::SetupState;
+
+use crate::daemon::Health;
+use crate::{Client, Error, Observer};
+
+/// The state of the vault. It asks the server nothing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StatusRequest;
+
+/// The answer to a [`StatusRequest`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    /// The folder.
+    pub vault: PathBuf,
+    /// The database's URL, without credentials.
+    pub remote: String,
+    /// Whether its content is encrypted end to end.
+    pub encrypted: bool,
+    /// Whether this folder only pulls.
+    pub pull_only: bool,
+    /// The daemon, if one is running.
+    pub daemon: Option<Health>,
+    /// Whether `redflag.md` stops everything.
+    pub paused: bool,
+    /// Whether an `init`, `clone` or `fetch` has yet to finish.
+    pub unfinished: bool,
+    /// The plug-in's requests for a fetch or a rebuild. This client never acts on them.
+    pub flag_files: Vec<String>,
+    /// When the last round ended, in Unix milliseconds.
+    pub synced_at: Option<i64>,
+    /// What has changed here since.
+    pub changes: Vec<Action>,
+    /// The paths that need attention.
+    pub problems: Vec<Problem>,
+    /// The versions that are in the trash for good.
+    pub kept: Vec<String>,
+}
+
+/// Why one path is or is not synced.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ExplainRequest {
+    /// The path, which need not exist.
+    pub path: VaultPath,
+}
+
+/// The answer to an [`ExplainRequest`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    /// The path.
+    pub path: VaultPath,
+    /// What keeps it from being in step, if anything but time does.
+    #[serde(flatten)]
+    pub cause: Option<Cause>,
+    /// Whether there is such a file.
+    pub exists: bool,
+    /// Whether it is as it was last synced.
+    pub in_step: bool,
+}
+
+impl Client {
+    /// See [`StatusRequest`].
+    pub async fn status(&self, _: StatusRequest, _: &Observer) -> Result<Status, Error> {
+        let membership = self.state.membership()?;
+        let unfinished = self.ensure_complete().is_err();
+        let daemon = self.live.get().map(|live| live.health());
+        let mut problems: Vec<_> =
+            self.state.pending()?.into_iter().flat_map(|(_, problems)| problems).collect();
+        problems.retain(|problem| problem.cause != Cause::Changing);
+
+        let mut changes = Vec::new();
+        if !unfinished && self.folder.is_mounted() {
+            let (reconciler, codec, state) =
+                (self.reconciler.clone(), self.peer.codec()?, self.state.clone());
+            let skipped;
+            (changes, skipped) = blocking(move || reconciler.local_changes(&codec, &*state)).await?;
+            problems.extend(skipped);
+        }
+        problems.sort_by(|one, other| one.path.cmp(&other.path));
+        problems.dedup();
+        let explained: std::collections::HashSet<_> = problems
+            .iter()
+            .filter(|problem| problem.cause != Cause::Conflict)
+            .map(|problem| &problem.path[..])
+            .collect();
+        changes.retain(|change| !explained.contains(change.path.as_str()));
+
+        let flag_files = ["flag_fetch.md", "flag_rebuild.md", "redflag2.md", "redflag3.md"].into_iter();
+        Ok(Status {
+            vault: self.root.clone(),
+            remote: self.database.url().to_owned(),
+            encrypted: membership.is_some_and(|membership| membership.format.encrypt),
+            pull_only: self.config.pull_only,
+            daemon,
+            paused: self.is_paused().unwrap_or(true),
+            unfinished,
+            flag_files: flag_files.filter(|name| self.root.join(name).exists()).map(str::to_owned).collect(),
+            synced_at: self.state.value("synced-at")?,
+            changes,
+            problems,
+            kept: self.folder.kept(),
+        })
+    }
+
+    /// See [`ExplainRequest`].
+    pub async fn explain(
+        &self,
+        ExplainRequest { path }: ExplainRequest,
+        _: &Observer,
+    ) -> Result<Explanation, Error> {
+        let found = self.folder.probe(&path);
+        let exists = self.root.join(path.as_str()).symlink_metadata().is_ok();
+        let mut pending = self.state.pending()?.into_iter().flat_map(|(_, problems)| problems);
+        let pending = pending.find(|problem| problem.path == path.as_str()).map(|problem| problem.cause);
+        let too_large = found
+            .as_ref()
+            .ok()
+            .and_then(|found| self.config.reconciler_settings().check_size(found.as_ref()?.stat.size).err());
+        let cause = self.folder.exclusion(&path).or(found.err()).or(pending).or(too_large);
+        let in_step = exists
+            && cause.is_none()
+            && !self.reconciler.may_have_changed(&*self.peer.codec()?, &*self.state, &path)?;
+        Ok(Explanation { path, cause, exists, in_step })
+    }
+}

@@ -1,0 +1,37 @@
+use reconciler::{Report, RoundOptions, Scope};
+use replicator::Refusal;
+use serde::{Deserialize, Serialize};
+
+use crate::{Client, Error, Observer};
+
+/// One round in both directions.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SyncRequest {
+    /// Reports the plan, and changes neither the vault nor the server.
+    pub dry_run: bool,
+    /// Lets held deletions through, and any new mass deletion.
+    pub allow_deletions: bool,
+}
+
+impl Client {
+    /// See [`SyncRequest`].
+    pub async fn sync(
+        &self,
+        SyncRequest { dry_run, allow_deletions }: SyncRequest,
+        observer: &Observer,
+    ) -> Result<Report, Error> {
+        let _turn = self.turn.lock().await;
+        let round =
+            self.begin(RoundOptions { dry_run, allow_deletions, ..self.round_options(observer)? }).await?;
+        if !dry_run {
+            return self.run_until_settled(&round, Scope::Everything).await;
+        }
+        let milestone = round.session().survey.milestone.as_ref();
+        if !self.config.pull_only
+            && milestone.is_some_and(|milestone| milestone.locks_out(&self.config.node_id))
+        {
+            return Err(Refusal::Locked.into());
+        }
+        Ok(round.run(Scope::Everything).await?)
+    }
+}
