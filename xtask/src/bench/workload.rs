@@ -95,6 +95,8 @@ impl Workload {
             }
             Self::Huge => {
                 vault::write_noise(&origin.join("Film.mp4"), stage.scaled(1 << 30), seed)?;
+                publish(stage, "syncMaxSizeInMB", json!(0))?;
+                stage.run(&origin, &["config", "max-size-mb", "0"])?;
                 stage.run(&origin, &["sync"])?;
             }
             _ => {}
@@ -107,19 +109,21 @@ impl Workload {
 fn upload_as_v1(stage: &Stage, shape: Shape) -> Result<()> {
     let (founder, origin, database) = (stage.folder()?, stage.origin(), &stage.database);
     stage.init(founder.path(), database)?;
-    let path = format!("{database}/{MILESTONE}");
-    let mut milestone = stage.couch.get(&path)?;
-    for tweaks in
-        milestone["tweak_values"].as_object_mut().into_iter().flat_map(|devices| devices.values_mut())
-    {
-        tweaks["E2EEAlgorithm"] = json!("");
-    }
-    stage.couch.call("PUT", &path, &milestone)?;
+    publish(stage, "E2EEAlgorithm", json!(""))?;
     shape.write(&origin, stage.options.seed)?;
     stage.clone_into(&origin, &[])?;
     let is_v1 = |chunk: &Value| chunk["data"].as_str().is_some_and(|data| !data.starts_with("%="));
     ensure!(sample_chunks(stage)?.iter().all(is_v1), "the client did not write V1");
     Ok(())
+}
+
+/// Changes a setting that later devices take from the database.
+fn publish(stage: &Stage, key: &str, value: Value) -> Result<()> {
+    let path = format!("{}/{MILESTONE}", stage.database);
+    let mut milestone = stage.couch.get(&path)?;
+    let devices = milestone["tweak_values"].as_object_mut().context("the milestone has no settings")?;
+    devices.values_mut().for_each(|tweaks| tweaks[key] = value.clone());
+    stage.couch.call("PUT", &path, &milestone).map(drop)
 }
 
 /// Copies small chunks under ids that no file names, as years of editing leave them.
