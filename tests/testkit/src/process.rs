@@ -6,7 +6,7 @@ use std::{env, io, thread};
 
 use anyhow::{Context, Result, ensure};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A child process that is killed when this is dropped.
 pub struct Running(pub Child);

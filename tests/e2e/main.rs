@@ -1,0 +1,22 @@
+//! The real binary against a real server, with one database for each test.
+//!
+//! The server is the one in `LIVESYNC_E2E_URL`, which `cargo xtask e2e` provides, or else the embedded one.
+#![cfg(test)]
+
+mod bytes;
+mod commands;
+mod crashes;
+#[cfg(unix)]
+mod daemon;
+mod deletions;
+mod edits;
+mod fast_fetch;
+mod golden;
+mod harness;
+mod hostile;
+mod identity;
+mod joining;
+mod names;
+mod network;
+#[cfg(feature = "real-couchdb")]
+mod with_couchdb;
