@@ -1,12 +1,12 @@
 //! The [`Medium`] of real use: a folder with `format`, `lock`, `index/` (sled) and `packs/`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use crate::{Medium, PackId, Pair, StoreError};
 
@@ -18,6 +18,7 @@ const CACHE_BYTES: u64 = 8 << 20;
 
 pub(crate) struct Disk {
     index: sled::Db,
+    index_files: IndexFiles,
     packs_dir: PathBuf,
     open_packs: RwLock<HashMap<PackId, Arc<File>>>,
     /// Declared last, so that it is released after sled has closed.
@@ -51,8 +52,12 @@ impl Disk {
             .cache_capacity(CACHE_BYTES)
             .flush_every_ms(None)
             .open()?;
+        let index_files = IndexFiles::open(&dir.join("index"))?;
         if is_new {
             index.flush()?;
+            index_files.sync()?;
+            File::options().write(true).open(dir.join("index/conf"))?.sync_all()?;
+            sync_dir(&dir.join("index"))?;
             let staged = dir.join("format.new");
             let mut file = File::create(&staged)?;
             writeln!(file, "{FORMAT_VERSION}")?;
@@ -60,7 +65,7 @@ impl Disk {
             fs::rename(staged, format)?;
             sync_dir(dir)?;
         }
-        Ok(Self { index, packs_dir, open_packs: RwLock::default(), _lock: lock })
+        Ok(Self { index, index_files, packs_dir, open_packs: RwLock::default(), _lock: lock })
     }
 
     fn path(&self, pack: PackId) -> PathBuf {
@@ -101,7 +106,7 @@ impl Medium for Disk {
 
     fn flush(&self) -> Result<(), StoreError> {
         self.index.flush()?;
-        Ok(())
+        Ok(self.index_files.sync()?)
     }
 
     fn append(&self, pack: PackId, bytes: &[u8]) -> Result<u64, StoreError> {
@@ -148,6 +153,41 @@ impl Medium for Disk {
         let mut open_packs = self.open_packs.write();
         open_packs.remove(&pack);
         Ok(fs::remove_file(self.path(pack))?)
+    }
+}
+
+/// What sled's own flush leaves exposed to a power cut. On Linux it only calls `sync_file_range`, which writes
+/// neither the log's length nor the drive's cache, and it never syncs the blobs that hold its largest pages.
+struct IndexFiles {
+    log: File,
+    blobs_dir: PathBuf,
+    /// With their lengths, since one may be caught half written.
+    synced_blobs: Mutex<HashSet<(PathBuf, u64)>>,
+}
+
+impl IndexFiles {
+    fn open(dir: &Path) -> io::Result<Self> {
+        let log = File::options().write(true).open(dir.join("db"))?;
+        Ok(Self { log, blobs_dir: dir.join("blobs"), synced_blobs: Mutex::default() })
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let mut synced = self.synced_blobs.lock();
+        // sled may remove a blob at any time.
+        let entries = fs::read_dir(&self.blobs_dir)?.flatten();
+        let blobs: HashSet<_> =
+            entries.filter_map(|blob| Some((blob.path(), blob.metadata().ok()?.len()))).collect();
+        for (path, _) in blobs.difference(&synced) {
+            match File::options().write(true).open(path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                blob => blob?.sync_data()?,
+            }
+        }
+        if !blobs.is_subset(&synced) {
+            sync_dir(&self.blobs_dir)?;
+        }
+        *synced = blobs;
+        self.log.sync_data()
     }
 }
 
