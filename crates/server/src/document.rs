@@ -111,7 +111,7 @@ fn push_member(body: &mut Vec<u8>, key: &str, value: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn checked_id(id: &str) -> Result<DocId> {
+fn checked_id(id: &str) -> Result<DocId> {
     let name = id.strip_prefix(LOCAL_PREFIX).or(id.strip_prefix(DESIGN_PREFIX));
     if name.unwrap_or(id).is_empty() || id.len() > ID_BYTES {
         Err(illegal_id("An id must have from 1 to 8,192 bytes."))

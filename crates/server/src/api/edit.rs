@@ -39,9 +39,10 @@ pub async fn put(app: &Arc<App>, db: Arc<Db>, id: Option<DocId>, mut request: Re
     let write = app.work(move || {
         let id = id.as_ref().map(DocId::as_str);
         let doc = Submitted::new(&serde_json::from_slice(&upload.into_bytes()?)?, id, rev, limit)?;
-        commit(&owner, &db, vec![doc], new_edits)
+        let status = if doc.tombstone && id.is_some() { StatusCode::OK } else { StatusCode::CREATED };
+        acknowledge(status, commit(&owner, &db, vec![doc], new_edits)?)
     });
-    acknowledge(StatusCode::CREATED, write.await?)
+    write.await
 }
 
 pub async fn delete(app: &Arc<App>, db: Arc<Db>, id: DocId, request: Request) -> Result<Reply> {
@@ -119,18 +120,21 @@ pub fn no_revision() -> Refusal {
 fn successor(tree: &RevTree<Body>, named: Option<&History>, doc: &Submitted) -> Option<History> {
     let leaves = tree.leaves();
     let parent = match (leaves.first(), named) {
-        (None, None) => None,
+        // As CouchDB mostly does, take an unknown document's word for its parent.
+        (None, named) => named.cloned(),
         // A deleted document is created again without naming a revision, and continues from its tombstone.
-        (Some(winner), None) if winner.tombstone && !doc.tombstone => Some(winner),
-        (Some(winner), Some(named)) if !winner.tombstone => {
-            Some(leaves.iter().find(|leaf| leaf.rev == *named.rev())?)
+        (Some(winner), None) if winner.tombstone && !doc.tombstone => Some(winner.rev.clone().into()),
+        (Some(winner), Some(named))
+            if !winner.tombstone && leaves.iter().any(|leaf| leaf.rev == *named.rev()) =>
+        {
+            Some(named.rev().clone().into())
         }
         _ => return None,
     };
     let mut hash = digest::Context::new(&digest::SHA256);
-    hash.update(parent.map_or("", |parent| parent.rev.hash()).as_bytes());
+    hash.update(parent.as_ref().map_or("", |parent| parent.rev().hash()).as_bytes());
     hash.update(&[doc.tombstone.into()]);
     hash.update(&doc.body);
     let digest = *hash.finish().as_ref().first_chunk()?;
-    Some(parent.map_or(History::root(digest), |parent| History::from(parent.rev.clone()).child(digest)))
+    Some(parent.map_or(History::root(digest), |parent| parent.child(digest)))
 }

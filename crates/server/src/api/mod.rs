@@ -12,12 +12,12 @@ pub mod session;
 
 use std::sync::Arc;
 
+use datastructure::DocId;
 use hyper::StatusCode;
 use serde_json::json;
 
 use crate::app::App;
 use crate::catalogue::Db;
-use crate::document::checked_id;
 use crate::http::reply::{self, Reply};
 use crate::http::request::Request;
 use crate::http::{Refusal, Result};
@@ -83,7 +83,7 @@ async fn route_in(
         (_, ["_purge" | "_revs_limit" | "_index" | "_design_docs" | "_shards"]) => {
             return Err(not_implemented(&request));
         }
-        ("GET" | "PUT" | "DELETE", [_] | ["_local" | "_design", _]) => checked_id(&path.join("/"))?,
+        ("GET" | "PUT" | "DELETE", [_] | ["_local" | "_design", _]) => DocId::new(path.join("/")),
         _ => return Err(not_implemented(&request)),
     };
     match method {
