@@ -18,16 +18,17 @@ impl Database {
         let mut header = self.recount_after_torn_write()?;
         // An entry beyond the header has the totals recounted if this write is torn.
         header.counts.seq += 1;
-        self.set_sequence(header.counts.seq, Some(&DocId::new("")))?;
+        self.list(&[(header.counts.seq, DocId::new(""))])?;
+        let mut superseded = vec![header.counts.seq];
         for id in ids {
             if let Some(stored) = self.get(id)? {
                 header.counts.tally(&stored.tree, -1);
                 self.set_record(id, None)?;
-                self.set_sequence(stored.seq, None)?;
+                superseded.push(stored.seq);
             }
         }
         self.set_header(header)?;
-        self.set_sequence(header.counts.seq, None)
+        self.unlist(superseded)
     }
 
     /// Copies into a new pack the body of each leaf and of its nearest `ancestors`, then deletes the old packs.

@@ -102,6 +102,7 @@ impl Database {
         // The index must never point at bytes that a power cut could still take.
         let offset = if has_bodies { appendix.write(&*self.medium)? } else { 0 };
 
+        let (mut changes, mut updated, mut superseded) = (Vec::new(), Vec::new(), Vec::new());
         for (id, (mut stored, additions)) in records {
             header.counts.tally(&stored.tree, -1);
             let mut changed = false;
@@ -112,13 +113,15 @@ impl Database {
             if changed {
                 header.counts.seq += 1;
                 let previous = std::mem::replace(&mut stored.seq, header.counts.seq);
-                self.set_sequence(stored.seq, Some(id))?;
-                self.set_record(id, Some(&stored))?;
-                if previous != 0 {
-                    self.set_sequence(previous, None)?;
-                }
+                superseded.extend((previous != 0).then_some(previous));
+                changes.push((stored.seq, id.clone()));
+                updated.push((id, stored));
             }
         }
+        // In this order, every record is listed under its number wherever a crash cuts in.
+        self.list(&changes)?;
+        updated.iter().try_for_each(|(id, stored)| self.set_record(id, Some(stored)))?;
+        self.unlist(superseded)?;
         if header.counts == self.counts() { Ok(()) } else { self.set_header(header) }
     }
 
@@ -158,21 +161,14 @@ impl Database {
         since: u64,
         until: u64,
     ) -> impl Iterator<Item = Result<(DocId, Stored), StoreError>> {
-        let (start, end) = (since.saturating_add(1).to_be_bytes(), until.to_be_bytes());
-        let entries = self.walk(Table::Sequence, Vec::new(), start.into());
-        entries.take_while(move |entry| !matches!(entry, Ok((seq, _)) if seq[..] > end[..])).filter_map(
-            |entry| {
-                let current = entry.and_then(|(seq, id)| {
-                    let id = DocId::new(text(id)?);
-                    // A torn or concurrent write leaves an entry that the record has moved on from.
-                    Ok(self
-                        .get(&id)?
-                        .filter(|stored| stored.seq.to_be_bytes()[..] == seq)
-                        .map(|stored| (id, stored)))
-                });
-                current.transpose()
-            },
-        )
+        let changes =
+            self.listed(since).take_while(move |change| !matches!(change, Ok((seq, _)) if *seq > until));
+        changes.filter_map(|change| {
+            // A torn or concurrent write leaves an entry that the record has moved on from.
+            let current =
+                |(seq, id)| Ok(self.get(&id)?.filter(|stored| stored.seq == seq).map(|stored| (id, stored)));
+            change.and_then(current).transpose()
+        })
     }
 
     /// The totals as of the last complete write.
@@ -199,13 +195,13 @@ impl Database {
             .map(|pair| pair.and_then(|(name, value)| Ok((text(name)?, value))))
     }
 
-    fn walk(
+    pub(crate) fn walk(
         &self,
         table: Table,
         prefix: Vec<u8>,
         start: Vec<u8>,
     ) -> impl Iterator<Item = Result<crate::Pair, StoreError>> {
-        let (mut next_start, mut limit) = (Some(start), 8);
+        let (mut next_start, mut limit) = (Some(start), 1);
         let pages = std::iter::from_fn(move || {
             // Pages grow, so that a short walk reads little.
             limit = PAGE.min(limit * 4);
@@ -221,10 +217,8 @@ impl Database {
     /// A write ends with the header, so sequence entries beyond it mean that the totals are stale.
     pub(crate) fn recount_after_torn_write(&self) -> Result<Header, StoreError> {
         let mut header = *self.header.read();
-        let beyond = self.walk(Table::Sequence, Vec::new(), (header.counts.seq + 1).to_be_bytes().into());
-        if let Some((last, _)) = beyond.last().transpose()? {
-            let last = last.try_into().map_err(|_| StoreError::Damaged("a sequence number is malformed"))?;
-            header.counts = Counts { seq: u64::from_be_bytes(last), ..Counts::default() };
+        if let Some((seq, _)) = self.listed(header.counts.seq).last().transpose()? {
+            header.counts = Counts { seq, ..Counts::default() };
             for document in self.documents("") {
                 header.counts.tally(&document?.1.tree, 1);
             }
@@ -242,10 +236,5 @@ impl Database {
     pub(crate) fn set_record(&self, id: &DocId, stored: Option<&Stored>) -> Result<(), StoreError> {
         let record = stored.map(postcard::to_stdvec).transpose()?;
         self.medium.set(&Table::Documents.key(self.number, id.as_str()), record.as_deref())
-    }
-
-    pub(crate) fn set_sequence(&self, seq: u64, id: Option<&DocId>) -> Result<(), StoreError> {
-        self.medium
-            .set(&Table::Sequence.key(self.number, seq.to_be_bytes()), id.map(|id| id.as_str().as_bytes()))
     }
 }

@@ -13,7 +13,7 @@ pub(crate) enum Table {
     Header = b'h',
     /// `_local` documents.
     Local = b'l',
-    /// Sequence number to document id.
+    /// Runs of sequence numbers with their document ids.
     Sequence = b's',
 }
 

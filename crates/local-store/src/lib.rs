@@ -32,6 +32,7 @@ mod keys;
 mod medium;
 mod memory;
 mod pack;
+mod sequence;
 mod store;
 
 pub use database::{Counts, Database, Stored};

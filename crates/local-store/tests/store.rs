@@ -3,9 +3,11 @@
 
 use std::fs;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use datastructure::{DocId, Document, History};
-use local_store::{Database, Memory, Store, StoreError};
+use local_store::{Database, Medium, Memory, PackId, Pair, Store, StoreError};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -112,5 +114,66 @@ proptest! {
         database.put(&[doc("a", &History::root([1; 16]), "the body")]).unwrap();
         fs::write(dir.path().join("packs/1-0"), damage).unwrap();
         prop_assert!(matches!(bodies(&database, "a"), Err(StoreError::Damaged(_))));
+    }
+}
+
+/// Takes only so many more writes to its index, like a disk that is about to lose power.
+struct Failing {
+    memory: Memory,
+    writes_left: AtomicUsize,
+}
+
+impl Medium for Failing {
+    fn set(&self, key: &[u8], value: Option<&[u8]>) -> Result<(), StoreError> {
+        let taken = self.writes_left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1));
+        taken.map_err(|_| StoreError::Damaged("no power")).and_then(|_| self.memory.set(key, value))
+    }
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        self.memory.get(key)
+    }
+    fn scan(&self, start: &[u8], end: &[u8], limit: usize) -> Result<Vec<Pair>, StoreError> {
+        self.memory.scan(start, end, limit)
+    }
+    fn flush(&self) -> Result<(), StoreError> {
+        self.memory.flush()
+    }
+    fn append(&self, pack: PackId, bytes: &[u8]) -> Result<u64, StoreError> {
+        self.memory.append(pack, bytes)
+    }
+    fn read(&self, pack: PackId, offset: u64, length: usize) -> Result<Option<Vec<u8>>, StoreError> {
+        self.memory.read(pack, offset, length)
+    }
+    fn packs(&self) -> Result<Vec<(PackId, u64)>, StoreError> {
+        self.memory.packs()
+    }
+    fn remove_pack(&self, pack: PackId) -> Result<(), StoreError> {
+        self.memory.remove_pack(pack)
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn the_feed_lists_each_document_at_its_latest_change_wherever_writes_are_torn(
+        writes in proptest::collection::vec((proptest::collection::vec(any::<u8>(), 0..200), 0..250_usize, 0..5_u8), 1..8),
+        since in 0..300_u64,
+    ) {
+        let medium = Arc::new(Failing { memory: Memory::default(), writes_left: usize::MAX.into() });
+        let open = || Store::on(medium.clone()).unwrap().database("d").unwrap();
+        for (round, (ids, writes_left, kind)) in writes.into_iter().enumerate() {
+            let (database, history) = (open(), History::root([round as u8; 16]));
+            let docs: Vec<_> = ids.iter().map(|id| doc(&id.to_string(), &history, "x")).collect();
+            medium.writes_left.store(writes_left, SeqCst);
+            let _ = if kind == 0 { database.purge(&Vec::from_iter(docs.into_iter().map(|doc| doc.id))) } else { database.put(&docs) };
+            medium.writes_left.store(usize::MAX, SeqCst);
+
+            let database = open();
+            let mut stored: Vec<_> = database.documents("").map(Result::unwrap).map(|(id, stored)| (stored.seq, id)).collect();
+            prop_assert_eq!(database.counts().live, stored.len() as u64);
+            stored.retain(|(seq, _)| *seq > since);
+            stored.sort();
+            prop_assert_eq!(changed(&database, since), Vec::from_iter(stored.iter().map(|(_, id)| id.to_string())));
+        }
     }
 }
