@@ -2,23 +2,23 @@
 
 use std::sync::Arc;
 
-use local_store::Database;
+use local_store::{Database, StoreError};
 use secrecy::SecretString;
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::account::HashedAccount;
 use crate::catalogue::{Catalogue, Db};
 use crate::folder::Folder;
+use crate::http::Result;
 use crate::http::gate::Gate;
 use crate::http::upload::Uploads;
-use crate::http::{Refusal, Result};
+use crate::workers::Workers;
 use crate::{Limits, Options, StartError};
 
 /// Each thread at work holds a page or a request in memory, so their number bounds it.
-const READERS: usize = 4;
-const WRITERS: usize = 3;
+const READERS: usize = 3;
+const WRITERS: usize = 2;
 
 pub(crate) struct App {
     pub catalogue: Catalogue,
@@ -28,8 +28,8 @@ pub(crate) struct App {
     pub stopping: CancellationToken,
     /// Work on the store, which goes on when its request is dropped.
     pub jobs: TaskTracker,
-    readers: Arc<Semaphore>,
-    writers: Arc<Semaphore>,
+    readers: Workers,
+    writers: Workers,
 }
 
 impl App {
@@ -37,6 +37,9 @@ impl App {
     pub fn open(options: &Options) -> Result<(Self, Option<SecretString>), StartError> {
         let folder = Folder::open(&options.dir)?;
         let catalogue = Catalogue::open(&folder.store())?;
+        let jobs = TaskTracker::new();
+        let start = |name, count| Workers::start(name, count, jobs.clone()).map_err(StoreError::from);
+        let (readers, writers) = (start("server-read", READERS)?, start("server-write", WRITERS)?);
         let (account, generated) = HashedAccount::settle(&folder, &options.account)?;
         let password = generated.as_ref().or(options.account.password.as_ref());
         let app = Self {
@@ -45,9 +48,9 @@ impl App {
             uploads: Uploads::new(folder.uploads(), options.limits.idle),
             limits: options.limits,
             stopping: CancellationToken::new(),
-            jobs: TaskTracker::new(),
-            readers: Arc::new(Semaphore::new(READERS)),
-            writers: Arc::new(Semaphore::new(WRITERS)),
+            jobs,
+            readers,
+            writers,
         };
         Ok((app, generated))
     }
@@ -59,15 +62,23 @@ impl App {
         look: impl FnOnce(&Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let db = db.clone();
-        self.run(&self.readers, move || db.read(look)).await
+        self.readers.run(move || db.read(look)).await
     }
 
-    /// Runs a job that parses a body or writes, off the network's threads.
+    /// Parses a body that carries no documents. It does not queue behind uploads.
+    pub async fn parse<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.readers.run(job).await
+    }
+
+    /// Runs a job that writes, off the network's threads.
     pub async fn work<T: Send + 'static>(
         &self,
         job: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run(&self.writers, job).await
+        self.writers.run(job).await
     }
 
     /// Starts a compaction, unless one is running.
@@ -75,18 +86,5 @@ impl App {
         if let Some(compaction) = db.claim_compaction() {
             self.jobs.spawn_blocking(compaction);
         }
-    }
-
-    async fn run<T: Send + 'static>(
-        &self,
-        lane: &Arc<Semaphore>,
-        job: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let permit = lane.clone().acquire_owned().await.map_err(Refusal::internal)?;
-        let job = self.jobs.spawn_blocking(move || {
-            let _permit = permit;
-            job()
-        });
-        job.await.map_err(Refusal::internal)?
     }
 }

@@ -31,6 +31,7 @@ mod http;
 mod listener;
 mod options;
 mod selector;
+mod workers;
 
 pub use folder::FORMAT_VERSION;
 pub use listener::Server;

@@ -19,7 +19,7 @@ use super::request::Request;
 use super::{Refusal, Result};
 
 /// The memory that all bodies share.
-const SHARED_BYTES: usize = 32 << 20;
+const SHARED_BYTES: usize = 24 << 20;
 /// The largest body that is parsed in one piece.
 const WHOLE_BYTES: u64 = 8 << 20;
 
