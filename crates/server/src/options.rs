@@ -110,6 +110,9 @@ pub enum StartError {
     /// The folder holds something else, such as a vault.
     #[error("{} is not empty, and holds no server's data", .0.display())]
     ForeignFolder(PathBuf),
+    /// One process at a time can use a folder.
+    #[error("another server is using this folder")]
+    InUse,
     /// A later release wrote the folder.
     #[error("the server's data has format {found}, and this release reads only {}", crate::FORMAT_VERSION)]
     NewerFormat {
@@ -125,6 +128,16 @@ pub enum StartError {
         source: io::Error,
     },
     /// The databases cannot be opened.
-    #[error(transparent)]
-    Store(#[from] StoreError),
+    #[error("{0}")]
+    Store(StoreError),
+}
+
+impl From<StoreError> for StartError {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::InUse => Self::InUse,
+            StoreError::NewerFormat { found } => Self::NewerFormat { found },
+            error => Self::Store(error),
+        }
+    }
 }

@@ -45,12 +45,13 @@ commands! {
     Devices: devices,
     SetupUri: setup_uri,
     Config: config,
+    Serve: serve,
     Completions: completions,
     Man: man,
 }
 
 impl Command {
     pub fn is_long_running(&self) -> bool {
-        matches!(self, Self::Daemon(_))
+        matches!(self, Self::Daemon(_) | Self::Serve(_))
     }
 }

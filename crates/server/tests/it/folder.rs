@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::Path;
 
-use local_store::StoreError;
 use serde_json::Value;
 use server::{Account, Options, Server, StartError};
 use tempfile::tempdir;
@@ -56,7 +55,7 @@ async fn a_newer_format_and_a_vault_are_refused_untouched() {
 async fn a_folder_or_port_in_use_is_refused_before_a_password_is_made() {
     let (dir, other) = (tempdir().unwrap(), tempdir().unwrap());
     let server = Running::start(options(dir.path())).await;
-    assert!(matches!(Server::bind(options(dir.path())).await, Err(StartError::Store(StoreError::InUse))));
+    assert!(matches!(Server::bind(options(dir.path())).await, Err(StartError::InUse)));
 
     let same_port = Server::bind(Options { listen: server.address, ..Options::new(other.path()) }).await;
     assert!(matches!(same_port, Err(StartError::Listen { .. })));
