@@ -6,6 +6,7 @@ mod contracts;
 mod demo;
 mod dist;
 mod e2e;
+mod interop;
 mod servers;
 
 use std::path::Path;
@@ -20,6 +21,8 @@ enum Chore {
     Contracts,
     /// Run the end-to-end tests against a real CouchDB.
     E2e(e2e::Options),
+    /// Have PouchDB replicate through the embedded server, from Node and from Chromium.
+    Interop(interop::Options),
     /// Measure the release binary, beside what the server itself needs.
     Bench(bench::Options),
     /// Sync two folders through the embedded server, and show each step.
@@ -38,6 +41,7 @@ fn main() -> anyhow::Result<()> {
     match Chore::parse() {
         Chore::Contracts => contracts::check(&root),
         Chore::E2e(options) => e2e::run(&options),
+        Chore::Interop(options) => interop::run(&options),
         Chore::Bench(options) => bench::run(&options),
         Chore::Demo => demo::run(),
         Chore::Dist => dist::run(),

@@ -1,0 +1,50 @@
+//! PouchDB, which official peers are built on, against `livesync serve`.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::cargo::{self, succeeds};
+use crate::servers::Server;
+
+const SOURCES: &str = "xtask/src/interop";
+/// The scripts run from a copy, so that npm writes nothing among the sources.
+const WORK: &str = "target/interop";
+const BROWSERS: [&str; 3] = ["chromium", "chromium-browser", "google-chrome"];
+
+/// Where the browser is.
+#[derive(clap::Args)]
+pub struct Options {
+    /// The Chromium or Chrome to run [default: the first on the PATH]
+    #[arg(long, value_name = "PROGRAM")]
+    browser: Option<String>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let installed = || BROWSERS.into_iter().find(|name| succeeds(Command::new(name).arg("--version")));
+    let browser =
+        options.browser.as_deref().or_else(installed).context("install Chromium, or pass --browser")?;
+
+    fs::create_dir_all(WORK)?;
+    for entry in fs::read_dir(SOURCES)? {
+        let entry = entry?;
+        fs::copy(entry.path(), Path::new(WORK).join(entry.file_name()))?;
+    }
+    cargo::run(&mut tool(
+        "npm",
+        "install --no-package-lock --no-audit --no-fund --ignore-scripts --loglevel error",
+    ))?;
+    cargo::run(&mut tool("npm", "run --silent check"))?;
+
+    let server = Server::embedded(&cargo::build("livesync", "dev")?)?;
+    cargo::run(tool("node", "in-node.js").env("SERVER_URL", server.couch.url()))?;
+    cargo::run(tool("node", "in-browser.js").env("SERVER_URL", server.couch.url()).env("BROWSER", browser))
+}
+
+fn tool(program: &str, arguments: &str) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments.split_whitespace()).current_dir(WORK);
+    command
+}
