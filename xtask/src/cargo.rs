@@ -15,8 +15,10 @@ pub fn cargo(arguments: &str) -> Command {
 
 /// Builds a binary of the workspace, and tells where it is.
 pub fn build(binary: &str, profile: &str) -> Result<PathBuf> {
+    // Naming the package keeps the features that only other members need out of the binary.
+    let package = if binary == "livesync" { "livesync-cli" } else { binary };
     let arguments =
-        format!("build --profile {profile} --bin {binary} --message-format json-render-diagnostics");
+        format!("build --profile {profile} --package {package} --message-format json-render-diagnostics");
     let messages = output(&mut cargo(&arguments))?;
     let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     messages

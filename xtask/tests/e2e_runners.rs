@@ -1,5 +1,6 @@
 //! How `cargo xtask e2e` drives `docker` and `cargo`, shown with scripts that stand in for both.
-#![cfg(all(test, unix))]
+#![cfg(test)]
+#![cfg(unix)]
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};

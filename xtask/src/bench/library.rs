@@ -73,7 +73,7 @@ fn conflicted(file: &Metadata) -> RevTree<Entry> {
         let histories =
             std::iter::successors(Some(History::root([0; 16])), |parent| Some(parent.child([branch; 16])));
         for history in histories.take(11) {
-            tree.insert(&history, false, Some(Entry::File(file.clone().into())));
+            tree.insert(&history, false, Some(Entry::File(file.clone())));
         }
     }
     tree
