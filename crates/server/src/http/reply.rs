@@ -18,7 +18,7 @@ use crate::app::App;
 use crate::catalogue::Db;
 
 /// A page ends with the row that passes this size. Each slow reader keeps one in memory.
-const PAGE_BYTES: usize = 96 << 10;
+const PAGE_BYTES: usize = 64 << 10;
 /// Writers wait while a page is read, so it also ends after looking at this many documents.
 const PAGE_DOCUMENTS: usize = 2_000;
 
@@ -112,6 +112,8 @@ impl Page {
 
     pub fn take(&mut self) -> Vec<u8> {
         self.looked_at = 0;
+        // A slow reader may keep it for long.
+        self.bytes.shrink_to_fit();
         std::mem::take(&mut self.bytes)
     }
 }
