@@ -75,17 +75,23 @@ impl Remote for Database {
         Ok(Changes { rows: results.into_iter().map(change).collect(), last_seq, has_more })
     }
 
-    async fn list(&self, start: &str, end: Option<&str>, limit: usize) -> Result<Vec<DocId>, RemoteError> {
+    async fn list(
+        &self,
+        start: &str,
+        end: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<(DocId, Rev)>, RemoteError> {
         #[derive(Deserialize)]
         struct Row {
             id: DocId,
+            value: Leaf,
         }
         let key = |text: &str| encoded(&Value::from(text).to_string()).to_string();
         let end = end.map(|end| format!("&endkey={}&inclusive_end=false", key(end))).unwrap_or_default();
         let path = format!("/_all_docs?startkey={}{end}&limit={limit}", key(start));
         let Rows::<Row> { rows } =
             self.send(Method::GET, &path, "").await?.json(limits::DOCUMENT_BYTES).await?;
-        Ok(rows.into_iter().map(|row| row.id).collect())
+        Ok(rows.into_iter().map(|row| (row.id, row.value.rev)).collect())
     }
 
     async fn lookup(&self, ids: &[DocId]) -> Result<Vec<Presence>, RemoteError> {

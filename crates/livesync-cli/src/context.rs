@@ -28,10 +28,7 @@ impl Context {
     /// Serves one request, through the daemon if one is running.
     pub async fn call<C: Call>(&self, call: C) -> Result<C::Output> {
         let handle = Handle::open(&self.root()?, secrets::from_environment()?).await?;
-        let bar = Bar::new();
-        let answer = handle.call(call, &bar.observer()).await;
-        drop(bar);
-        Ok(answer?)
+        Ok(Bar::during(async |observer| handle.call(call, observer).await).await?)
     }
 
     /// Prints `value` as JSON if that was asked for, and otherwise calls `show`.

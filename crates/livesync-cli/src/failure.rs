@@ -94,7 +94,7 @@ fn exit(kind: ErrorKind) -> Exit {
         | Undecodable | Other => Exit::Failed,
         OtherRemote | NewerFormat | Precondition | PullOnly | InUse | Unmounted | Paused | Unfinished
         | NeedsPassphrase | NeedsIdKey | WrongPassphrase | WrongIds | Empty | NotEmpty | Unsupported
-        | SaltLost | Locked | Replaced | RolledBack | Incompatible => Exit::Refused,
+        | SaltLost | Locked | Replaced | RolledBack | Incompatible | IncompleteMark => Exit::Refused,
     }
 }
 
@@ -154,6 +154,9 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         }
         Undecodable => {
             "the vault is unchanged; check the passphrase, or add --standard to set such documents aside, then run `livesync verify`"
+        }
+        IncompleteMark => {
+            "nothing was deleted; `livesync verify` names what cannot be read, and `livesync repair` says what can be done"
         }
         Usage | Config | NotFound | Precondition | Other => return None,
     })

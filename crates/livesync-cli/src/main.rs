@@ -9,6 +9,7 @@ mod progress;
 mod report;
 mod secrets;
 mod signal;
+mod time;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

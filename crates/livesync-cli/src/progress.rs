@@ -8,11 +8,13 @@ use livesync::{Observer, Phase, Progress};
 pub struct Bar(ProgressBar);
 
 impl Bar {
-    pub fn new() -> Self {
-        Self(ProgressBar::no_length())
+    /// Shows the progress of `work`.
+    pub async fn during<T>(work: impl AsyncFnOnce(&Observer) -> T) -> T {
+        let bar = Self(ProgressBar::no_length());
+        work(&bar.observer()).await
     }
 
-    pub fn observer(&self) -> Observer {
+    fn observer(&self) -> Observer {
         let (bar, shown) = (self.0.clone(), Mutex::new(None));
         Arc::new(move |Progress { phase, done, total }| {
             let stage = Some((phase, total > 0));
@@ -32,6 +34,9 @@ impl Bar {
 fn style(phase: Phase, has_total: bool) -> ProgressStyle {
     let (label, amounts) = match phase {
         Phase::Fetching => ("Fetching", "{human_pos}/{human_len} documents"),
+        Phase::Collecting => ("Collecting", "{human_pos}/{human_len} chunks"),
+        Phase::Restoring => ("Restoring", "{human_pos}/{human_len} documents"),
+        Phase::Checking => ("Checking", "{human_pos}/{human_len} files"),
         Phase::Downloading => ("Downloading", "{bytes}/{total_bytes} {bytes_per_sec}"),
         Phase::Uploading => ("Uploading", "{bytes}/{total_bytes} {bytes_per_sec}"),
     };

@@ -149,10 +149,13 @@ impl Client {
     pub(crate) async fn run(&self, round: &Round, scope: Scope) -> Result<Report, Error> {
         let is_everything = matches!(scope, Scope::Everything);
         let report = round.run(scope).await?;
+        if is_everything && (!report.actions.is_empty() || self.is_progress_stale(round)) {
+            self.announce_progress(round).await?;
+        }
         let (state, folder) = (self.state.clone(), self.folder.clone());
         blocking(move || {
             if is_everything {
-                state.tidy()?;
+                state.tidy(now_ms())?;
                 folder.expire_trash().map_err(Error::at(&folder.trash_dir()))?;
             }
             state.set_value("synced-at", Some(&now_ms()))?;
@@ -164,6 +167,22 @@ impl Client {
             live.note_report(&report);
         }
         Ok(report)
+    }
+
+    /// Garbage collection, here and in the plug-in, compares the devices' progress.
+    pub(crate) async fn announce_progress(&self, round: &Round) -> Result<(), Error> {
+        if round.session().access == Access::Write {
+            self.peer.announce(None, now_ms()).await?;
+        }
+        Ok(())
+    }
+
+    fn is_progress_stale(&self, round: &Round) -> bool {
+        let survey = &round.session().survey;
+        let entry =
+            survey.milestone.as_ref().and_then(|milestone| milestone.node_info.get(&self.config.node_id));
+        entry.and_then(|entry| entry.progress.as_str()?.split('-').next())
+            != survey.info.update_seq.split('-').next()
     }
 
     /// As [`Self::run`], but gives files that are being written a few seconds to come to rest.

@@ -21,8 +21,8 @@ pub enum Error {
     /// The folder already syncs with this other database.
     #[error("this folder already syncs with {0}")]
     OtherRemote(String),
-    /// A later release wrote the state folder.
-    #[error("the vault's state has format {0}, which only a later release reads")]
+    /// A later release wrote the state folder or the backup.
+    #[error("this data has format {0}, which only a later release reads")]
     NewerFormat(i64),
     /// The settings or the secrets file is malformed.
     #[error("{0}")]
@@ -96,6 +96,12 @@ pub enum Error {
     /// A rebuild.
     #[error(transparent)]
     Rebuild(#[from] RebuildError),
+    /// A garbage collection.
+    #[error(transparent)]
+    Collection(#[from] gc::GcError),
+    /// A backup file does not read back as it was written.
+    #[error("the backup is damaged: {0}")]
+    DamagedBackup(&'static str),
 }
 
 /// What a caller can tell apart, on either side of the daemon's socket.
@@ -136,6 +142,7 @@ pub enum ErrorKind {
     RolledBack,
     Incompatible,
     Undecodable,
+    IncompleteMark,
     Other,
 }
 
@@ -150,6 +157,8 @@ impl Error {
             Self::Config(_) | Self::Options(_) => Kind::Config,
             Self::NotFound(_) => Kind::NotFound,
             Self::Precondition(_) | Self::Rebuild(RebuildError::Declined) => Kind::Precondition,
+            Self::Collection(gc::GcError::Devices(_) | gc::GcError::Declined) => Kind::Precondition,
+            Self::Collection(gc::GcError::IncompleteMark { after_sweep: false, .. }) => Kind::IncompleteMark,
             Self::NeedsAccount => Kind::NeedsAccount,
             Self::PullOnly => Kind::PullOnly,
             Self::DaemonRunning(_) | Self::Store(StoreError::InUse) => Kind::InUse,

@@ -13,8 +13,9 @@ use replicator::{Device, LockChange, Refusal, RemoteError, Retrying, Survey, est
 use setup_orchestrator::Choices;
 use vault_fs::{STATE_DIR, platform};
 
+use crate::backup::restore_to_database;
 use crate::client::device;
-use crate::{Client, Config, Credentials, Error, ErrorKind, Observer, SyncRequest, now_ms};
+use crate::{BackedUp, Client, Config, Credentials, Error, ErrorKind, Observer, SyncRequest, now_ms};
 
 /// A database's address and secrets, and how a folder is to use it.
 #[derive(Clone)]
@@ -100,6 +101,7 @@ impl Invitation {
 
         let round = client.begin(client.round_options(observer)?).await?;
         let report = round.run(Scope::Everything).await?;
+        client.announce_progress(&round).await?;
         client.finish_first_round(&round, report).await.map(|report| (client, report))
     }
 
@@ -128,6 +130,15 @@ impl Invitation {
             None => open_new(dir, &config, &credentials)?,
         };
         client.fetch_examined(examined, choices, observer).await.map(|report| (client, report))
+    }
+
+    /// Makes a new database from a backup. Repeating it finishes an interrupted call.
+    pub async fn restore_backup(&self, backup: &Path, observer: &Observer) -> Result<BackedUp, Error> {
+        let mut config =
+            Config { url: self.url.clone(), database: self.database.clone(), ..Config::default() };
+        self.settings.iter().try_for_each(|(key, words)| config.set(key, words))?;
+        let restored = restore_to_database(backup, self.credentials.database(&config)?, observer).await;
+        restored.map_err(|error| anonymous(error, &self.credentials))
     }
 
     /// The settings and secrets to use, which an earlier attempt in `dir` may have begun.

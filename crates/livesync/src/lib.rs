@@ -18,7 +18,9 @@
 //! # Ok(()) }
 //! ```
 
+mod backup;
 mod client;
+mod collection;
 mod config;
 mod credentials;
 pub mod daemon;
@@ -31,8 +33,10 @@ mod rebuild;
 mod request;
 mod state;
 
+pub use backup::restore_to_folder;
 pub use client::{Client, Observer, find_vault, now_ms, quiet};
 pub use codec::settings::{Expiry, RemoteSettings, SettingsError};
+pub use collection::Collection;
 pub use config::{Auth, Chunks, Config, Conflicts};
 pub use credentials::Credentials;
 pub use datastructure::{Rev, VaultPath};

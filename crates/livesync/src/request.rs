@@ -59,6 +59,13 @@ requests! {
     remove(RemoveRequest) -> Written;
     conflicts(ConflictsRequest) -> Vec<Conflict>;
     resolve(ResolveRequest) -> Report;
+    log(LogRequest) -> Vec<Logged>;
+    restore(RestoreRequest) -> Restored;
+    usage(UsageRequest) -> Usage;
+    verify(VerifyRequest) -> Verified;
+    repair(RepairRequest) -> Repaired;
+    collect(CollectRequest) -> Collected;
+    back_up(BackupRequest) -> BackedUp;
     devices(DevicesRequest) -> Devices;
     encrypt_hidden_names(EncryptHiddenNamesRequest) -> ();
     shared_settings(SharedSettingsRequest) -> datastructure::Fields;

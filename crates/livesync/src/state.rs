@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use codec::Piece;
 use datastructure::{
     Chunk, ChunkId, DocId, Document, Entry, Family, History, LocalDoc, Node, Rev, RevTree, Seq,
 };
@@ -19,10 +20,13 @@ use serde::de::DeserializeOwned;
 const METADATA: &str = "metadata";
 const CHUNKS: &str = "chunks";
 const LEDGER: &str = "ledger";
+const COLLECTED: &str = "collected";
 const RECORDS: &str = "record/";
 const PENDING: &str = "pending/";
 /// As many generations of metadata as official peers keep.
 const HISTORY_DEPTH: usize = 100;
+/// How long collected chunks are kept.
+const GRACE_MS: i64 = 30 * 24 * 60 * 60 * 1000;
 /// sled's memory grows with the writes since its last flush.
 const WRITES_PER_FLUSH: usize = 4_000;
 /// Begins the body of a chunk, which is stored as it is. Any other body is JSON.
@@ -35,6 +39,8 @@ pub struct State {
     chunks: RwLock<Arc<Database>>,
     /// Merge bases as documents, and everything else as `_local` ones. It outlives a fetch.
     ledger: Arc<Database>,
+    /// What garbage collection took, in lots whose ids begin with the time.
+    collected: Arc<Database>,
     unflushed: AtomicUsize,
 }
 
@@ -56,8 +62,10 @@ impl State {
     pub fn new(store: Store) -> Result<Self, StoreError> {
         let (metadata, chunks, ledger) =
             (store.database(METADATA)?, store.database(CHUNKS)?, store.database(LEDGER)?);
+        let collected = store.database(COLLECTED)?;
         Ok(Self {
             store,
+            collected,
             metadata: metadata.into(),
             chunks: chunks.into(),
             ledger,
@@ -82,9 +90,18 @@ impl State {
         })
     }
 
-    /// Gives space back where the packs have doubled: old metadata, collected chunks, and bases of old revisions.
-    pub fn tidy(&self) -> Result<(), StorageError> {
+    /// Gives space back: collected chunks after their grace period and, where the packs have doubled, old bodies.
+    pub fn tidy(&self, now_ms: i64) -> Result<(), StorageError> {
         stored(|| {
+            let oldest = lot_id(now_ms - GRACE_MS, 0);
+            let lots = self.collected.documents("").map(|lot| lot.map(|(id, _)| id));
+            let expired = lots
+                .take_while(|id| id.as_ref().map_or(true, |id| *id < oldest))
+                .collect::<Result<Vec<_>, _>>()?;
+            if !expired.is_empty() {
+                self.collected.purge(&expired)?;
+                self.collected.compact(0)?;
+            }
             for (database, ancestors) in [(self.metadata(), HISTORY_DEPTH), (self.chunks(), 0)] {
                 if database.has_doubled()? {
                     database.compact(ancestors)?;
@@ -111,6 +128,84 @@ impl State {
                 let (id, stored) = document?;
                 with_leaves(&metadata, &id, &stored.tree).map(|tree| each(id, tree))
             })
+        })
+    }
+
+    /// Keeps chunks that are about to be collected. They are durable on return.
+    pub(crate) fn keep_collected(
+        &self,
+        chunks: &[(ChunkId, Chunk)],
+        now_ms: i64,
+    ) -> Result<(), StorageError> {
+        stored(|| {
+            let body = json(&chunks)?;
+            let id = lot_id(now_ms, xxhash_rust::xxh3::xxh3_128(&body));
+            self.collected.put(&[Document {
+                id,
+                history: History::root([0; 16]),
+                tombstone: false,
+                body,
+            }])?;
+            self.store.flush()
+        })
+    }
+
+    /// Up to `limit` live chunks of a full replica, from `start` on, with their winners and sizes.
+    pub(crate) fn live_chunks(
+        &self,
+        start: &str,
+        limit: usize,
+    ) -> Result<Vec<(DocId, Rev, u64)>, StorageError> {
+        let chunks = self.chunks();
+        let live = |(id, stored): (DocId, local_store::Stored)| {
+            let winner = stored.tree.winner().filter(|winner| !winner.tombstone)?;
+            Some((id, winner.rev.clone(), winner.body.map_or(0, |body| body.size())))
+        };
+        stored(|| {
+            chunks
+                .documents(start)
+                .filter_map(|document| document.map(live).transpose())
+                .take(limit)
+                .collect()
+        })
+    }
+
+    /// Frees the bodies of a full replica's collected chunks.
+    pub(crate) fn drop_dead_chunks(&self) -> Result<(), StorageError> {
+        stored(|| self.chunks().compact(0))
+    }
+
+    /// Up to `limit` documents other than chunks that changed after `mark`, and the mark to go on from.
+    pub(crate) fn changes_page(&self, mark: u64, limit: usize) -> Result<(Vec<DocId>, u64), StorageError> {
+        let metadata = self.metadata();
+        let until = metadata.counts().seq;
+        let changes = metadata
+            .changes(mark, until)
+            .take(limit)
+            .map(|change| change.map(|(id, stored)| (id, stored.seq)));
+        let (ids, seqs): (Vec<_>, Vec<_>) = stored(|| changes.collect())?;
+        Ok((ids, seqs.last().copied().filter(|_| seqs.len() == limit).unwrap_or(until)))
+    }
+
+    /// A document with every body that is held.
+    pub(crate) fn whole_tree(&self, id: &DocId) -> Result<RevTree<Entry>, StorageError> {
+        let metadata = self.metadata();
+        stored(|| {
+            let tree = metadata.get(id)?.unwrap_or_default().tree;
+            tree.try_map(|rev, _| tree.get(rev).map_or(Ok(None), |node| read(&metadata, id, node)))
+        })
+    }
+
+    /// Reads every body back, which checks it.
+    pub(crate) fn check(&self) -> Result<(), StorageError> {
+        stored(|| {
+            for database in [&self.metadata(), &self.chunks(), &self.ledger, &self.collected] {
+                for document in database.documents("") {
+                    let (id, stored) = document?;
+                    stored.tree.nodes().iter().try_for_each(|node| database.body(&id, node).map(drop))?;
+                }
+            }
+            Ok(())
         })
     }
 
@@ -203,6 +298,11 @@ fn with_leaves(database: &Database, id: &DocId, tree: &RevTree<Body>) -> Result<
     })
 }
 
+/// These sort by time.
+fn lot_id(time_ms: i64, digest: u128) -> DocId {
+    DocId::new(format!("{:020}-{digest:032x}", time_ms.max(0)))
+}
+
 fn base_id(key: ContentKey) -> DocId {
     DocId::new(key.to_string())
 }
@@ -272,10 +372,7 @@ impl Replica for State {
     }
 
     fn changed_since(&self, mark: u64) -> Result<(Vec<DocId>, u64), StorageError> {
-        let metadata = self.metadata();
-        let until = metadata.counts().seq;
-        let ids = stored(|| metadata.changes(mark, until).map(|change| change.map(|(id, _)| id)).collect())?;
-        Ok((ids, until))
+        self.changes_page(mark, usize::MAX)
     }
 
     fn checkpoint(&self) -> Result<Seq, StorageError> {
@@ -342,6 +439,26 @@ impl Ledger for State {
                 .tree
                 .winner()
                 .map_or(Ok(None), |node| self.ledger.body(&id, node))
+        })
+    }
+
+    fn search_collected(
+        &self,
+        is_wanted: &dyn Fn(&ChunkId) -> bool,
+        found: &mut dyn FnMut(Piece),
+    ) -> Result<(), StorageError> {
+        stored(|| {
+            for lot in self.collected.documents("") {
+                let (id, stored) = lot?;
+                let Some(body) =
+                    stored.tree.winner().map_or(Ok(None), |node| self.collected.body(&id, node))?
+                else {
+                    continue;
+                };
+                let chunks = parse::<Vec<(ChunkId, Chunk)>>(&body)?.into_iter();
+                chunks.filter(|(id, _)| is_wanted(id)).for_each(|(id, chunk)| found(Piece { id, chunk }));
+            }
+            Ok(())
         })
     }
 

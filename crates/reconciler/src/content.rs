@@ -33,7 +33,16 @@ pub trait Sink: Send + 'static {
     /// Begins a file.
     fn open(&mut self) -> io::Result<Self::Writer>;
     /// Ends a file that has passed every check.
-    fn close(&mut self, writer: Self::Writer, file: &Metadata, digest: Digest) -> io::Result<Self::Output>;
+    fn close(&mut self, writer: Self::Writer, file: &Metadata, checked: Checked) -> io::Result<Self::Output>;
+}
+
+/// What assembling a file has shown.
+#[derive(Clone, Copy, Debug)]
+pub struct Checked {
+    /// Its bytes.
+    pub digest: Digest,
+    /// Whether no chunk matches its id, as when another tool chose the ids.
+    pub has_foreign_ids: bool,
 }
 
 /// Files that are complete or have failed, by their index in the request.
@@ -59,7 +68,12 @@ impl Round {
 
     /// The digest of each file.
     pub async fn digests(&self, files: Vec<Arc<Metadata>>) -> Result<Vec<Result<Digest, Cause>>, Error> {
-        self.read_into(files, DigestOnly).await
+        Ok(self.check(files).await?.into_iter().map(|checked| Ok(checked?.digest)).collect())
+    }
+
+    /// Assembles each file, only to see whether it can be.
+    pub async fn check(&self, files: Vec<Arc<Metadata>>) -> Result<Vec<Result<Checked, Cause>>, Error> {
+        self.read_into(files, Discarding).await
     }
 
     /// Streams each file through `sink`, and gives the results in order.
@@ -111,8 +125,9 @@ impl Round {
     fn batches(&self, files: Vec<(usize, Arc<Metadata>)>) -> Result<Vec<Vec<Part>>, Error> {
         let (mut batches, mut batch, mut chunks, mut bytes) = (Vec::new(), Vec::new(), 0, 0);
         for (index, file) in files {
-            let is_local =
-                is_kept_as_base(&file) && self.0.reconciler.ledger.has_base(ContentKey::of(&file))?;
+            let is_local = self.0.uses_bases
+                && is_kept_as_base(&file)
+                && self.0.reconciler.ledger.has_base(ContentKey::of(&file))?;
             let count = file.children.len();
             let each =
                 if file.size == 0 { ASSUMED_CHUNK_BYTES } else { file.size.div_ceil(count.max(1) as u64) };
@@ -209,7 +224,7 @@ impl<S: Sink> Line<S> {
             writer: self.sink.open().map_err(Cause::unwritable)?,
             assembler: Assembler::new(file),
             hasher: Xxh3::new(),
-            copy: (is_kept_as_base(file) && !is_local).then(Vec::new),
+            copy: (self.round.0.uses_bases && is_kept_as_base(file) && !is_local).then(Vec::new),
             any_matches: false,
             mismatch: None,
         };
@@ -226,9 +241,8 @@ impl<S: Sink> Line<S> {
         Part { index, file, is_local, .. }: &Part,
     ) -> Result<Option<S::Output>, Cause> {
         // If no chunk matches its id, another tool chose the ids.
-        if let Some(id) =
-            assembly.mismatch.filter(|_| assembly.any_matches && self.round.0.session.codec.can_derive_ids())
-        {
+        let mismatch = assembly.mismatch.filter(|_| self.round.0.session.codec.can_derive_ids());
+        if let Some(id) = mismatch.as_ref().filter(|_| assembly.any_matches) {
             return Err(Cause::Damaged(format!("chunk {id} does not match its id")));
         }
         if !is_local
@@ -239,10 +253,8 @@ impl<S: Sink> Line<S> {
             return Ok(None);
         }
         self.bases.extend(assembly.copy.map(|copy| (ContentKey::of(file), copy)));
-        self.sink
-            .close(assembly.writer, file, Digest::from(&assembly.hasher))
-            .map(Some)
-            .map_err(Cause::unwritable)
+        let checked = Checked { digest: Digest::from(&assembly.hasher), has_foreign_ids: mismatch.is_some() };
+        self.sink.close(assembly.writer, file, checked).map(Some).map_err(Cause::unwritable)
     }
 
     fn save_bases(&mut self, at_least: usize) -> Result<(), Error> {
@@ -313,22 +325,22 @@ impl Sink for InMemory {
         Ok(Vec::new())
     }
 
-    fn close(&mut self, bytes: Vec<u8>, _: &Metadata, _: Digest) -> io::Result<Vec<u8>> {
+    fn close(&mut self, bytes: Vec<u8>, _: &Metadata, _: Checked) -> io::Result<Vec<u8>> {
         Ok(bytes)
     }
 }
 
-struct DigestOnly;
+struct Discarding;
 
-impl Sink for DigestOnly {
+impl Sink for Discarding {
     type Writer = io::Sink;
-    type Output = Digest;
+    type Output = Checked;
 
     fn open(&mut self) -> io::Result<io::Sink> {
         Ok(io::sink())
     }
 
-    fn close(&mut self, _: io::Sink, _: &Metadata, digest: Digest) -> io::Result<Digest> {
-        Ok(digest)
+    fn close(&mut self, _: io::Sink, _: &Metadata, checked: Checked) -> io::Result<Checked> {
+        Ok(checked)
     }
 }

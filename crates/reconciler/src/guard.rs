@@ -48,7 +48,7 @@ fn is_mass(count: usize, earlier: usize, files: usize) -> bool {
 impl Round {
     /// Blocks the deletions in `plan` that need the user's consent. What was held once stays held until then.
     pub(crate) async fn hold_mass_deletions(&self, plan: &mut [Planned]) -> Result<(), Error> {
-        if self.0.options.allow_deletions || matches!(self.0.options.mode, Mode::Joining(_)) {
+        if matches!(self.0.options.mode, Mode::Joining(_)) {
             return Ok(());
         }
         for direction in [Direction::Outgoing, Direction::Incoming] {
@@ -56,6 +56,9 @@ impl Round {
             for (index, planned) in
                 plan.iter_mut().enumerate().filter(|(_, planned)| direction.includes(&planned.step))
             {
+                if (self.0.options.is_deletion_allowed)(&planned.label) {
+                    continue;
+                }
                 if self.0.had_problem(&planned.id, &direction.hold()) {
                     planned.step = Step::Blocked(direction.hold());
                 } else {

@@ -65,7 +65,7 @@ impl Round {
     }
 }
 
-/// Looks in the replica, then in each merge base and file that should hold a missing chunk.
+/// Looks in the replica, among collected chunks, then in each merge base and file that should hold a missing chunk.
 struct Search {
     inner: std::sync::Arc<Inner>,
     missing: HashSet<ChunkId>,
@@ -80,6 +80,10 @@ impl Search {
             if let Some(chunk) = replica.chunk(&id)? {
                 self.offer(Piece { id, chunk });
             }
+        }
+        if !self.missing.is_empty() {
+            let (ledger, wanted) = (self.inner.reconciler.ledger.clone(), self.missing.clone());
+            ledger.search_collected(&|id| wanted.contains(id), &mut |piece| self.offer(piece))?;
         }
         if !self.missing.is_empty() {
             replica.changed_since(0)?.0.iter().try_for_each(|id| self.search_document(id))?;

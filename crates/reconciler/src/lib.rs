@@ -34,7 +34,7 @@ mod tally;
 mod upload;
 mod versions;
 
-pub use content::Sink;
+pub use content::{Checked, Sink};
 pub use digest::{ContentKey, Digest};
 pub use gather::Scope;
 pub use record::{Intent, Record, Synced};

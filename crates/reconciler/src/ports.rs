@@ -2,7 +2,8 @@
 
 use std::io::{self, Read, Write};
 
-use datastructure::{DocId, VaultPath};
+use codec::Piece;
+use datastructure::{ChunkId, DocId, VaultPath};
 use replicator::StorageError;
 use serde::{Deserialize, Serialize};
 
@@ -148,6 +149,13 @@ pub trait Ledger: Send + Sync {
 
     /// Content that was kept for merging, since the server may collect its chunks.
     fn base(&self, key: ContentKey) -> Result<Option<Vec<u8>>, StorageError>;
+
+    /// Hands `found` each chunk that this device's garbage collection has kept and `is_wanted` picks.
+    fn search_collected(
+        &self,
+        is_wanted: &dyn Fn(&ChunkId) -> bool,
+        found: &mut dyn FnMut(Piece),
+    ) -> Result<(), StorageError>;
 
     /// Keeps content for merging.
     fn keep_bases(&self, bases: &[(ContentKey, Vec<u8>)]) -> Result<(), StorageError>;

@@ -12,7 +12,7 @@ use crate::content::Finished;
 use crate::plan::{Planned, Seen, Step, same_name};
 use crate::ports::{Applied, Change, Displaced, Found, Staged, Staging, Vault};
 use crate::round::Inner;
-use crate::{Cause, Digest, Error, Intent, Kept, Phase, Record, Round, Sink, Synced, Version};
+use crate::{Cause, Checked, Digest, Error, Intent, Kept, Phase, Record, Round, Sink, Synced, Version};
 
 /// Files are made durable in lots, since that costs as much for one as for a thousand.
 const LOT_FILES: usize = 1_000;
@@ -31,8 +31,8 @@ impl Sink for Stager {
         self.0.stage()
     }
 
-    fn close(&mut self, writer: Self::Writer, file: &Metadata, digest: Digest) -> io::Result<Self::Output> {
-        Ok((writer.finish(file.mtime)?, digest))
+    fn close(&mut self, writer: Self::Writer, file: &Metadata, checked: Checked) -> io::Result<Self::Output> {
+        Ok((writer.finish(file.mtime)?, checked.digest))
     }
 }
 

@@ -118,6 +118,12 @@ pub enum Cause {
     MissingChunk(ChunkId),
     #[error("its content on the server is damaged: {0}")]
     Damaged(String),
+    #[error("the server no longer has its document")]
+    Vanished,
+    #[error("its bytes on this disk have changed although nothing wrote to it")]
+    Decayed,
+    #[error("that revision is no longer available: the server has compacted it away")]
+    Compacted,
     #[error("the server refused it: {0}")]
     Rejected(String),
     #[error("not sent, because the server would see the name of a hidden file in this obfuscated database")]
@@ -152,7 +158,7 @@ impl Cause {
 pub struct Progress {
     /// The step.
     pub phase: Phase,
-    /// Documents when fetching, and otherwise bytes.
+    /// Bytes when downloading or uploading, and otherwise documents.
     pub done: u64,
     /// An estimate of all, in the same unit, or 0 if there is none.
     pub total: u64,
@@ -168,6 +174,12 @@ pub enum Phase {
     Downloading,
     /// Sending files.
     Uploading,
+    /// Ending unused chunks.
+    Collecting,
+    /// Reading files to check them.
+    Checking,
+    /// Sending a backup's documents.
+    Restoring,
 }
 
 /// Why a whole round stopped. What it had finished stays finished.

@@ -1,9 +1,9 @@
 //! Changes to the tree that the user asks for. The round's next run brings the vault in step with them.
 
-use datastructure::{DocId, Metadata, Rev};
+use datastructure::{DocId, Entry, Fields, Metadata, Rev};
 
-use crate::settle::{Draft, Settlement};
-use crate::{Cause, Error, Record, Round, live_versions};
+use crate::settle::{Draft, Settlement, tombstone};
+use crate::{Cause, Digest, Error, Record, Round, Synced, live_versions};
 
 /// How the user ends a conflict.
 #[derive(Clone, Debug)]
@@ -66,6 +66,29 @@ impl Round {
             settlements.push((id, Settlement { drafts, discard: Vec::new() }));
         }
         Ok(self.settle(settlements).await?.into_iter().collect())
+    }
+
+    /// Has the next run publish a file afresh, as if it had been edited.
+    pub fn upload_again(&self, id: &DocId) -> Result<(), Error> {
+        let ledger = &self.0.reconciler.ledger;
+        let synced =
+            ledger.record(id)?.synced.map(|synced| Synced { digest: Digest::UNSEEN, stat: None, ..synced });
+        Ok(ledger.set_record(id, &synced.into())?)
+    }
+
+    /// Gives live leaves a tombstone, with the whole body where that can be read. Returns the documents for which
+    /// that failed.
+    pub async fn discard(&self, leaves: &[(DocId, Rev)]) -> Result<Vec<(DocId, Cause)>, Error> {
+        let (replica, mut docs) = (&self.0.session.replica, Vec::new());
+        for (id, rev) in leaves {
+            let body = replica.entry(id, rev)?.filter(|entry| entry.as_file().is_some());
+            docs.push(tombstone(
+                id,
+                &replica.tree(id)?.history(rev),
+                body.unwrap_or(Entry::Other(Fields::new())),
+            ));
+        }
+        Ok(self.publish_revisions(docs).await?.into_iter().collect())
     }
 
     /// Undoes the held deletions for which `wanted` holds: a file that went from here is written again, and one

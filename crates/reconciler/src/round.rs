@@ -67,8 +67,8 @@ pub struct RoundOptions {
     pub mode: Mode,
     /// Plans, and changes neither the vault nor the server.
     pub dry_run: bool,
-    /// Lets a mass deletion through.
-    pub allow_deletions: bool,
+    /// Whether the user has agreed to the deletion of a path, so that it is never held.
+    pub is_deletion_allowed: Arc<dyn Fn(&str) -> bool + Send + Sync>,
     /// Whether a watcher knows a file to be half written. It is then left for later.
     pub being_written: Arc<dyn Fn(&VaultPath) -> bool + Send + Sync>,
     /// Unix milliseconds. It dates deletions, and decides nothing.
@@ -86,7 +86,7 @@ impl RoundOptions {
         Self {
             mode: Mode::TwoWay,
             dry_run: false,
-            allow_deletions: false,
+            is_deletion_allowed: Arc::new(|_| false),
             being_written,
             now_ms,
             random,
@@ -104,6 +104,7 @@ pub(crate) struct Inner {
     pub session: Session,
     pub options: RoundOptions,
     pub tally: Mutex<Tally>,
+    pub uses_bases: bool,
 }
 
 impl Reconciler {
@@ -114,7 +115,13 @@ impl Reconciler {
 
     /// Prepares a round.
     pub fn round(&self, session: Session, options: RoundOptions) -> Round {
-        Round(Arc::new(Inner { reconciler: self.clone(), session, options, tally: Mutex::default() }))
+        Round(Arc::new(Inner {
+            reconciler: self.clone(),
+            session,
+            options,
+            tally: Mutex::default(),
+            uses_bases: true,
+        }))
     }
 
     /// Refuses if the vault is not there.
@@ -131,6 +138,13 @@ impl Settings {
 }
 
 impl Round {
+    /// The same round, but one that reads all content from the server, to check it.
+    pub fn server_only(&self) -> Self {
+        let Inner { reconciler, session, options, .. } = &*self.0;
+        let (reconciler, session, options) = (reconciler.clone(), session.server_only(), options.clone());
+        Self(Arc::new(Inner { reconciler, session, options, tally: Mutex::default(), uses_bases: false }))
+    }
+
     /// Its connection.
     pub fn session(&self) -> &Session {
         &self.0.session
@@ -139,7 +153,7 @@ impl Round {
     /// Brings the vault and the remote in step, and reports on this run. A path that fails is left pending and
     /// stops no other.
     pub async fn run(&self, scope: Scope) -> Result<Report, Error> {
-        let Inner { reconciler, session, options, tally } = &*self.0;
+        let Inner { reconciler, session, options, tally, .. } = &*self.0;
         reconciler.ensure_mounted()?;
         let is_everything = matches!(scope, Scope::Everything);
         let inner = self.0.clone();
@@ -181,7 +195,8 @@ impl Round {
         Ok(self.0.report())
     }
 
-    async fn pull(&self) -> Result<(), Error> {
+    /// Brings the replica up to date, and revives collected chunks that a file still needs.
+    pub async fn pull(&self) -> Result<(), Error> {
         let pulled = self.revive_collected(self.0.session.pull().await?).await?;
         // A session that cannot revive leaves the tombstones for one that can.
         if self.0.options.mode == Mode::PullOnly || self.0.session.access == replicator::Access::Write {

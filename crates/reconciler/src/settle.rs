@@ -208,7 +208,10 @@ impl Round {
                 Ok(prepared) => {
                     owners.extend(prepared.iter().map(|doc| (doc.id.clone(), id.clone())));
                     docs.extend(prepared);
-                    tombstones.extend(discard.into_iter().map(|version| tombstone(&id, version)));
+                    let end = |Version { history, file }| {
+                        tombstone(&id, &history, Entry::File(Arc::unwrap_or_clone(file)))
+                    };
+                    tombstones.extend(discard.into_iter().map(end));
                 }
                 Err(cause) => drop(failed.insert(id, cause)),
             }
@@ -272,13 +275,8 @@ impl Round {
     }
 }
 
-/// It keeps the whole body: a bare one never reaches on-demand peers, and a partial one stops their sync.
-fn tombstone(id: &DocId, Version { history, file }: Version) -> LocalDoc {
-    let digest = hash_of(["discard", id.as_str(), &history.rev().to_string()]);
-    Document {
-        id: id.clone(),
-        history: history.child(digest),
-        tombstone: true,
-        body: Entry::File(Arc::unwrap_or_clone(file)),
-    }
+/// Give it the leaf's whole body: a bare one never reaches on-demand peers, and a partial one stops their sync.
+pub(crate) fn tombstone(id: &DocId, leaf: &History, body: Entry) -> LocalDoc {
+    let digest = hash_of(["discard", id.as_str(), &leaf.rev().to_string()]);
+    Document { id: id.clone(), history: leaf.child(digest), tombstone: true, body }
 }

@@ -18,14 +18,14 @@ const BATCH_IDS: usize = 1_000;
 
 pub(crate) fn delivery(
     remote: &Arc<dyn Remote>,
-    replica: &Arc<dyn Replica>,
+    replica: Option<&Arc<dyn Replica>>,
     codec: &Arc<Codec>,
     activity: &Activity,
     all_chunks: bool,
 ) -> ChunkDelivery {
     let chunks = Arc::new(Chunks {
         remote: remote.clone(),
-        replica: replica.clone(),
+        replica: replica.cloned(),
         codec: codec.clone(),
         all_chunks,
     });
@@ -35,7 +35,7 @@ pub(crate) fn delivery(
 
 struct Chunks {
     remote: Arc<dyn Remote>,
-    replica: Arc<dyn Replica>,
+    replica: Option<Arc<dyn Replica>>,
     codec: Arc<Codec>,
     all_chunks: bool,
 }
@@ -43,20 +43,19 @@ struct Chunks {
 #[async_trait]
 impl ChunkStore for Chunks {
     async fn read(&self, ids: &[ChunkId]) -> Result<Vec<Option<Arc<Chunk>>>, BoxError> {
-        ids.iter().map(|id| Ok(self.replica.chunk(id)?.map(Arc::new))).collect()
+        let Some(replica) = &self.replica else { return Ok(vec![None; ids.len()]) };
+        ids.iter().map(|id| Ok(replica.chunk(id)?.map(Arc::new))).collect()
     }
 
     async fn persist(&self, chunks: &[Fetched]) -> Result<(), BoxError> {
-        if !self.all_chunks {
-            return Ok(());
-        }
+        let Some(replica) = self.replica.clone().filter(|_| self.all_chunks) else { return Ok(()) };
         let document = |Fetched { id, history, chunk }: &Fetched| Document {
             id: id.clone().into(),
             history: history.clone(),
             tombstone: false,
             body: Entry::Chunk(Chunk::clone(chunk)),
         };
-        let (docs, replica): (Vec<_>, _) = (chunks.iter().map(document).collect(), self.replica.clone());
+        let docs: Vec<_> = chunks.iter().map(document).collect();
         Ok(blocking(move || replica.put(&docs)).await?)
     }
 }

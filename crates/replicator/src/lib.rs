@@ -18,6 +18,7 @@
 //! ```
 
 mod admission;
+mod bulk;
 mod chunks;
 mod error;
 mod membership;

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::admission::{declare, ensure_salt};
+use crate::bulk::BatchSizes;
 use crate::milestone::Announcement;
 use crate::ports::{Remote, Replica};
 use crate::proof::{Sample, fingerprint};
@@ -77,6 +78,7 @@ pub(crate) struct Shared {
     checked: Mutex<Instant>,
     /// Whether revisions have travelled since the marker was written.
     pub has_moved: AtomicBool,
+    pub batch_sizes: BatchSizes,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -173,9 +175,13 @@ impl Peer {
     fn session(&self, codec: Arc<Codec>, access: Access, survey: Survey) -> Session {
         let (remote, replica, activity) = (self.remote.clone(), self.replica.clone(), self.activity.clone());
         let (device, all_chunks) = (self.options.device.clone(), self.options.all_chunks);
-        let chunks = Arc::new(chunks::delivery(&remote, &replica, &codec, &activity, all_chunks));
-        let shared =
-            Arc::new(Shared { device, checked: Mutex::new(Instant::now()), has_moved: false.into() });
+        let chunks = Arc::new(chunks::delivery(&remote, Some(&replica), &codec, &activity, all_chunks));
+        let shared = Arc::new(Shared {
+            device,
+            checked: Mutex::new(Instant::now()),
+            has_moved: false.into(),
+            batch_sizes: BatchSizes::default(),
+        });
         Session {
             remote,
             replica,
@@ -207,6 +213,14 @@ impl Peer {
 }
 
 impl Session {
+    /// The same session, but one that reads every chunk from the server and keeps none.
+    pub fn server_only(&self) -> Self {
+        Self {
+            chunks: Arc::new(chunks::delivery(&self.remote, None, &self.codec, &self.activity, false)),
+            ..self.clone()
+        }
+    }
+
     /// Ends a round: moves this device's marker on if revisions have travelled, and makes the replica durable.
     pub async fn close(&self) -> Result<(), Error> {
         if self.access == Access::Write && self.shared.has_moved.swap(false, Ordering::Relaxed) {

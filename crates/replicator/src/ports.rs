@@ -21,8 +21,13 @@ pub trait Remote: Send + Sync {
         wait: Option<Duration>,
     ) -> Result<Changes, RemoteError>;
 
-    /// Up to `limit` ids of live documents from `start` up to but not including `end`, in byte order.
-    async fn list(&self, start: &str, end: Option<&str>, limit: usize) -> Result<Vec<DocId>, RemoteError>;
+    /// Up to `limit` live documents with their winners, from `start` up to but not including `end`, in byte order.
+    async fn list(
+        &self,
+        start: &str,
+        end: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<(DocId, Rev)>, RemoteError>;
 
     /// What the server holds under each id, in order.
     async fn lookup(&self, ids: &[DocId]) -> Result<Vec<Presence>, RemoteError>;

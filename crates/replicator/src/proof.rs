@@ -26,8 +26,9 @@ impl Sample {
             remote.list("f:", Some("f;"), FILES),
             remote.list("A", Some("["), FILES),
         )?;
-        let ids = [chunks, obfuscated, named, vec![DocId::new(DocId::SYNC_INFO)]].concat();
-        let wanted: Vec<_> = ids.into_iter().map(|id| (id, Wanted::Leaves)).collect();
+        let ids = [chunks, obfuscated, named].into_iter().flatten().map(|(id, _)| id);
+        let wanted: Vec<_> =
+            ids.chain([DocId::new(DocId::SYNC_INFO)]).map(|id| (id, Wanted::Leaves)).collect();
         let mut docs = Vec::new();
         // Chunks can be megabytes each, and the remote bounds the size of an answer.
         for fetched in

@@ -1,22 +1,15 @@
 //! Ordinary replication from the remote: every leaf, with its ancestry.
 
 use std::collections::HashSet;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 
 use datastructure::{ChunkId, DocId, Document, Entry, Family, LocalDoc, RemoteDoc, Rev, Seq};
-use futures_util::{StreamExt, stream};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::ports::{Change, Wanted};
-use crate::task::{blocking, overlapped};
 use crate::{Error, RemoteError, Session};
 
 const PAGE_ROWS: usize = 10_000;
-const BATCH_DOCS: usize = 1_000;
-const BATCH_BYTES: usize = 2 << 20;
-/// Nothing tells a chunk's size beforehand, so batches of them start small.
-const FIRST_CHUNK_BATCH: usize = 16;
 /// The ids that are not chunks lie on either side of `h:`.
 const METADATA_RANGES: [(&str, Option<&str>); 2] = [("", Some("h:")), ("h;", None)];
 
@@ -71,8 +64,8 @@ impl Session {
                     wanted.push((id, Wanted::Leaves));
                 }
             }
-            self.copy(chunks, FIRST_CHUNK_BATCH, accept).await?;
-            self.copy(others, BATCH_DOCS / 4, accept).await?;
+            self.copy(chunks, accept).await?;
+            self.copy(others, accept).await?;
 
             since = page.last_seq;
             if pulled.saw_dead_chunks() {
@@ -109,14 +102,14 @@ impl Session {
         ids.retain(|id| id.family() != Family::Design);
         ids.sort();
         ids.dedup();
-        self.copy(ids.into_iter().map(|id| (id, Wanted::Leaves)).collect(), BATCH_DOCS / 2, inspect).await?;
+        self.copy(ids.into_iter().map(|id| (id, Wanted::Leaves)).collect(), inspect).await?;
         Ok(before)
     }
 
     /// Copies whichever of these older revisions the server still has.
     pub async fn pull_revisions(&self, revisions: Vec<(DocId, Rev)>) -> Result<(), Error> {
         let wanted = revisions.into_iter().map(|(id, rev)| (id, Wanted::Revision(rev))).collect();
-        self.copy(wanted, BATCH_DOCS / 4, accept).await
+        self.copy(wanted, accept).await
     }
 
     async fn list_all(&self, start: &str, end: Option<&str>) -> Result<Vec<DocId>, RemoteError> {
@@ -124,7 +117,7 @@ impl Session {
         loop {
             let page = self.remote.list(ids.last().map_or(start, DocId::as_str), end, PAGE_ROWS).await?;
             let is_last = page.len() < PAGE_ROWS;
-            ids.extend(page);
+            ids.extend(page.into_iter().map(|(id, _)| id));
             if is_last {
                 return Ok(ids);
             }
@@ -134,45 +127,10 @@ impl Session {
     async fn copy<E: From<Error> + Send + 'static>(
         &self,
         wanted: Vec<(DocId, Wanted)>,
-        first_batch: usize,
         inspect: fn(&DocId, &Entry) -> Result<(), E>,
     ) -> Result<(), E> {
-        let batch_docs = Arc::new(AtomicUsize::new(first_batch));
-        let mut wanted = wanted.into_iter();
-        let jobs = std::iter::from_fn(|| {
-            let batch: Vec<_> = wanted.by_ref().take(batch_docs.load(Ordering::Relaxed)).collect();
-            (!batch.is_empty()).then(|| self.clone().copy_batch(batch, batch_docs.clone(), inspect))
-        });
-        let mut results = overlapped(stream::iter(jobs));
-        while let Some(result) = results.next().await {
-            result?;
-        }
-        Ok(())
-    }
-
-    async fn copy_batch<E: From<Error> + Send + 'static>(
-        self,
-        batch: Vec<(DocId, Wanted)>,
-        batch_docs: Arc<AtomicUsize>,
-        inspect: fn(&DocId, &Entry) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let mut parts = vec![batch];
-        while let Some(mut part) = parts.pop() {
-            let docs = match self.remote.fetch(&part, true).await {
-                Err(RemoteError::TooLarge) if part.len() > 1 => {
-                    batch_docs.store(part.len() / 2, Ordering::Relaxed);
-                    parts.extend([part.split_off(part.len() / 2), part]);
-                    continue;
-                }
-                docs => docs.map_err(Error::from)?,
-            };
-            let texts = docs.iter().flat_map(|doc| doc.body.0.values()).filter_map(|value| value.as_str());
-            let fitting = BATCH_BYTES * part.len() / texts.map(str::len).sum::<usize>().max(1);
-            batch_docs.store(fitting.clamp(1, BATCH_DOCS).min(part.len() * 4), Ordering::Relaxed);
-            let session = self.clone();
-            blocking(move || session.store(docs, inspect)).await?;
-        }
-        Ok(())
+        let session = self.clone();
+        self.fetch_each(wanted, move |docs| session.store(docs, inspect)).await
     }
 
     fn store<E: From<Error>>(
@@ -190,7 +148,8 @@ impl Session {
         Ok(())
     }
 
-    fn decode_or_set_aside(&self, doc: RemoteDoc) -> LocalDoc {
+    /// A revision as the replica would hold it.
+    pub fn decode_or_set_aside(&self, doc: RemoteDoc) -> LocalDoc {
         let (id, history, tombstone) = (doc.id.clone(), doc.history.clone(), doc.tombstone);
         let set_aside = |cause: codec::DecodeError| Document {
             id,

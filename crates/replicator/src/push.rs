@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 
 use codec::Piece;
-use datastructure::{ChunkId, DocId, Document, Entry, History, LocalDoc};
+use datastructure::{ChunkId, DocId, Document, Entry, Fields, History, LocalDoc};
 use futures_util::{StreamExt, stream};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::ports::{Presence, Rejection};
+use crate::ports::{Presence, Rejection, Wanted};
 use crate::task::{blocking, overlapped};
 use crate::{Access, Error, RemoteError, Session};
 
@@ -62,6 +62,34 @@ impl Session {
         self.send(docs, true).await
     }
 
+    /// Gives each of these leaves of chunks a bare tombstone.
+    pub async fn end_chunks(&self, leaves: &[(ChunkId, History)]) -> Result<Vec<Rejection>, Error> {
+        self.check_again().await?;
+        let tombstone = |(id, leaf): &(ChunkId, History)| Document {
+            id: id.clone().into(),
+            history: successor(leaf, "ended"),
+            tombstone: true,
+            body: Entry::Other(Fields::new()),
+        };
+        self.send(leaves.iter().map(tombstone).collect(), self.all_chunks).await
+    }
+
+    /// As [`Self::push_chunks`], but it also overwrites each live leaf that does not hold the piece.
+    pub async fn mend_chunks(&self, pieces: Vec<Piece>) -> Result<Vec<Rejection>, Error> {
+        let wanted: Vec<_> = pieces.iter().map(|piece| (piece.id.clone().into(), Wanted::Leaves)).collect();
+        let mut corrections = Vec::new();
+        for leaf in self.remote.fetch(&wanted, true).await?.into_iter().filter(|leaf| !leaf.tombstone) {
+            let right = pieces.iter().find(|piece| piece.id.as_str() == leaf.id.as_str());
+            let leaf = self.decode_or_set_aside(leaf);
+            if let Some(body) =
+                right.map(|piece| Entry::Chunk(piece.chunk.clone())).filter(|body| *body != leaf.body)
+            {
+                corrections.push(Document { history: successor(&leaf.history, "live"), body, ..leaf });
+            }
+        }
+        Ok([self.send(corrections, self.all_chunks).await?, self.push_chunks(pieces).await?].concat())
+    }
+
     async fn send_chunks(
         &self,
         pieces: impl Iterator<Item = (Piece, Presence)>,
@@ -70,10 +98,7 @@ impl Session {
             let history = match presence {
                 Presence::Live => return None,
                 Presence::Absent => self.codec.chunk_history(&id, &chunk),
-                Presence::Dead(tombstone) => {
-                    let digest = xxh3_128(tombstone.hash().as_bytes()).to_be_bytes();
-                    History::from(tombstone).child(digest)
-                }
+                Presence::Dead(tombstone) => successor(&tombstone.into(), "live"),
             };
             Some(Document { id: id.into(), history, tombstone: false, body: Entry::Chunk(chunk) })
         });
@@ -103,4 +128,9 @@ impl Session {
         }
         Ok(rejections)
     }
+}
+
+/// A chunk's next revision. Two devices that make the same change to it arrive at the same one.
+fn successor(leaf: &History, change: &str) -> History {
+    leaf.child(xxh3_128(format!("{change} {}", leaf.rev()).as_bytes()).to_be_bytes())
 }

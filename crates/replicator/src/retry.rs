@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use datastructure::{DocId, Fields, RemoteDoc, Seq};
+use datastructure::{DocId, Fields, RemoteDoc, Rev, Seq};
 
 use crate::RemoteError;
 use crate::ports::{Changes, DatabaseInfo, Presence, Rejection, Remote, Wanted};
@@ -50,7 +50,12 @@ impl<R: Remote> Remote for Retrying<R> {
         }
     }
 
-    async fn list(&self, start: &str, end: Option<&str>, limit: usize) -> Result<Vec<DocId>, RemoteError> {
+    async fn list(
+        &self,
+        start: &str,
+        end: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<(DocId, Rev)>, RemoteError> {
         retry(|| self.0.list(start, end, limit)).await
     }
 

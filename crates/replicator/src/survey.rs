@@ -57,7 +57,7 @@ impl Survey {
 
     /// Checks that this client may use the database, and gives its format. `fallback` serves where no device has
     /// published one.
-    pub(crate) fn judge(&self, fallback: &Format) -> Result<Format, Refusal> {
+    pub fn judge(&self, fallback: &Format) -> Result<Format, Refusal> {
         let version = self.version_info()?;
         if let Some(later) =
             self.parameters.as_ref().filter(|found| found.protocol_version > PROTOCOL_VERSION)

@@ -96,7 +96,12 @@ pub fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
     io::Write::write_all(&mut file, content)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
-    make_durable(dir, &[dir.to_owned()])
+    sync_parent(path)
+}
+
+/// Makes the name of a file durable.
+pub fn sync_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |dir| make_durable(dir, &[dir.to_owned()]))
 }
 
 /// The address of a local socket in `dir`. It holds for as long as the returned handle is kept.

@@ -65,8 +65,16 @@ impl Folder {
 
     /// The versions that are kept for good, relative to the vault.
     pub fn kept(&self) -> Vec<String> {
-        let entries =
-            ignore::WalkBuilder::new(self.trash_dir().join("kept")).standard_filters(false).build().flatten();
+        self.files_in(&self.trash_dir().join("kept"))
+    }
+
+    /// Everything in the trash, relative to the vault.
+    pub fn trashed(&self) -> Vec<String> {
+        self.files_in(&self.trash_dir())
+    }
+
+    fn files_in(&self, shelf: &Path) -> Vec<String> {
+        let entries = ignore::WalkBuilder::new(shelf).standard_filters(false).build().flatten();
         let files = entries.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
         let mut kept: Vec<_> = files
             .filter_map(|file| Some(file.path().strip_prefix(&self.root).ok()?.display().to_string()))

@@ -21,10 +21,7 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let (mut invitation, dir) = (args.invitation.invitation()?, args.invitation.dir(context).unwrap_or(".".into()));
     loop {
-        let bar = Bar::new();
-        let outcome = invitation.init(&dir, !args.no_encryption, &bar.observer()).await;
-        drop(bar);
-        match outcome {
+        match Bar::during(async |observer| invitation.init(&dir, !args.no_encryption, observer).await).await {
             Ok((_, report)) => return report::summarise(context, &report),
             Err(error) => secrets::supply(&mut invitation.credentials, error.into(), true)?,
         }

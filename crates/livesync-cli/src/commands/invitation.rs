@@ -23,15 +23,35 @@ pub struct InvitationArgs {
     /// Also sync .obsidian and other hidden files
     #[arg(long)]
     hidden: bool,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+    /// Start with this setting, as `livesync config` lists them. Repeat a key to make a list
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct ConnectionArgs {
     /// Trust the certificate authorities in this PEM file too
     #[arg(long, value_name = "FILE")]
     ca_file: Option<String>,
     /// Send this header with every request
     #[arg(long, value_name = "NAME: VALUE")]
     header: Vec<String>,
-    /// Start with this setting, as `livesync config` lists them. Repeat a key to make a list
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
+}
+
+impl ConnectionArgs {
+    pub fn invitation(&self, remote: &str) -> Result<Invitation> {
+        let mut invitation = Invitation::new(remote_settings(remote)?, secrets::from_environment()?)?;
+        for header in &self.header {
+            let (name, value) = header
+                .split_once(':')
+                .ok_or_else(|| Failure::usage("a header is written as 'Name: value'"))?;
+            invitation.credentials.headers.push((name.trim().to_owned(), value.trim().to_owned()));
+        }
+        invitation.settings.extend(self.ca_file.clone().map(|file| ("ca-file".to_owned(), vec![file])));
+        Ok(invitation)
+    }
 }
 
 impl InvitationArgs {
@@ -41,18 +61,8 @@ impl InvitationArgs {
     }
 
     pub fn invitation(&self) -> Result<Invitation> {
-        let mut invitation = Invitation::new(remote_settings(&self.remote)?, secrets::from_environment()?)?;
-        for header in &self.header {
-            let (name, value) = header
-                .split_once(':')
-                .ok_or_else(|| Failure::usage("a header is written as 'Name: value'"))?;
-            invitation.credentials.headers.push((name.trim().to_owned(), value.trim().to_owned()));
-        }
-        let flags = [
-            ("chunks", self.chunks.as_deref()),
-            ("hidden", self.hidden.then_some("true")),
-            ("ca-file", self.ca_file.as_deref()),
-        ];
+        let mut invitation = self.connection.invitation(&self.remote)?;
+        let flags = [("chunks", self.chunks.as_deref()), ("hidden", self.hidden.then_some("true"))];
         let mut pairs: Vec<_> = flags.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
         for setting in &self.set {
             pairs.push(
@@ -70,7 +80,7 @@ impl InvitationArgs {
 }
 
 /// Reads any form of REMOTE, asking for the passphrase that protects it where need be.
-pub fn remote_settings(remote: &str) -> Result<RemoteSettings> {
+fn remote_settings(remote: &str) -> Result<RemoteSettings> {
     let scheme = remote
         .split_once(':')
         .map(|(scheme, _)| scheme.trim_start_matches(|c: char| !c.is_alphabetic()).to_lowercase());

@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use datastructure::{DocId, Entry, Metadata, Namespace, Rev, RevTree};
-use reconciler::{Digest, Sink, Version, live_versions};
+use reconciler::{Checked, Sink, Version, live_versions};
 use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
 
@@ -148,6 +148,18 @@ impl Client {
 
     /// The document of a path as a user names it, deleted or not.
     pub(crate) fn document(&self, path: &str) -> Result<(DocId, RevTree<Entry>), Error> {
+        let (id, tree) =
+            self.find(path)?.ok_or_else(|| Error::NotFound(format!("the database has no file {path}")))?;
+        match tree.winner().and_then(|winner| winner.body.as_ref()) {
+            Some(Entry::Unreadable(cause)) => {
+                Err(Error::Path(reconciler::Cause::Undecodable(cause.clone()).at(path)))
+            }
+            _ => Ok((id, tree)),
+        }
+    }
+
+    /// The same, even if it cannot be read.
+    pub(crate) fn find(&self, path: &str) -> Result<Option<(DocId, RevTree<Entry>)>, Error> {
         self.ensure_complete()?;
         let prefixed = if path.starts_with('.') {
             format!("{}{path}", Namespace::Hidden.prefix())
@@ -167,16 +179,7 @@ impl Client {
         }
         found.retain(|(_, tree)| tree.winner().is_some());
         found.sort_by_key(|(_, tree)| current(tree).is_none());
-        let (id, tree) = found
-            .into_iter()
-            .next()
-            .ok_or_else(|| Error::NotFound(format!("the database has no file {path}")))?;
-        match tree.winner().and_then(|winner| winner.body.as_ref()) {
-            Some(Entry::Unreadable(cause)) => {
-                Err(Error::Path(reconciler::Cause::Undecodable(cause.clone()).at(path)))
-            }
-            _ => Ok((id, tree)),
-        }
+        Ok(found.into_iter().next())
     }
 
     /// Any revision of a file, from the server if its metadata is not held here.
@@ -215,7 +218,7 @@ impl Sink for IntoFile {
         File::options().write(true).truncate(true).open(&self.0)
     }
 
-    fn close(&mut self, _: File, _: &Metadata, _: Digest) -> io::Result<()> {
+    fn close(&mut self, _: File, _: &Metadata, _: Checked) -> io::Result<()> {
         Ok(())
     }
 }

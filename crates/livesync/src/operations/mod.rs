@@ -1,20 +1,33 @@
 //! What a [`Client`](crate::Client) can be asked, one subject to a file.
 
+mod collect;
 mod conflicts;
 mod devices;
 mod edit;
 mod files;
+mod log;
+mod repair;
+mod restore;
 mod share;
 mod status;
 mod sync;
+mod usage;
+mod verify;
 
+pub use crate::backup::{BackedUp, BackupRequest};
+pub use collect::{CollectRequest, Collected, Compaction, Consent};
 pub use conflicts::{Conflict, ConflictsRequest, Keep, ResolveRequest, Side};
 pub use devices::{DeviceEntry, Devices, DevicesRequest, EncryptHiddenNamesRequest, Lock};
 pub use edit::{Expected, PutRequest, RemoveRequest, Written, transfer_file};
 pub use files::{Content, Info, InfoRequest, ListRequest, Listed, ReadRequest};
+pub use log::{LogRequest, Logged};
+pub use repair::{RepairRequest, Repaired, Unrepaired};
+pub use restore::{RestoreRequest, Restored};
 pub use share::{SharedSettingsRequest, shareable};
 pub use status::{ExplainRequest, Explanation, Status, StatusRequest};
 pub use sync::SyncRequest;
+pub use usage::{Share, Usage, UsageRequest};
+pub use verify::{Verified, VerifyRequest};
 
 pub use crate::fetch::FetchRequest;
 pub use crate::rebuild::RebuildRequest;

@@ -21,8 +21,10 @@ impl Client {
         observer: &Observer,
     ) -> Result<Report, Error> {
         let _turn = self.turn.lock().await;
-        let round =
-            self.begin(RoundOptions { dry_run, allow_deletions, ..self.round_options(observer)? }).await?;
+        let is_deletion_allowed = std::sync::Arc::new(move |_: &str| allow_deletions);
+        let round = self
+            .begin(RoundOptions { dry_run, is_deletion_allowed, ..self.round_options(observer)? })
+            .await?;
         if !dry_run {
             return self.run_until_settled(&round, Scope::Everything).await;
         }

@@ -1,0 +1,43 @@
+use console::style;
+use livesync::{Usage, UsageRequest};
+
+use crate::context::Context;
+use crate::failure::{Exit, Result};
+use crate::output::{count, is_terminal, out, safe, size};
+
+const BAR_WIDTH: f64 = 30.0;
+
+/// Show why the database is as large as it is
+///
+/// The totals and the counts of chunks are exact. How the bytes divide among them is an estimate.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  livesync du")]
+pub struct Args {}
+
+pub async fn run(_: Args, context: &Context) -> Result<Exit> {
+    context.print(&context.call(UsageRequest).await?, show)?;
+    Ok(Exit::Done)
+}
+
+fn show(usage: &Usage) -> Result<()> {
+    out!("{} on the server, for {}", style(size(usage.total_bytes)).bold(), count(usage.files as usize, "file"));
+    let shares = [("Live content", usage.live), ("History", usage.history), ("Deleted files", usage.deleted), ("Unused chunks", usage.unused)];
+    for (name, share) in shares {
+        out!("  {name:<14}{:>11}  {}{}", size(share.bytes), bar(share.bytes, usage.total_bytes), count(share.chunks as usize, "chunk"));
+    }
+    out!("  {:<14}{:>11}  {}", "Uncompacted", size(usage.uncompacted_bytes), bar(usage.uncompacted_bytes, usage.total_bytes));
+    out!("`livesync gc` would free about {}.", size(usage.collectable_bytes));
+    if let Some(largest) = usage.largest.first() {
+        out!("\nLargest files");
+        for file in &usage.largest {
+            out!("  {:>11}  {}{}", size(file.size), bar(file.size, largest.size), safe(&file.path));
+        }
+    }
+    Ok(())
+}
+
+fn bar(part: u64, whole: u64) -> String {
+    let filled = (part as f64 / whole as f64 * BAR_WIDTH).ceil().min(BAR_WIDTH) as usize * usize::from(part > 0);
+    let (full, empty) = ("█".repeat(filled), "░".repeat(BAR_WIDTH as usize - filled));
+    if is_terminal() { format!("{}{}  ", style(full).cyan(), style(empty).dim()) } else { String::new() }
+}

@@ -1,0 +1,44 @@
+use std::path::PathBuf;
+
+use livesync::{RepairRequest, Repaired, Unrepaired};
+
+use crate::context::Context;
+use crate::failure::{Exit, Result};
+use crate::output::{count, out, safe, say};
+
+/// Mend what `verify` finds
+///
+/// It takes lost content from the folder, the local store, the trash or a backup, and moves a document with the
+/// wrong id to the right one. Where nothing has the content, it names the last revision that can be read.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  livesync repair\n  livesync repair --backup notes.lsbackup")]
+pub struct Args {
+    /// Also take chunks from this backup
+    #[arg(long, value_name = "FILE", visible_alias = "from")]
+    backup: Option<PathBuf>,
+    /// Give up on revisions whose metadata cannot be decrypted, and go back to the last readable one
+    #[arg(long)]
+    discard_unreadable: bool,
+}
+
+pub async fn run(Args { backup, discard_unreadable }: Args, context: &Context) -> Result<Exit> {
+    let outcome = context.call(RepairRequest { backup: backup.map(std::path::absolute).transpose()?, discard_unreadable }).await?;
+    context.print(&outcome, |Repaired { repaired, remaining }| {
+        for problem in repaired {
+            out!("repaired: {}", safe(&problem.path));
+        }
+        for Unrepaired { problem, last_readable } in remaining {
+            out!("not repaired: {}: {}", safe(&problem.path), safe(&problem.cause));
+            if let Some(rev) = last_readable {
+                out!("  its last readable revision comes back with `livesync restore PATH --rev {}`", safe(rev));
+            }
+        }
+        match (repaired.len(), remaining.len()) {
+            (0, 0) => say!("Nothing needs repair."),
+            (mended, 0) => say!("Repaired {}.", count(mended, "problem")),
+            (mended, left) => say!("Repaired {mended}, and {left} remain. Try on a device that has the files, or with --backup."),
+        }
+        Ok(())
+    })?;
+    Ok(Exit::attention_if(!outcome.remaining.is_empty()))
+}

@@ -1,0 +1,51 @@
+use std::path::{Path, PathBuf};
+
+use livesync::restore_to_folder;
+
+use super::invitation::ConnectionArgs;
+use crate::context::Context;
+use crate::failure::{Exit, Result};
+use crate::output::{count, say};
+use crate::progress::Bar;
+use crate::{report, secrets};
+
+/// Turn a backup into plain files, or into a new database
+///
+/// A folder needs the passphrase and no server; a file that was in conflict gets its winning version. A database
+/// needs no passphrase, and keeps conflicts and history. Either must be empty or absent. The backup is checked first.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  livesync restore-backup notes.lsbackup ~/recovered\n  \
+                        livesync restore-backup notes.lsbackup https://couch.example.com/notes")]
+pub struct Args {
+    /// The backup
+    file: PathBuf,
+    /// A folder, or a database URL, sls+https:// string or Setup URI
+    #[arg(value_name = "DIR|REMOTE")]
+    target: String,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub async fn run(Args { file, target, connection }: Args, context: &Context) -> Result<Exit> {
+    if !target.contains("://") && !Path::new(&target).is_file() {
+        let mut credentials = secrets::from_environment()?;
+        loop {
+            match Bar::during(async |observer| restore_to_folder(&file, target.as_ref(), &credentials, observer).await).await {
+                Ok(report) => return report::summarise(context, &report),
+                Err(error) => secrets::supply(&mut credentials, error.into(), false)?,
+            }
+        }
+    }
+    let mut invitation = connection.invitation(&target)?;
+    let restored = loop {
+        match Bar::during(async |observer| invitation.restore_backup(&file, observer).await).await {
+            Ok(restored) => break restored,
+            Err(error) => secrets::supply(&mut invitation.credentials, error.into(), false)?,
+        }
+    };
+    context.print(&restored, |restored| {
+        say!("Restored {}. Devices can now clone the database, or fetch.", count(restored.documents as usize, "document"));
+        Ok(())
+    })?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,138 @@
+//! A database in one file, as the server holds it: still encrypted, and with the `_local` documents that CouchDB's
+//! own replication leaves behind.
+
+mod file;
+mod to_database;
+mod to_folder;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use datastructure::{DocId, Family, RemoteDoc, Seq};
+pub(crate) use file::{Item, Reader};
+use parking_lot::Mutex;
+use reconciler::{Phase, Progress};
+use replicator::ports::Wanted;
+use replicator::task::blocking;
+use replicator::{Refusal, Session, Survey};
+use serde::{Deserialize, Serialize};
+pub(crate) use to_database::restore_to_database;
+pub use to_folder::restore_to_folder;
+
+use self::file::Writer;
+use crate::{Client, Error, Observer};
+
+const PAGE_ROWS: usize = 10_000;
+
+/// Writes the whole database to one file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BackupRequest {
+    /// An absolute path. Only an earlier backup is replaced.
+    pub file: PathBuf,
+}
+
+/// The size of a backup.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BackedUp {
+    /// Revisions and `_local` documents.
+    pub documents: u64,
+    /// Bytes.
+    pub bytes: u64,
+}
+
+type Shared = Arc<Mutex<Option<Writer>>>;
+
+impl Client {
+    /// See [`BackupRequest`]. It needs no handshake, so it also saves a database that this device may not sync with.
+    pub async fn back_up(
+        &self,
+        BackupRequest { file }: BackupRequest,
+        observer: &Observer,
+    ) -> Result<BackedUp, Error> {
+        let session = self.peer.reader()?;
+        let before = Survey::read(&*session.remote).await?;
+        let writer = Arc::new(Mutex::new(Some(Writer::create(&file)?)));
+        for id in [DocId::SYNC_PARAMETERS, DocId::MILESTONE] {
+            if let Some(mut doc) = session.remote.get(id).await? {
+                doc.remove("_rev");
+                push(&writer, [Item::Local(doc)])?;
+            }
+        }
+        let (mut since, mut done) = (Seq::start(), 0);
+        // Metadata that was read late may name chunks that are later still, so a second pass takes only chunks.
+        for takes_metadata in [true, false] {
+            loop {
+                let page = session.remote.changes(&since, PAGE_ROWS, None).await?;
+                let is_last = !page.has_more || page.rows.is_empty();
+                (since, done) = (page.last_seq, done + page.rows.len() as u64);
+                let ids = page.rows.into_iter().map(|row| row.id).filter(|id| id.family() != Family::Design);
+                let (chunks, others): (Vec<_>, Vec<_>) =
+                    ids.map(|id| (id, Wanted::Leaves)).partition(|(id, _)| id.family() == Family::Chunk);
+                let shared = writer.clone();
+                let chunks =
+                    session.fetch_each(chunks, move |docs| push(&shared, docs.into_iter().map(Item::Leaf)));
+                tokio::try_join!(
+                    chunks,
+                    copy_with_history(&session, if takes_metadata { others } else { Vec::new() }, &writer)
+                )?;
+                observer(Progress {
+                    phase: Phase::Fetching,
+                    done,
+                    total: before.info.documents + before.info.tombstones,
+                });
+                if is_last {
+                    break;
+                }
+            }
+        }
+        if !before.identity().continues_as(&Survey::read(&*session.remote).await?.identity()) {
+            return Err(Refusal::Replaced.into());
+        }
+        blocking(move || {
+            writer.lock().take().map_or(Err(Error::DamagedBackup("it was closed early")), Writer::finish)
+        })
+        .await
+    }
+}
+
+/// CouchDB keeps an ancestor's body only if it arrives before its child, so they are written oldest first.
+async fn copy_with_history(
+    session: &Session,
+    wanted: Vec<(DocId, Wanted)>,
+    writer: &Shared,
+) -> Result<(), Error> {
+    let ancestors = Arc::new(Mutex::new(Vec::new()));
+    let (found, shared) = (ancestors.clone(), writer.clone());
+    let take_leaves = move |leaves: Vec<RemoteDoc>| {
+        found.lock().extend(
+            leaves.iter().flat_map(|leaf| leaf.history.revs().skip(1).map(|rev| (rev, leaf.id.clone()))),
+        );
+        push(&shared, leaves.into_iter().map(Item::Leaf))
+    };
+    session.fetch_each(wanted, take_leaves).await?;
+
+    let mut ancestors = std::mem::take(&mut *ancestors.lock());
+    ancestors.sort();
+    ancestors.dedup();
+    let lots: Vec<Vec<_>> = ancestors
+        .chunks(PAGE_ROWS / 4)
+        .map(|lot| lot.iter().map(|(rev, id)| (id.clone(), Wanted::Revision(rev.clone()))).collect())
+        .collect();
+    for wanted in lots {
+        let docs = Arc::new(Mutex::new(Vec::new()));
+        let found = docs.clone();
+        let gather = move |more| {
+            found.lock().extend(more);
+            Ok::<_, Error>(())
+        };
+        session.fetch_each(wanted, gather).await?;
+        let mut docs = std::mem::take(&mut *docs.lock());
+        docs.sort_by_key(|doc: &RemoteDoc| doc.rev().generation());
+        push(writer, docs.into_iter().map(Item::Ancestor))?;
+    }
+    Ok(())
+}
+
+fn push(writer: &Shared, items: impl IntoIterator<Item = Item>) -> Result<(), Error> {
+    writer.lock().as_mut().map_or(Ok(()), |writer| items.into_iter().try_for_each(|item| writer.push(&item)))
+}

@@ -1,0 +1,148 @@
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use datastructure::{DocId, Entry, Namespace, Node, Rev, RevTree};
+use reconciler::ports::Ledger;
+use reconciler::{ContentKey, Version};
+use serde::{Deserialize, Serialize};
+
+use super::files::current;
+use crate::collection::histories;
+use crate::{Client, Error, Observer};
+
+/// The history of a file, a folder or the vault, newest first, as far as this device or the server still has it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LogRequest {
+    /// A file or a folder. Empty for the whole vault.
+    pub path: String,
+    /// Only this revision.
+    pub rev: Option<Rev>,
+    /// Only revisions up to this time, in Unix milliseconds.
+    pub at: Option<i64>,
+    /// Only the deletions of files that are still deleted.
+    pub deleted: bool,
+    /// At most this many.
+    pub limit: usize,
+    /// Whether to fill in [`Logged::diff`] where `path` is a file.
+    pub diff: bool,
+}
+
+/// One revision.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Logged {
+    /// The file.
+    pub path: String,
+    /// The revision.
+    pub rev: Rev,
+    /// Unix milliseconds. Absent once the server has compacted the revision away.
+    pub mtime: Option<i64>,
+    /// Bytes, as far as they are known.
+    pub size: Option<u64>,
+    /// Whether it is a deletion.
+    pub deleted: bool,
+    /// Whether its content can still be had.
+    pub available: bool,
+    /// The lines that it changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+}
+
+impl Client {
+    /// See [`LogRequest`].
+    pub async fn log(&self, request: LogRequest, _: &Observer) -> Result<Vec<Logged>, Error> {
+        let LogRequest { path, rev, at, deleted, limit, diff } = request;
+        let file = self.find(&path)?;
+        let mut documents = self.documents_at(&path)?;
+        documents.retain(|(_, tree)| !deleted || current(tree).is_none());
+        if at.is_none() {
+            documents.sort_by_key(|(_, tree)| Reverse(tree.leaves().into_iter().filter_map(time_of).max()));
+            documents.truncate(limit);
+        }
+        let depth = if at.is_some() || rev.is_some() { usize::MAX } else { limit.saturating_add(1) };
+        let session = self.peer.reader()?;
+        let documents =
+            histories(&session, &self.state, documents.into_iter().map(|(id, _)| id).collect(), depth)
+                .await?;
+
+        let mut revisions = Vec::new();
+        for (_, tree) in &documents {
+            // A tombstone with a live body only ends a side of a conflict, and repeats its parent.
+            let is_an_event = |node: &Node<Entry>| !node.tombstone || tree.live_leaves().is_empty();
+            let is_shown = |node: &&Node<Entry>| match time_of(node) {
+                _ if deleted => tree.winner().is_some_and(|winner| winner.rev == node.rev),
+                _ if rev.is_some() => Some(&node.rev) == rev.as_ref(),
+                Some(time) => is_an_event(node) && at.is_none_or(|at| time <= at),
+                None => file.is_some() && at.is_none(),
+            };
+            revisions.extend(tree.nodes().iter().rev().filter(is_shown).map(|node| (tree, node)));
+        }
+        if file.is_none() {
+            revisions.sort_by_key(|(_, node)| Reverse(time_of(node)));
+        }
+        revisions.truncate(limit);
+
+        let versions: Vec<_> = revisions.iter().map(|(tree, node)| Version::of(tree, node)).collect();
+        let chunks: HashSet<_> =
+            versions.iter().flatten().flat_map(|version| version.file.chunks()).cloned().collect();
+        let missing: HashSet<_> = session.missing_chunks(chunks).await?.into_iter().collect();
+        let mut log = Vec::new();
+        for ((tree, node), version) in revisions.into_iter().zip(versions) {
+            let name = tree
+                .nodes()
+                .iter()
+                .rev()
+                .find_map(|node| node.body.as_ref()?.as_file())
+                .map_or(&path, |file| &file.path);
+            let mut entry = Logged {
+                path: Namespace::split(version.as_ref().map_or(name, |version| &version.file.path))
+                    .1
+                    .to_owned(),
+                rev: node.rev.clone(),
+                mtime: time_of(node),
+                size: version.as_ref().map(|version| version.file.size),
+                deleted: node.tombstone || version.as_ref().is_some_and(|version| version.file.deleted),
+                available: false,
+                diff: None,
+            };
+            if let Some(version) = version {
+                entry.available = !version.file.chunks().any(|id| missing.contains(id))
+                    || self.state.has_base(ContentKey::of(&version.file))?;
+                let parent = tree.lineage(&node.rev).nth(1).and_then(|parent| Version::of(tree, parent));
+                if let Some(parent) = parent.filter(|_| diff && file.is_some() && entry.available) {
+                    entry.diff = self.diff(&parent, &version).await?;
+                }
+            }
+            log.push(entry);
+        }
+        Ok(log)
+    }
+
+    /// The document of a file, or those of the vault's files in a folder, deleted ones included.
+    pub(crate) fn documents_at(&self, path: &str) -> Result<Vec<(DocId, RevTree<Entry>)>, Error> {
+        let mut documents: Vec<_> = self.find(path)?.into_iter().collect();
+        if documents.iter().any(|(_, tree)| current(tree).is_some()) {
+            return Ok(documents);
+        }
+        self.state.trees(|id, tree| {
+            let file = tree.leaves().into_iter().find_map(|leaf| leaf.body.as_ref()?.as_file());
+            let file = file.filter(|file| {
+                file.namespace() == Namespace::Vault
+                    || (self.config.hidden && file.namespace() == Namespace::Hidden)
+            });
+            let is_below = |file: datastructure::VaultPath| {
+                path.is_empty() || (file.is_within(path) && file.as_str() != path)
+            };
+            if file.is_some_and(|file| file.vault_path().is_ok_and(is_below)) {
+                documents.push((id, tree));
+            }
+        })?;
+        if documents.is_empty() && !path.is_empty() {
+            return Err(Error::NotFound(format!("the database has no file or folder {path}")));
+        }
+        Ok(documents)
+    }
+}
+
+fn time_of(node: &Node<Entry>) -> Option<i64> {
+    Some(node.body.as_ref()?.as_file()?.mtime)
+}

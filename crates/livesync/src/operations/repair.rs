@@ -1,0 +1,285 @@
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::Read;
+use std::path::PathBuf;
+
+use codec::Piece;
+use datastructure::{ChunkId, DocId, Entry, Family, Metadata, Namespace, Rev};
+use reconciler::ports::{Change, Displaced, Ledger, Vault};
+use reconciler::{Cause, ContentKey, Problem, Round, Scope, Version, live_versions};
+use replicator::ports::{Presence, Replica, Wanted};
+use serde::{Deserialize, Serialize};
+
+use super::verify::Fault;
+use crate::backup::{Item, Reader};
+use crate::collection::histories;
+use crate::{Client, Error, Observer, quiet};
+
+/// Pieces are sent in lots of about this size.
+const LOT_BYTES: usize = 1 << 20;
+const LOT_PIECES: usize = 200;
+/// How far back to look for a revision that can be read.
+const OFFER_DEPTH: usize = 20;
+
+/// Mends what [`VerifyRequest`](crate::VerifyRequest) finds, from the folder, the store, the trash or a backup.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RepairRequest {
+    /// A backup to take chunks from.
+    pub backup: Option<PathBuf>,
+    /// Ends the revisions whose metadata cannot be decrypted. Whatever they held is lost.
+    pub discard_unreadable: bool,
+}
+
+/// The answer to a [`RepairRequest`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Repaired {
+    /// What was wrong, and no longer is.
+    pub repaired: Vec<Problem>,
+    /// What still is.
+    pub remaining: Vec<Unrepaired>,
+}
+
+/// A problem that nothing here could mend.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unrepaired {
+    /// The problem.
+    #[serde(flatten)]
+    pub problem: Problem,
+    /// The newest revision of that file that can still be read.
+    pub last_readable: Option<Rev>,
+}
+
+impl Client {
+    /// See [`RepairRequest`].
+    pub async fn repair(&self, request: RepairRequest, observer: &Observer) -> Result<Repaired, Error> {
+        self.ensure_writable()?;
+        let _turn = self.turn.lock().await;
+        let round = self.begin(self.round_options(observer)?).await?;
+        let ids = self.listed_documents(&round).await?;
+        let (verified, faults) = self.inspect(&round, &ids, observer).await?;
+        let misaddressed =
+            faults.iter().filter(|fault| fault.problem.cause == Cause::Misaddressed).count() as u64;
+        if misaddressed > 3 && misaddressed * 2 > verified.files {
+            return Err(Error::Precondition(
+                "most documents have the wrong id, which means wrong settings and not damage".to_owned(),
+            ));
+        }
+
+        let is_content =
+            |fault: &&Fault| matches!(fault.problem.cause, Cause::MissingChunk(_) | Cause::Damaged(_));
+        self.mend_content(&round, faults.iter().filter(is_content).collect(), request.backup).await?;
+        for fault in &faults {
+            match (&fault.problem.cause, &fault.version) {
+                (Cause::Misaddressed, Some(version)) => self.readdress(&round, &fault.id, version).await?,
+                (Cause::Vanished, Some(version)) => {
+                    drop(round.republish(vec![(fault.id.clone(), Metadata::clone(&version.file))]).await?)
+                }
+                (Cause::Decayed, Some(version)) => self.write_again(&round, &fault.id, version).await?,
+                (Cause::Undecodable(_), None) if request.discard_unreadable => {
+                    self.discard_unreadable(&round, &fault.id).await?
+                }
+                _ => {}
+            }
+        }
+        self.run_until_settled(&round, Scope::Everything).await?;
+
+        let mut suspects: Vec<_> = faults.iter().map(|fault| fault.id.clone()).collect();
+        suspects.sort();
+        suspects.dedup();
+        let (_, left) = self.inspect(&round, &suspects, &quiet()).await?;
+        let is_mended = |fault: &Fault| left.iter().all(|other| other.id != fault.id);
+        let repaired = faults.into_iter().filter(is_mended).map(|fault| fault.problem).collect();
+        let mut remaining = Vec::new();
+        for Fault { id, problem, .. } in left {
+            remaining.push(Unrepaired { last_readable: self.last_readable(&round, id).await?, problem });
+        }
+        Ok(Repaired { repaired, remaining })
+    }
+
+    /// Only a piece whose id is right is ever sent, so any source may be tried.
+    async fn mend_content(
+        &self,
+        round: &Round,
+        faults: Vec<&Fault>,
+        backup: Option<PathBuf>,
+    ) -> Result<(), Error> {
+        let versions: Vec<_> =
+            faults.iter().filter_map(|fault| Some((&fault.id, fault.version.as_ref()?))).collect();
+        let wanted: HashSet<_> =
+            versions.iter().flat_map(|(_, version)| version.file.chunks()).cloned().collect();
+        round.revive(wanted.iter().cloned().collect()).await?;
+
+        let (mut mender, trashed) = (Mender { round, wanted, lot: Vec::new() }, self.folder.trashed());
+        for (_, Version { file, .. }) in &versions {
+            if let Some(bytes) = self.state.base(ContentKey::of(file))? {
+                mender.offer_content(file, bytes.len() as u64, &bytes[..]).await?;
+            }
+            let Ok(path) = file.vault_path() else { continue };
+            let own = self.folder.probe(&path).ok().flatten().map(|_| path.as_str());
+            let in_trash = trashed
+                .iter()
+                .map(String::as_str)
+                .filter(|trashed| std::path::Path::new(trashed).ends_with(path.as_str()));
+            for copy in own.into_iter().chain(in_trash).collect::<Vec<_>>() {
+                if let Ok((size, source)) =
+                    File::open(self.root.join(copy)).and_then(|source| Ok((source.metadata()?.len(), source)))
+                {
+                    mender.offer_content(file, size, source).await?;
+                }
+            }
+        }
+        let codec = &round.session().codec;
+        for id in mender.wanted.clone() {
+            if let Some(chunk) = self.state.chunk(&id)?.filter(|chunk| codec.chunk_matches(&id, chunk)) {
+                mender.offer(Piece { id, chunk }).await?;
+            }
+        }
+        for item in backup.as_deref().map(Reader::open).transpose()?.into_iter().flatten() {
+            let Item::Leaf(doc) = item? else { continue };
+            let id = ChunkId::from(doc.id.clone());
+            if doc.id.family() == Family::Chunk
+                && mender.wanted.contains(&id)
+                && let Ok(Entry::Chunk(chunk)) = codec.decode(doc).map(|doc| doc.body)
+                && codec.chunk_matches(&id, &chunk)
+            {
+                mender.offer(Piece { id, chunk }).await?;
+            }
+        }
+        mender.send().await?;
+
+        // Another splitter's chunks cannot be made again, but the file here can be published afresh.
+        let checked = round
+            .server_only()
+            .check(versions.iter().map(|(_, version)| version.file.clone()).collect())
+            .await?;
+        for ((id, version), checked) in versions.into_iter().zip(checked) {
+            let synced = self.state.record(id)?.synced.filter(|synced| synced.rev == *version.rev());
+            if synced.is_some_and(|synced| !checked.is_ok_and(|checked| checked.digest == synced.digest)) {
+                round.upload_again(id)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies a document to the id that its path gives, and only then ends the original.
+    async fn readdress(&self, round: &Round, source: &DocId, version: &Version) -> Result<(), Error> {
+        let (session, file) = (round.session(), &version.file);
+        let path = file
+            .vault_path()
+            .ok()
+            .filter(|path| file.namespace() == Namespace::Vault && self.folder.exclusion(path).is_none());
+        let Some(path) = path.filter(|_| !self.state.tree(source).is_ok_and(|tree| tree.is_conflicted()))
+        else {
+            return Ok(());
+        };
+        let target = self.id_of(&path)?;
+        if session.remote.lookup(std::slice::from_ref(&target)).await? == [Presence::Absent] {
+            round.republish(vec![(target.clone(), Metadata::clone(file))]).await?;
+        }
+        let leaves = session.remote.fetch(&[(target, Wanted::Leaves)], false).await?;
+        let live: Vec<_> = leaves
+            .into_iter()
+            .filter(|leaf| !leaf.tombstone)
+            .map(|leaf| session.decode_or_set_aside(leaf).body)
+            .collect();
+        let is_a_copy = |copy: &Metadata| {
+            !copy.deleted && copy.path == file.path && ContentKey::of(copy) == ContentKey::of(file)
+        };
+        if matches!(&live[..], [Entry::File(copy)] if is_a_copy(copy)) {
+            round.discard(&[(source.clone(), version.rev().clone())]).await?;
+        }
+        Ok(())
+    }
+
+    /// Moves a decayed file to the trash for good, if the server's copy is sound, so that the next run fetches it.
+    async fn write_again(&self, round: &Round, id: &DocId, version: &Version) -> Result<(), Error> {
+        let Some((stat, synced)) =
+            self.state.record(id)?.synced.and_then(|synced| Some((synced.stat?, synced)))
+        else {
+            return Ok(());
+        };
+        if round.digests(vec![version.file.clone()]).await? == [Ok(synced.digest)] {
+            // The record goes first, so that the gap is never taken for a deletion.
+            self.state.set_record(id, &reconciler::Record { left_out: true, ..Default::default() })?;
+            self.state.flush()?;
+            self.folder
+                .apply(vec![Change::Remove(Displaced { path: synced.path, stat, keep: true })])
+                .map_err(reconciler::Error::from)?;
+        }
+        Ok(())
+    }
+
+    async fn discard_unreadable(&self, round: &Round, id: &DocId) -> Result<(), Error> {
+        let tree = self.state.tree(id)?;
+        let unreadable =
+            tree.live_leaves().into_iter().filter(|leaf| matches!(leaf.body, Some(Entry::Unreadable(_))));
+        let leaves: Vec<_> = unreadable.map(|leaf| (id.clone(), leaf.rev.clone())).collect();
+        if live_versions(&tree).is_empty() {
+            // A tombstone alone would delete the file on every device, so its last readable state goes on top.
+            if let Some(rev) = self.last_readable(round, id.clone()).await?
+                && let Some(Entry::File(file)) = self.state.entry(id, &rev)?
+            {
+                round.republish(vec![(id.clone(), file)]).await?;
+                round.discard(&leaves[1..]).await?;
+                return Ok(());
+            }
+        }
+        round.discard(&leaves).await?;
+        Ok(())
+    }
+
+    async fn last_readable(&self, round: &Round, id: DocId) -> Result<Option<Rev>, Error> {
+        for (_, tree) in histories(round.session(), &self.state, vec![id], OFFER_DEPTH).await? {
+            let ancestors = tree
+                .winner()
+                .into_iter()
+                .flat_map(|winner| tree.lineage(&winner.rev).skip(1).take(OFFER_DEPTH));
+            let versions: Vec<_> = ancestors
+                .filter_map(|node| Version::of(&tree, node))
+                .filter(|version| !version.file.deleted)
+                .collect();
+            for version in versions {
+                if round.digests(vec![version.file.clone()]).await?.iter().all(Result::is_ok) {
+                    return Ok(Some(version.rev().clone()));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Sends the first sound copy of each wanted chunk.
+struct Mender<'a> {
+    round: &'a Round,
+    wanted: HashSet<ChunkId>,
+    lot: Vec<Piece>,
+}
+
+impl Mender<'_> {
+    async fn offer_content(
+        &mut self,
+        file: &Metadata,
+        size: u64,
+        source: impl Read + Send,
+    ) -> Result<(), Error> {
+        let codec = self.round.session().codec.clone();
+        for piece in codec.split(&file.path, size, source).flatten() {
+            self.offer(piece).await?;
+        }
+        Ok(())
+    }
+
+    async fn offer(&mut self, piece: Piece) -> Result<(), Error> {
+        self.lot.extend(self.wanted.remove(&piece.id).then_some(piece));
+        let bytes: usize = self.lot.iter().map(|piece| piece.chunk.data.len()).sum();
+        if self.lot.len() >= LOT_PIECES || bytes >= LOT_BYTES { self.send().await } else { Ok(()) }
+    }
+
+    /// A chunk that the server refuses shows when the file is checked again.
+    async fn send(&mut self) -> Result<(), Error> {
+        if !self.lot.is_empty() {
+            self.round.session().mend_chunks(std::mem::take(&mut self.lot)).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,216 @@
+use std::collections::HashSet;
+
+use datastructure::{DocId, Entry, Metadata, Namespace, Node, Rev, RevTree};
+use reconciler::{Cause, ContentKey, Problem, Report, RoundOptions, Scope};
+use serde::{Deserialize, Serialize};
+
+use super::files::current;
+use crate::collection::histories;
+use crate::{Client, Error, Observer, now_ms};
+
+/// Brings back an earlier state as new revisions, so that a restore can itself be undone.
+///
+/// With nothing but a path it undoes held deletions there, or else the deletion of that file or folder.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RestoreRequest {
+    /// A file or a folder. Empty for the whole vault.
+    pub path: String,
+    /// This revision of a file.
+    pub rev: Option<Rev>,
+    /// The state at this time, in Unix milliseconds. Files that are younger are deleted.
+    pub at: Option<i64>,
+    /// Only brings deleted files back: with `at`, those deleted since.
+    pub deleted: bool,
+    /// Only says what would be restored.
+    pub dry_run: bool,
+}
+
+/// The answer to a [`RestoreRequest`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Restored {
+    /// The files that are back as they were.
+    pub restored: Vec<String>,
+    /// The files that did not exist then.
+    pub removed: Vec<String>,
+    /// The files whose earlier state is no longer available.
+    pub unavailable: Vec<Problem>,
+    /// Restoring to this time undoes it.
+    pub undo_at: i64,
+    /// The sync that followed.
+    pub report: Report,
+}
+
+/// What a file is to become.
+enum Wish<'a> {
+    AsItIs,
+    Like(&'a Metadata),
+    Gone,
+    Unknown,
+}
+
+impl Client {
+    /// See [`RestoreRequest`].
+    pub async fn restore(&self, request: RestoreRequest, observer: &Observer) -> Result<Restored, Error> {
+        self.ensure_writable()?;
+        let _turn = self.turn.lock().await;
+        let round =
+            self.begin(RoundOptions { dry_run: request.dry_run, ..self.round_options(observer)? }).await?;
+        // What is on the disk now must be a revision, or it could not be got back.
+        let before = if request.dry_run {
+            round.run(Scope::Everything).await?
+        } else {
+            self.run_until_settled(&round, Scope::Everything).await?
+        };
+        let mut restored = Restored { undo_at: now_ms(), ..Restored::default() };
+
+        let is_within = |path: &str| {
+            request.path.is_empty() || path == request.path || path.starts_with(&format!("{}/", request.path))
+        };
+        let is_held = |problem: &&Problem| {
+            matches!(problem.cause, Cause::DeletionHeld | Cause::RemovalHeld) && is_within(&problem.path)
+        };
+        if request.rev.is_none() {
+            restored
+                .restored
+                .extend(before.problems.iter().filter(is_held).map(|problem| problem.path.clone()));
+            if !request.dry_run && !restored.restored.is_empty() {
+                round.undo_held_deletions(is_within)?;
+                restored.report = self.run(&round, Scope::Everything).await?;
+            }
+        }
+        let is_plain = request.rev.is_none() && request.at.is_none() && !request.deleted;
+        if is_plain && (request.path.is_empty() || !restored.restored.is_empty()) {
+            return Ok(restored);
+        }
+
+        let files = self.earlier_files(&request, round.session(), &mut restored).await?;
+        if is_plain && files.is_empty() && restored.unavailable.is_empty() {
+            return Err(Error::Usage(format!(
+                "{} is not deleted; choose an earlier state by its revision or time",
+                request.path
+            )));
+        }
+        let failed = if request.dry_run { Vec::new() } else { round.republish(files.clone()).await? };
+        for (id, file) in files {
+            let path = Namespace::split(&file.path).1.to_owned();
+            match failed.iter().find(|(other, _)| *other == id) {
+                Some((_, cause)) => restored.unavailable.push(cause.clone().at(path)),
+                None if file.deleted => restored.removed.push(path),
+                None => restored.restored.push(path),
+            }
+        }
+        restored.restored.sort();
+        restored.restored.dedup();
+        restored.removed.sort();
+        if !request.dry_run {
+            let removed: HashSet<_> = restored.removed.iter().cloned().collect();
+            let options = RoundOptions {
+                is_deletion_allowed: std::sync::Arc::new(move |path| removed.contains(path)),
+                ..self.round_options(observer)?
+            };
+            restored.report.extend(
+                self.run(&self.reconciler.round(round.session().clone(), options), Scope::Everything).await?,
+            );
+        }
+        Ok(restored)
+    }
+
+    async fn earlier_files(
+        &self,
+        request: &RestoreRequest,
+        session: &replicator::Session,
+        restored: &mut Restored,
+    ) -> Result<Vec<(DocId, Metadata)>, Error> {
+        let mtime = restored.undo_at + 1;
+        let again = |file: &Metadata| Metadata { mtime, deleted: false, ..file.clone() };
+        if let Some(rev) = &request.rev {
+            let (id, tree) = self
+                .find(&request.path)?
+                .ok_or_else(|| Error::NotFound(format!("the database has no file {}", request.path)))?;
+            let file = self.revision(&id, &tree, rev).await?.file;
+            return Ok(vec![(id, Metadata { deleted: file.deleted, ..again(&file) })]);
+        }
+        let undeletes = request.deleted || request.at.is_none();
+        let mut documents = self.documents_at(&request.path)?;
+        let is_one_file = documents.len() == 1;
+        documents.retain(|(_, tree)| {
+            let is_later = |at| tree.winner().and_then(file_of).is_none_or(|file| file.mtime > at);
+            request.at.is_none_or(is_later) && !(undeletes && current(tree).is_some())
+        });
+        let mut present = HashSet::new();
+        if undeletes && !is_one_file {
+            self.state.trees(|_, tree| {
+                present.extend(
+                    current(&tree).filter(|now| now.file.size > 0).map(|now| ContentKey::of(&now.file)),
+                )
+            })?;
+        }
+
+        let (ids, depth) =
+            (documents.into_iter().map(|(id, _)| id).collect(), if undeletes { 3 } else { usize::MAX });
+        let mut files = Vec::new();
+        for (id, tree) in histories(session, &self.state, ids, depth).await? {
+            let now = current(&tree).map(|version| version.file);
+            match request
+                .at
+                .filter(|_| !undeletes)
+                .map_or_else(|| before_deletion(&tree), |at| as_of(&tree, at))
+            {
+                // It was moved, not lost.
+                Wish::Like(file) if present.contains(&ContentKey::of(file)) => {}
+                Wish::Like(file)
+                    if now.as_ref().is_some_and(|now| ContentKey::of(now) == ContentKey::of(file)) => {}
+                Wish::Like(file) => files.push((id, again(file))),
+                Wish::Gone => files.extend(now.map(|now| (id, Metadata { deleted: true, ..again(&now) }))),
+                Wish::Unknown => {
+                    let path = tree
+                        .leaves()
+                        .into_iter()
+                        .find_map(file_of)
+                        .map_or(id.as_str(), |file| Namespace::split(&file.path).1);
+                    restored.unavailable.push(Cause::Compacted.at(path));
+                }
+                Wish::AsItIs => {}
+            }
+        }
+        Ok(files)
+    }
+}
+
+fn file_of(node: &Node<Entry>) -> Option<&Metadata> {
+    node.body.as_ref()?.as_file()
+}
+
+fn lineage(tree: &RevTree<Entry>) -> impl Iterator<Item = &Node<Entry>> {
+    tree.winner().into_iter().flat_map(|winner| tree.lineage(&winner.rev))
+}
+
+/// An ordinary file's deletion still names its chunks, so it serves where the server has compacted its parent away.
+fn before_deletion(tree: &RevTree<Entry>) -> Wish<'_> {
+    let mut bodies = lineage(tree)
+        .filter(|node| !node.tombstone || node.body.as_ref().is_some_and(|body| body.as_file().is_some()))
+        .map_while(file_of);
+    let last_seen = bodies.next();
+    let has_content = |file: &&Metadata| {
+        !file.deleted
+            || (file.namespace() == Namespace::Vault && (file.size == 0) == file.children.is_empty())
+    };
+    let earlier = last_seen.into_iter().chain(bodies).find(|file| !file.deleted);
+    earlier.or(last_seen.filter(has_content)).map_or(Wish::Unknown, Wish::Like)
+}
+
+fn as_of(tree: &RevTree<Entry>, at: i64) -> Wish<'_> {
+    let mut oldest = None;
+    for node in lineage(tree).filter(|node| !node.tombstone) {
+        match file_of(node) {
+            Some(file) if file.mtime > at => oldest = Some(node),
+            Some(file) => return if file.deleted { Wish::Gone } else { Wish::Like(file) },
+            None => return Wish::Unknown,
+        }
+    }
+    match oldest {
+        Some(first) if first.rev.generation() == 1 => Wish::Gone,
+        Some(_) => Wish::Unknown,
+        None => Wish::AsItIs,
+    }
+}

@@ -1,0 +1,172 @@
+//! Why the database is as large as it is. Only a sample of the chunks is read.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use datastructure::{ChunkId, ContentKind, DocId, Entry, Metadata, RemoteDoc, RevTree, Seq};
+use gc::{Retention, reachability};
+use reconciler::RoundOptions;
+use replicator::ports::Wanted;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::files::{Listed, current};
+use crate::{Client, Collection, Error, Observer};
+
+const LARGEST: usize = 10;
+/// Unused chunks are named by nothing that knows their size, so this many are read.
+const SAMPLE: usize = 400;
+/// About what the server spends on a chunk beside its data.
+const CHUNK_OVERHEAD: u64 = 250;
+
+/// What the database's space goes to.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct UsageRequest;
+
+/// The answer to a [`UsageRequest`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Usage {
+    /// The size of the server's files.
+    pub total_bytes: u64,
+    /// Current files, and what their open conflicts need.
+    pub live: Share,
+    /// Older revisions.
+    pub history: Share,
+    /// Deleted files, which can still be restored.
+    pub deleted: Share,
+    /// Chunks that no known revision names.
+    pub unused: Share,
+    /// What a compaction would free as it is.
+    pub uncompacted_bytes: u64,
+    /// About what a garbage collection would free.
+    pub collectable_bytes: u64,
+    /// Current files in every namespace.
+    pub files: u64,
+    /// The largest of them.
+    pub largest: Vec<Listed>,
+}
+
+/// One use of the space.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Share {
+    /// Chunks.
+    pub chunks: u64,
+    /// Their estimated part of the server's files.
+    pub bytes: u64,
+}
+
+/// In order of precedence, since a chunk can have several uses.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Use {
+    Live,
+    Deleted,
+    History,
+}
+
+impl Client {
+    /// See [`UsageRequest`].
+    pub async fn usage(&self, _: UsageRequest, observer: &Observer) -> Result<Usage, Error> {
+        let _turn = self.turn.lock().await;
+        let collection =
+            self.collection(RoundOptions { dry_run: true, ..self.round_options(observer)? }, true).await?;
+        collection.round.pull().await?;
+        let (mut usage, mut uses) = (Usage::default(), HashMap::new());
+        let encrypted = collection.round.session().codec.format().encrypt;
+
+        let mut since = Some(Seq::start());
+        while let Some(from) = since {
+            let page = collection.document_page(&from).await?;
+            since = (!page.last).then_some(page.next);
+            for (_, tree) in &page.documents {
+                note_uses(tree, encrypted, &mut uses);
+                usage.files += u64::from(current(tree).is_some());
+                usage
+                    .largest
+                    .extend(current(tree).map(|version| Listed::new(&version, tree.is_conflicted())));
+            }
+            usage.largest.sort_by_key(|file| std::cmp::Reverse(file.size));
+            usage.largest.truncate(LARGEST);
+        }
+
+        let (mut after, mut sample) = (None, Vec::new());
+        loop {
+            let page = collection.chunk_page(after).await?;
+            let Some(last) = page.last() else { break };
+            after = Some(last.id.clone());
+            for chunk in page {
+                let (share, bytes) = match uses.get(&key(chunk.id.as_str())) {
+                    Some((Use::Live, bytes)) => (&mut usage.live, *bytes),
+                    Some((Use::Deleted, bytes)) => (&mut usage.deleted, *bytes),
+                    Some((Use::History, bytes)) => (&mut usage.history, *bytes),
+                    None => {
+                        // Ids are hashes, so the first are as good a sample as any.
+                        sample.extend((sample.len() < SAMPLE).then_some(chunk.id));
+                        (&mut usage.unused, 0)
+                    }
+                };
+                *share = Share {
+                    chunks: share.chunks + 1,
+                    bytes: share.bytes.saturating_add(bytes + CHUNK_OVERHEAD),
+                };
+            }
+        }
+        usage.unused.bytes += usage.unused.chunks * mean_size(&collection, sample).await?;
+
+        // The estimates only divide up what the server reports.
+        let info = &collection.round.session().survey.info;
+        let shares = [&mut usage.live, &mut usage.history, &mut usage.deleted, &mut usage.unused];
+        let estimated: f64 = shares.iter().map(|share| share.bytes as f64).sum();
+        for share in shares {
+            share.bytes = (share.bytes as f64 / estimated * info.active_bytes as f64) as u64;
+        }
+        (usage.total_bytes, usage.uncompacted_bytes) =
+            (info.file_bytes, info.file_bytes.saturating_sub(info.active_bytes));
+        // Each collected chunk leaves a tombstone.
+        let tombstones = (usage.history.chunks + usage.unused.chunks) * CHUNK_OVERHEAD;
+        usage.collectable_bytes =
+            (usage.history.bytes + usage.unused.bytes).saturating_sub(tombstones) + usage.uncompacted_bytes;
+        Ok(usage)
+    }
+}
+
+fn note_uses(tree: &RevTree<Entry>, encrypted: bool, uses: &mut HashMap<u64, (Use, u64)>) {
+    let protected =
+        reachability(tree, Retention::default()).map(|reachable| reachable.chunks).unwrap_or_default();
+    let present = if current(tree).is_some() { Use::Live } else { Use::Deleted };
+    for file in tree.nodes().iter().filter_map(|node| node.body.as_ref()?.as_file()) {
+        for chunk in &file.children {
+            let found = if protected.contains(chunk.as_str()) { present } else { Use::History };
+            let known = uses.entry(key(chunk.as_str())).or_insert((found, stored_size(file, encrypted)));
+            known.0 = known.0.min(found);
+        }
+    }
+}
+
+/// Base64 adds a third, once for a binary file and once more for encryption.
+fn stored_size(file: &Metadata, encrypted: bool) -> u64 {
+    let content =
+        (file.size / file.children.len().max(1) as u64).min(datastructure::limits::PIECE_BYTES as u64);
+    let piece = if file.kind == ContentKind::Text { content } else { content * 4 / 3 };
+    if encrypted { piece * 4 / 3 } else { piece }
+}
+
+fn key(id: &str) -> u64 {
+    xxh3_64(id.as_bytes())
+}
+
+async fn mean_size(collection: &Collection, sample: Vec<ChunkId>) -> Result<u64, Error> {
+    let (count, total) = (sample.len().max(1) as u64, Arc::new(AtomicU64::new(0)));
+    let sum = total.clone();
+    let add = move |docs: Vec<RemoteDoc>| {
+        let sizes = docs.iter().filter_map(|doc| Some(doc.body.0.get("data")?.as_str()?.len() as u64));
+        sum.fetch_add(sizes.sum(), Ordering::Relaxed);
+        Ok::<_, Error>(())
+    };
+    collection
+        .round
+        .session()
+        .fetch_each(sample.into_iter().map(|id| (DocId::from(id), Wanted::Leaves)).collect(), add)
+        .await?;
+    Ok(total.load(Ordering::Relaxed) / count)
+}

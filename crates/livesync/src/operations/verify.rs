@@ -1,0 +1,203 @@
+use std::collections::HashMap;
+
+use datastructure::{DocId, Entry, Family, Namespace};
+use reconciler::ports::{Ledger, Vault};
+use reconciler::{Cause, Digest, Phase, Problem, Progress, Round, RoundOptions, Synced, Version};
+use replicator::ports::{Presence, Replica};
+use replicator::task::blocking;
+use serde::{Deserialize, Serialize};
+
+use crate::{Client, Error, Observer};
+
+const FILES_AT_ONCE: usize = 5_000;
+const LOOKUP_IDS: usize = 1_000;
+
+/// Reads every current file from the server, and checks it, the local store and the folder. It changes neither the
+/// server nor the folder.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct VerifyRequest;
+
+/// The answer to a [`VerifyRequest`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Verified {
+    /// The versions that were read.
+    pub files: u64,
+    /// Their size.
+    pub bytes: u64,
+    /// What is wrong.
+    pub problems: Vec<Problem>,
+    /// What is odd, but harms no file: a path and a remark.
+    pub remarks: Vec<(String, String)>,
+}
+
+/// A problem, with what a repair needs to know of it.
+pub(crate) struct Fault {
+    pub id: DocId,
+    /// Absent if the metadata itself cannot be read.
+    pub version: Option<Version>,
+    pub problem: Problem,
+}
+
+impl Client {
+    /// See [`VerifyRequest`].
+    pub async fn verify(&self, _: VerifyRequest, observer: &Observer) -> Result<Verified, Error> {
+        let _turn = self.turn.lock().await;
+        let round = self.begin(RoundOptions { dry_run: true, ..self.round_options(observer)? }).await?;
+        let state = self.state.clone();
+        blocking(move || state.check()).await?;
+        let ids = self.listed_documents(&round).await?;
+        let (mut verified, faults) = self.inspect(&round, &ids, observer).await?;
+        verified.problems = faults.into_iter().map(|fault| fault.problem).collect();
+        Ok(verified)
+    }
+
+    /// All metadata, once the replica is known to have every leaf that the server lists.
+    pub(crate) async fn listed_documents(&self, round: &Round) -> Result<Vec<DocId>, Error> {
+        round.session().pull_by_listing(Vec::new(), |_, _| Ok::<_, Error>(())).await?;
+        round.pull().await?;
+        Ok(self
+            .state
+            .changed_since(0)?
+            .0
+            .into_iter()
+            .filter(|id| matches!(id.family(), Family::Metadata(_)))
+            .collect())
+    }
+
+    pub(crate) async fn inspect(
+        &self,
+        round: &Round,
+        ids: &[DocId],
+        observer: &Observer,
+    ) -> Result<(Verified, Vec<Fault>), Error> {
+        let (mut verified, mut faults) = (Verified::default(), Vec::new());
+        for (lot, ids_now) in ids.chunks(FILES_AT_ONCE).enumerate() {
+            observer(Progress {
+                phase: Phase::Checking,
+                done: (lot * FILES_AT_ONCE) as u64,
+                total: ids.len() as u64,
+            });
+            let versions = self.inspect_metadata(round, ids_now, &mut verified, &mut faults).await?;
+            let files = versions.iter().map(|(_, version)| version.file.clone()).collect();
+            let mut synced = HashMap::new();
+            for ((id, version), checked) in versions.into_iter().zip(round.server_only().check(files).await?)
+            {
+                (verified.files, verified.bytes) =
+                    (verified.files + 1, verified.bytes.saturating_add(version.file.size));
+                let known = self
+                    .state
+                    .record(&id)?
+                    .synced
+                    .filter(|synced| synced.rev == *version.rev() && synced.stat.is_some());
+                let cause = match checked {
+                    Err(cause) => Some(cause),
+                    Ok(checked) if known.as_ref().is_some_and(|synced| synced.digest != checked.digest) => {
+                        Some(Cause::Damaged("it is not what this device once read or sent".to_owned()))
+                    }
+                    Ok(checked) => {
+                        let remark =
+                            "no chunk matches its id: another tool chose the ids, or the content was altered";
+                        verified
+                            .remarks
+                            .extend(checked.has_foreign_ids.then(|| (label(&version), remark.to_owned())));
+                        None
+                    }
+                };
+                synced.extend(known.map(|known| (id.clone(), (known, version.clone()))));
+                faults.extend(cause.map(|cause| Fault {
+                    problem: cause.at(label(&version)),
+                    id,
+                    version: Some(version),
+                }));
+            }
+            let folder = self.folder.clone();
+            faults.extend(
+                blocking(move || {
+                    synced
+                        .into_iter()
+                        .filter_map(|(id, (synced, version))| {
+                            Some(Fault {
+                                problem: decay(&*folder, &synced)?.at(&synced.path),
+                                id,
+                                version: Some(version),
+                            })
+                        })
+                        .collect::<Vec<_>>()
+                })
+                .await,
+            );
+        }
+        faults.sort_by(|one, other| one.problem.path.cmp(&other.problem.path));
+        verified.remarks.sort();
+        Ok((verified, faults))
+    }
+
+    /// Checks each live leaf's metadata, and returns those that have content.
+    async fn inspect_metadata(
+        &self,
+        round: &Round,
+        ids: &[DocId],
+        verified: &mut Verified,
+        faults: &mut Vec<Fault>,
+    ) -> Result<Vec<(DocId, Version)>, Error> {
+        let (session, mut versions, mut presences) = (round.session(), Vec::new(), Vec::new());
+        for batch in ids.chunks(LOOKUP_IDS) {
+            presences.extend(session.remote.lookup(batch).await?);
+        }
+        for (id, presence) in ids.iter().zip(presences) {
+            let tree = self.state.tree(id)?;
+            for leaf in tree.live_leaves() {
+                if let Some(Entry::Unreadable(cause)) = &leaf.body {
+                    let path = self
+                        .state
+                        .record(id)?
+                        .synced
+                        .map_or(id.to_string(), |synced| synced.path.to_string());
+                    faults.push(Fault {
+                        id: id.clone(),
+                        version: None,
+                        problem: Cause::Undecodable(cause.clone()).at(path),
+                    });
+                }
+                let Some(version) = Version::of(&tree, leaf).filter(|version| !version.file.deleted) else {
+                    continue;
+                };
+                let cause = match version.file.vault_path() {
+                    _ if presence == Presence::Absent => Some(Cause::Vanished),
+                    Err(error) if version.file.namespace() == Namespace::Vault => {
+                        Some(Cause::BadPath(error.to_string()))
+                    }
+                    _ => (!session.codec.is_addressed(id, &version.file.path)).then_some(Cause::Misaddressed),
+                };
+                faults.extend(cause.map(|cause| Fault {
+                    id: id.clone(),
+                    problem: cause.at(label(&version)),
+                    version: Some(version.clone()),
+                }));
+                if session.codec.format().encrypt && !codec::inline_pieces(&version.file).is_empty() {
+                    verified.remarks.push((
+                        label(&version),
+                        "it is in the legacy form, which the server holds unencrypted".to_owned(),
+                    ));
+                }
+                versions.push((id.clone(), version));
+            }
+        }
+        Ok(versions)
+    }
+}
+
+pub(crate) fn label(version: &Version) -> String {
+    version.file.path.strip_prefix(Namespace::Hidden.prefix()).unwrap_or(&version.file.path).to_owned()
+}
+
+/// What is wrong with a file that no program has written to since it was synced.
+fn decay(vault: &dyn Vault, synced: &Synced) -> Option<Cause> {
+    let is_untouched = || vault.probe(&synced.path).ok().flatten().map(|found| found.stat) == synced.stat;
+    let cause = match vault.open(&synced.path).and_then(Digest::of) {
+        Ok(digest) if digest == synced.digest => return None,
+        Ok(_) => Cause::Decayed,
+        Err(error) => Cause::unreadable(error),
+    };
+    is_untouched().then_some(cause)
+}
