@@ -8,6 +8,7 @@ mod dist;
 mod e2e;
 mod interop;
 mod servers;
+mod sim;
 
 use std::path::Path;
 
@@ -23,6 +24,8 @@ enum Chore {
     E2e(e2e::Options),
     /// Have PouchDB replicate through the embedded server, from Node and from Chromium.
     Interop(interop::Options),
+    /// Play simulated devices through edits, crashes and syncs, and check that nothing is lost.
+    Sim(sim::Options),
     /// Measure the release binary, beside what the server itself needs.
     Bench(bench::Options),
     /// Sync two folders through the embedded server, and show each step.
@@ -42,6 +45,7 @@ fn main() -> anyhow::Result<()> {
         Chore::Contracts => contracts::check(&root),
         Chore::E2e(options) => e2e::run(&options),
         Chore::Interop(options) => interop::run(&options),
+        Chore::Sim(options) => sim::run(&options),
         Chore::Bench(options) => bench::run(&options),
         Chore::Demo => demo::run(),
         Chore::Dist => dist::run(),

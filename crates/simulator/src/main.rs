@@ -1,0 +1,35 @@
+//! `simulator FIRST COUNT` plays a range of seeds. With a count of 1 it prints the trace.
+
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+fn main() -> ExitCode {
+    let numbers: Vec<u64> = std::env::args().skip(1).map_while(|argument| argument.parse().ok()).collect();
+    let [first, count] = numbers[..] else {
+        eprintln!("usage: simulator FIRST COUNT");
+        return ExitCode::from(2);
+    };
+    let (next, failures) = (AtomicU64::new(0), AtomicU64::new(0));
+    let play = || {
+        for offset in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|offset| *offset < count)
+        {
+            let (seed, run) = (first.wrapping_add(offset), simulator::run(first.wrapping_add(offset)));
+            if count == 1 {
+                println!("{}", run.trace.join("\n"));
+            }
+            if let Err(broken) = run.verdict {
+                println!("seed {seed}: {broken}");
+                failures.fetch_add(1, Ordering::Relaxed);
+            }
+        }
+    };
+    std::thread::scope(|threads| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            threads.spawn(play);
+        }
+    });
+    let failures = failures.into_inner();
+    println!("{} passed, {failures} failed", count - failures);
+    if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,144 @@
+//! A vault in memory, with a coarse clock, so that two writes can leave the same `stat`.
+
+use std::collections::BTreeMap;
+use std::io::{self, Cursor, Read, Write};
+use std::sync::Arc;
+
+use datastructure::VaultPath;
+use parking_lot::Mutex;
+use reconciler::Cause;
+use reconciler::ports::{Applied, Change, Displaced, Found, Scan, Staged, Staging, Stat, Vault};
+
+use crate::faults::Fuse;
+
+#[derive(Default)]
+pub struct Files {
+    pub files: BTreeMap<VaultPath, (Vec<u8>, Stat)>,
+    staged: Vec<(Vec<u8>, i64)>,
+    /// Seconds that have really passed.
+    pub tick: i64,
+    /// How far this device's clock is off, in seconds.
+    pub skew: i64,
+    inodes: u64,
+}
+
+impl Files {
+    pub fn now_ms(&self) -> i64 {
+        (1_800_000_000 + self.tick + self.skew) * 1_000
+    }
+
+    /// Writes in place, as an editor does.
+    pub fn write(&mut self, path: &VaultPath, bytes: Vec<u8>, mtime_ms: i64) -> Stat {
+        self.inodes += 1;
+        let inode = self.files.get(path).map_or(self.inodes, |(_, old)| old.inode);
+        let stat = Stat { size: bytes.len() as u64, mtime: mtime_ms * 1_000_000, ctime: self.tick, inode };
+        self.files.insert(path.clone(), (bytes, stat));
+        stat
+    }
+
+    fn take(&mut self, old: &Displaced) -> Result<Option<String>, Cause> {
+        if self.files.get(&old.path).is_none_or(|(_, stat)| *stat != old.stat) {
+            return Err(Cause::Changing);
+        }
+        self.files.remove(&old.path);
+        Ok(old.keep.then(|| format!("trash/{}", old.path)))
+    }
+
+    fn apply(&mut self, change: Change) -> Result<Applied, Cause> {
+        match change {
+            Change::Keep { path, .. } => Ok(Applied { found: None, kept_as: Some(format!("trash/{path}")) }),
+            Change::Remove(old) => Ok(Applied { found: None, kept_as: self.take(&old)? }),
+            Change::Put { staged, path, replacing } => {
+                if self.files.contains_key(&path) && replacing.as_ref().is_none_or(|old| old.path != path) {
+                    return Err(Cause::Changing);
+                }
+                let kept_as = replacing.map(|old| self.take(&old)).transpose()?.flatten();
+                let (bytes, mtime_ms) = std::mem::take(&mut self.staged[staged.0 as usize]);
+                let found =
+                    Found { stat: self.write(&path, bytes, mtime_ms), is_recent: mtime_ms == self.now_ms() };
+                Ok(Applied { found: Some(found), kept_as })
+            }
+        }
+    }
+}
+
+pub struct MemoryVault {
+    pub files: Arc<Mutex<Files>>,
+    pub fuse: Arc<Fuse>,
+    /// Called between planning and replacing, when the user may strike.
+    pub before_changes: Box<dyn Fn() + Send + Sync>,
+}
+
+impl Vault for MemoryVault {
+    fn is_mounted(&self) -> bool {
+        true
+    }
+
+    fn scan(&self, within: Option<&VaultPath>) -> io::Result<Scan> {
+        let files = self.files.lock();
+        let wanted = files
+            .files
+            .iter()
+            .filter(|(path, _)| within.is_none_or(|within| path.is_within(within.as_str())));
+        Ok(Scan {
+            files: wanted.map(|(path, (_, stat))| (path.clone(), *stat)).collect(),
+            skipped: Vec::new(),
+        })
+    }
+
+    fn exclusion(&self, _: &VaultPath) -> Option<Cause> {
+        None
+    }
+
+    fn probe(&self, path: &VaultPath) -> Result<Option<Found>, Cause> {
+        let files = self.files.lock();
+        Ok(files.files.get(path).map(|(_, stat)| Found { stat: *stat, is_recent: stat.ctime == files.tick }))
+    }
+
+    fn open(&self, path: &VaultPath) -> io::Result<Box<dyn Read + Send>> {
+        let (bytes, _) = self.files.lock().files.get(path).cloned().ok_or(io::ErrorKind::NotFound)?;
+        Ok(Box::new(Cursor::new(bytes)))
+    }
+
+    fn stage(&self) -> io::Result<Box<dyn Staging>> {
+        self.fuse.write()?;
+        Ok(Box::new(Draft { bytes: Vec::new(), files: self.files.clone() }))
+    }
+
+    fn clear_staged(&self) -> io::Result<()> {
+        self.files.lock().staged.clear();
+        Ok(())
+    }
+
+    fn apply(&self, changes: Vec<Change>) -> io::Result<Vec<Result<Applied, Cause>>> {
+        (self.before_changes)();
+        let results = changes.into_iter().map(|change| {
+            self.fuse.write().map_err(Cause::unwritable)?;
+            self.files.lock().apply(change)
+        });
+        Ok(results.collect())
+    }
+}
+
+struct Draft {
+    bytes: Vec<u8>,
+    files: Arc<Mutex<Files>>,
+}
+
+impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.bytes.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Staging for Draft {
+    fn finish(self: Box<Self>, mtime_ms: i64) -> io::Result<Staged> {
+        let staged = &mut self.files.lock().staged;
+        staged.push((self.bytes, mtime_ms));
+        Ok(Staged(staged.len() as u64 - 1))
+    }
+}

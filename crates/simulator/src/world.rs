@@ -1,0 +1,186 @@
+//! The script of a run.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use fastrand::Rng;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use reconciler::Scope;
+
+use crate::device::{Device, Outcome, Process};
+use crate::faults::{Disk, Fault, Fuse};
+use crate::server::Server;
+use crate::user::Users;
+use crate::vault::Files;
+
+const STEPS: usize = 80;
+const YEAR: i64 = 365 * 24 * 60 * 60;
+
+pub struct World {
+    pub server: Mutex<Server>,
+    pub devices: Vec<Device>,
+    pub users: Mutex<Users>,
+    pub random: Mutex<Rng>,
+    /// While it is set, things go wrong and people interfere.
+    is_stormy: AtomicBool,
+    trace: Mutex<Vec<String>>,
+    /// Errors that no injected fault explains.
+    pub surprises: Mutex<Vec<String>>,
+}
+
+impl World {
+    pub fn new(seed: u64) -> Arc<Self> {
+        let mut random = Rng::with_seed(seed);
+        let count = random.usize(3..=4);
+        let devices = std::iter::repeat_with(|| {
+            let (fuse, mut files) = (Arc::new(Fuse::default()), Files::default());
+            files.skew = [0, 0, -3_600, YEAR][random.usize(..4)];
+            let (disk, files) = (Arc::new(Disk::new(fuse.clone())), Arc::new(files.into()));
+            Device {
+                files,
+                fuse,
+                disk,
+                is_busy: false.into(),
+                all_chunks: random.u32(..4) == 0,
+                keep_both: random.u32(..10) == 0,
+            }
+        });
+        let devices = devices.take(count).collect();
+        let (server, users, is_stormy, trace, surprises) = Default::default();
+        Arc::new(Self { server, devices, users, random: random.into(), is_stormy, trace, surprises })
+    }
+
+    pub async fn play(self: &Arc<Self>) -> Result<(), String> {
+        for index in 0..self.devices.len() {
+            async { Process::start(self, index)?.join(index == 0).await }
+                .await
+                .map_err(|error| error.to_string())?;
+        }
+        self.is_stormy.store(true, Ordering::Relaxed);
+        let mut cut_off = None;
+        for _ in 0..STEPS {
+            let index = self.below(self.devices.len());
+            if self.below(4) > 0 {
+                self.pass_time();
+            }
+            match self.below(40) {
+                0 => cut_off = (self.below(3) > 0).then_some(index),
+                1 => {
+                    self.note("the server compacts".to_owned());
+                    self.server.lock().compact();
+                }
+                2..=19 => self.edit(index),
+                _ if cut_off == Some(index) => self.edit(index),
+                _ => self.command(index).await,
+            }
+        }
+        self.is_stormy.store(false, Ordering::Relaxed);
+        self.judge().await
+    }
+
+    /// In the middle of one device's write to the server, its user or another device may act.
+    pub fn interlude(self: &Arc<Self>, writer: usize) -> BoxFuture<'_, ()> {
+        async move {
+            let other = self.below(self.devices.len());
+            match self.below(8) {
+                _ if !self.is_stormy.load(Ordering::Relaxed) || self.devices[writer].fuse.has_crashed() => {}
+                0 => self.edit(writer),
+                1 | 2 if !self.devices[other].is_busy.load(Ordering::Relaxed) => self.command(other).await,
+                _ => {}
+            }
+        }
+        .boxed()
+    }
+
+    /// Just before a device changes its files, its user may too.
+    pub fn strike(&self, index: usize) {
+        if self.is_stormy.load(Ordering::Relaxed) && self.below(4) == 0 {
+            self.pass_time();
+            self.edit(index);
+        }
+    }
+
+    pub fn pass_time(&self) {
+        self.devices.iter().for_each(|device| device.files.lock().tick += 1);
+    }
+
+    pub fn note(&self, event: String) {
+        self.trace.lock().push(event);
+    }
+
+    pub fn take_trace(&self) -> Vec<String> {
+        std::mem::take(&mut self.trace.lock())
+    }
+
+    fn below(&self, bound: usize) -> usize {
+        self.random.lock().usize(..bound)
+    }
+
+    fn edit(&self, index: usize) {
+        let action = self.users.lock().act(&mut self.devices[index].files.lock(), &mut self.random.lock());
+        self.note(format!("user {index} {action}"));
+    }
+
+    async fn command(self: &Arc<Self>, index: usize) {
+        let (device, choice) = (&self.devices[index], self.below(24));
+        // The real `fetch` raises a flag that keeps a partial database from being used, and this one does not.
+        let fault = (choice > 0 && self.below(3) == 0)
+            .then(|| Fault { after: self.below(40) as u32, is_crash: self.below(3) > 0 });
+        self.note(format!("device {index} starts, with fault {fault:?}"));
+        device.is_busy.store(true, Ordering::Relaxed);
+        device.fuse.arm(fault);
+        match self.perform(index, choice).await {
+            Ok(done) => self.note(format!("device {index} {done}")),
+            Err(error) if fault.is_some() => self.note(format!("device {index} fails: {error}")),
+            Err(error) => {
+                self.surprises.lock().push(format!("device {index} failed without a fault: {error:?}"))
+            }
+        }
+        device.fuse.arm(None);
+        self.surprises
+            .lock()
+            .extend(device.disk.restart(&mut self.random.lock()).err().map(|error| error.to_string()));
+        device.is_busy.store(false, Ordering::Relaxed);
+    }
+
+    async fn perform(self: &Arc<Self>, index: usize, choice: usize) -> Outcome<String> {
+        let process = Process::start(self, index)?;
+        let scope = match choice {
+            0 => process.join(false).await.map(|()| Scope::Everything)?,
+            1 | 2 => {
+                return Ok(format!(
+                    "collects {} chunks",
+                    process.collect_garbage(choice == 1 && self.below(2) == 0).await?
+                ));
+            }
+            3 | 4 => {
+                return Ok(format!(
+                    "resolves {:?}",
+                    process.resolve(choice == 3, |bytes| self.users.lock().release(bytes)).await?
+                ));
+            }
+            // A watcher that has heard of only some of the changes.
+            5..=8 => Scope::Paths(
+                self.devices[index]
+                    .files
+                    .lock()
+                    .files
+                    .keys()
+                    .filter(|_| self.below(2) == 0)
+                    .cloned()
+                    .collect(),
+            ),
+            _ => Scope::Everything,
+        };
+        let report = process.sync(scope, choice > 20).await?;
+        let actions = report.actions.iter().map(|action| format!("{:?} {}", action.kind, action.path));
+        let problems = report.problems.iter().map(|problem| format!("{:?} {}", problem.cause, problem.path));
+        Ok(format!(
+            "{}: {}",
+            if choice == 0 { "fetches" } else { "syncs" },
+            actions.chain(problems).collect::<Vec<_>>().join(", ")
+        ))
+    }
+}

@@ -1,0 +1,15 @@
+//! The quick run. `cargo xtask sim` plays many more seeds.
+
+#[test]
+fn devices_converge_and_lose_nothing() {
+    for seed in 0..60 {
+        assert_eq!(simulator::run(seed).verdict, Ok(()), "replay it with `cargo xtask sim --seed {seed}`");
+    }
+}
+
+#[test]
+fn a_seed_replays_step_for_step() {
+    for seed in 100..105 {
+        assert_eq!(simulator::run(seed).trace, simulator::run(seed).trace);
+    }
+}
