@@ -11,7 +11,9 @@ use gc::ports::{BoxError, Direction};
 use livesync::{Collection, State};
 use local_store::Store;
 use parking_lot::Mutex;
-use reconciler::{Reconciler, Report, Resolution, Round, RoundOptions, Scope, Settings, live_versions};
+use reconciler::{
+    Cause, Reconciler, Report, Resolution, Round, RoundOptions, Scope, Settings, live_versions,
+};
 use replicator::ports::Replica;
 use replicator::{Access, LockChange, Peer, PeerOptions, Survey, establish, examine};
 
@@ -93,8 +95,15 @@ impl Process {
                 let discarded = round
                     .read(sides.into_iter().filter(|_| !copy_others).map(|side| side.file).collect())
                     .await?;
-                discarded.into_iter().try_for_each(|bytes| bytes.map(|bytes| discarding(&bytes)))?;
-                round.resolve(&id, Resolution { keep: kept.rev().clone(), copy_others }).await??;
+                // A side whose chunks were collected under it cannot be judged until another device revives them.
+                let Ok(discarded) = discarded.into_iter().collect::<Result<Vec<_>, _>>() else {
+                    return Ok(Some(id));
+                };
+                discarded.iter().for_each(|bytes| discarding(bytes));
+                match round.resolve(&id, Resolution { keep: kept.rev().clone(), copy_others }).await? {
+                    Ok(()) | Err(Cause::MissingChunk(_)) => {}
+                    Err(cause) => return Err(cause.into()),
+                }
                 round.run(Scope::Everything).await?;
                 return Ok(Some(id));
             }

@@ -48,7 +48,10 @@ impl Users {
                 files.files.remove(&path);
                 return format!("deletes {path}");
             }
-            2 | 3 if occupant.as_ref().is_none_or(|occupant| *occupant == path) => {
+            2 | 3
+                if !files.files.contains_key(&target)
+                    && occupant.as_ref().is_none_or(|occupant| *occupant == path) =>
+            {
                 files.files.remove(&path);
                 files.write(&target, old, stat.mtime / 1_000_000);
                 return format!("renames {path} to {target}");

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use datastructure::VaultPath;
 use reconciler::{Cause, Scope};
 use replicator::ports::Presence;
 
@@ -70,12 +71,27 @@ impl World {
         Err("the conflicts do not end".into())
     }
 
+    /// A file can arrive just after its user has made one that differs only in case. That is reported, and the
+    /// user renames one.
+    fn part_twins(&self, index: usize) -> Outcome<()> {
+        let (mut files, mut names) = (self.devices[index].files.lock(), BTreeSet::new());
+        for (path, (bytes, _)) in files.files.clone() {
+            if !names.insert(path.as_str().to_lowercase()) {
+                let now_ms = files.now_ms();
+                files.files.remove(&path);
+                files.write(&VaultPath::new(&format!("twins/{index}-{now_ms}/{path}"))?, bytes, now_ms);
+            }
+        }
+        Ok(())
+    }
+
     async fn sync_until_quiet(self: &Arc<Self>) -> Outcome<()> {
         let mut unrest = Vec::new();
         for _ in 0..SWEEPS {
             unrest.clear();
             self.pass_time();
             for index in 0..self.devices.len() {
+                self.part_twins(index)?;
                 let report = Process::start(self, index)?.sync(Scope::Everything, true).await?;
                 let problems = report.problems.iter().filter(|problem| problem.cause != Cause::Conflict);
                 unrest.extend(
