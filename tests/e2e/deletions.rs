@@ -59,6 +59,24 @@ fn a_mass_deletion_needs_consent_on_each_device_while_the_rest_syncs() {
 }
 
 #[test]
+fn restore_undoes_held_deletions_in_both_directions() {
+    let world = World::new();
+    let (a, b) = world.pair();
+    (0..MANY).for_each(|number| a.remove(&note(number)));
+    assert_held(&a, MANY, "deletion_held");
+    a.run(&["restore"]).succeeds();
+    assert_in_step(&a, &b);
+
+    (0..MANY).for_each(|number| a.remove(&note(number)));
+    a.run(&["sync", "--allow-deletions"]).succeeds();
+    assert_held(&b, MANY, "removal_held");
+    b.run(&["restore"]).succeeds();
+    sync_in_turn([&b, &a]);
+    assert_eq!(a.paths().len(), NOTES);
+    assert_in_step(&a, &b);
+}
+
+#[test]
 fn deleting_all_of_a_tiny_vault_is_held() {
     let world = World::new();
     let a = world.device("a");

@@ -38,10 +38,13 @@ pub fn run(options: &Options) -> Result<()> {
     );
     let amounts =
         [("KILLS", options.kills), ("SOAK_SECONDS", options.soak), ("ATTACHMENT_MB", options.attachment)];
+    // The tests mostly wait: for the server, the disk and timers.
+    let threads = std::env::var("RUST_TEST_THREADS")
+        .unwrap_or((std::thread::available_parallelism()?.get() * 3).to_string());
     for [package, feature, target] in SUITES {
         let mut test = cargo(&format!("test --package {package} --features {feature} --test {target}"));
         test.args(options.release.then_some("--release")).arg("--").args(&options.filter);
-        test.env("LIVESYNC_E2E_URL", server.couch.url());
+        test.env("LIVESYNC_E2E_URL", server.couch.url()).env("RUST_TEST_THREADS", &threads);
         test.envs(
             amounts
                 .iter()

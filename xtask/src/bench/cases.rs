@@ -182,7 +182,7 @@ fn exchange(stage: &Stage, notes: usize) -> Result<(Usage, Usage)> {
 }
 
 fn collect(stage: &mut Stage) -> Result<Sample> {
-    let arguments = ["gc", "--yes"];
+    let arguments = ["gc", "--yes", "--no-compact"];
     if stage.workload != Aged {
         return command(stage, &arguments);
     }
