@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use datastructure::DocId;
 use replicator::task::blocking;
 
 use crate::plan::{Planned, Step};
@@ -15,9 +16,9 @@ const SMALLEST_VAULT: usize = 3;
 const BURST_MS: i64 = 60_000;
 
 /// The deletions of the last moments in one direction.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Burst {
-    count: usize,
+    ids: HashSet<DocId>,
     last_ms: i64,
 }
 
@@ -82,15 +83,17 @@ impl Round {
             return Ok(deletions);
         }
         let (memory, now_ms) = (&self.0.reconciler.memory, self.0.options.now_ms);
-        let burst = memory.lock().bursts[direction as usize];
-        let earlier = if now_ms - burst.last_ms < BURST_MS { burst.count } else { 0 };
+        let burst = memory.lock().bursts[direction as usize].clone();
+        let mut ids = if now_ms - burst.last_ms < BURST_MS { burst.ids } else { HashSet::new() };
 
         let mut files = usize::MAX / 2;
-        if deletions.len() + earlier >= SMALLEST_VAULT {
+        if deletions.len() + ids.len() >= SMALLEST_VAULT {
             let records = self.0.reconciler.ledger.records()?.into_iter();
             let mut digests: HashMap<_, _> =
                 records.filter_map(|(id, record)| Some((id, record.synced?.digest))).collect();
             files = digests.len();
+            // A file that has come back is no loss, or one that comes and goes would add up to a mass deletion.
+            ids.retain(|id| !digests.contains_key(id) || self.0.had_problem(id, &direction.hold()));
             for leaving in plan.iter().filter(|planned| direction.includes(&planned.step)) {
                 digests.remove(&leaving.id);
             }
@@ -103,9 +106,10 @@ impl Round {
                 plan[index].synced.as_ref().is_none_or(|synced| !staying.contains(&synced.digest))
             });
         }
+        let earlier = ids.len();
         if !self.0.options.dry_run {
-            memory.lock().bursts[direction as usize] =
-                Burst { count: earlier + deletions.len(), last_ms: now_ms };
+            ids.extend(deletions.iter().map(|&index| plan[index].id.clone()));
+            memory.lock().bursts[direction as usize] = Burst { ids, last_ms: now_ms };
         }
         Ok(if is_mass(deletions.len(), earlier, files) { deletions } else { Vec::new() })
     }

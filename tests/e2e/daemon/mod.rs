@@ -72,7 +72,8 @@ impl Drop for Daemon {
         let said =
             [&self.events, &self.log].map(|file| fs::read_to_string(file).unwrap_or_default()).concat();
         if std::thread::panicking() {
-            println!("{}:\n{said:.3000}", self.log.display());
+            let last: Vec<_> = said.lines().rev().take(10).collect();
+            println!("{}, latest first:\n{:.3000}", self.log.display(), last.join("\n"));
         } else {
             assert!(!said.contains("panicked") && !said.contains(PASSPHRASE), "{said}");
         }

@@ -87,6 +87,21 @@ fn a_vault_that_is_emptied_deletes_nothing_while_the_rest_syncs() {
 }
 
 #[test]
+fn a_file_that_comes_and_goes_never_adds_up_to_a_mass_deletion() {
+    let world = World::new();
+    let a = world.device("a");
+    (0..5).for_each(|number| a.write(&note(number), note_text(number)));
+    a.join("init", &["--no-encryption"]).succeeds();
+    let _daemon = Daemon::in_step(&a);
+    for round in 0..25 {
+        a.write("Scratch.md", format!("{round}\n"));
+        a.sync();
+        a.remove("Scratch.md");
+        a.sync();
+    }
+}
+
+#[test]
 fn a_mass_deletion_by_a_peer_is_held_until_it_is_allowed() {
     let world = World::new();
     let (a, b) = world.pair();
