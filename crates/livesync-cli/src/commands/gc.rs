@@ -47,7 +47,10 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         warn(&plan);
         let summary = format!("{} of {} are unused, and {} would be forgotten.", plan.unreachable, count(plan.chunks as usize, "chunk"), count(plan.expired_files as usize, "deleted file"));
         if args.dry_run {
-            context.print(&plan, |_| Ok(out!("{summary}")))?;
+            context.print(&plan, |_| {
+                out!("{summary}");
+                Ok(())
+            })?;
             return Ok(Exit::Done);
         }
         say!("{summary}");
