@@ -238,3 +238,15 @@ pub fn assert_usable(world: &World, set_up: impl Fn(Device) -> Device) {
     sync_in_turn([&b, &a]);
     assert_eq!(a.text("Note.md"), "from b\n");
 }
+
+#[test]
+fn a_clone_gets_through_a_link_that_fails_every_sixth_request() {
+    let world = World::new();
+    let a = world.founder(&[]);
+    let requests = AtomicUsize::new(1);
+    world.proxy.set_rule(move |_| match requests.fetch_add(1, Ordering::SeqCst) % 6 {
+        0 => Verdict::answer(503, &[], "upstream unavailable"),
+        _ => Verdict::Forward,
+    });
+    assert_in_step(&a, &world.member("b"));
+}

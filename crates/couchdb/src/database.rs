@@ -12,6 +12,7 @@ use hyper::{HeaderMap, Method, Request, StatusCode, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use replicator::RemoteError;
 use secrecy::ExposeSecret;
+use tokio::sync::OnceCell;
 
 use crate::auth::{Credentials, sensitive};
 use crate::connect::{Transport, transport};
@@ -34,6 +35,8 @@ pub(crate) struct Inner {
     credentials: Credentials,
     headers: HeaderMap,
     timeout: Duration,
+    /// Set by the first answer, to its refusal if it refused the account.
+    refusal: OnceCell<Option<RemoteError>>,
     /// The most that one write sends. It shrinks to what the server and any proxy accept.
     pub write_bytes: AtomicUsize,
 }
@@ -115,6 +118,7 @@ impl Database {
             credentials,
             headers,
             timeout: options.timeout,
+            refusal: OnceCell::new(),
             write_bytes,
         })))
     }
@@ -136,6 +140,35 @@ impl Database {
 
     /// `patience` is how long the request itself asks the server to wait.
     pub(crate) async fn send_to(
+        &self,
+        method: Method,
+        url: &str,
+        body: Bytes,
+        patience: Duration,
+    ) -> Result<Response, RemoteError> {
+        // From 3.4 on CouchDB locks an account after five failures. So the first request goes alone, and if it is
+        // refused no other is sent.
+        let mut first = None;
+        let refusal = self.0.refusal.get_or_init(|| async {
+            match self.send_as_user(method.clone(), url, body.clone(), patience).await {
+                Ok(response) if matches!(response.status.as_u16(), 401 | 403) => {
+                    Some(response.failure().await.0)
+                }
+                Err(refusal @ RemoteError::Denied(_)) => Some(refusal),
+                answer => {
+                    first = Some(answer);
+                    None
+                }
+            }
+        });
+        match (refusal.await.clone(), first) {
+            (Some(refusal), _) => Err(refusal),
+            (None, Some(answer)) => answer,
+            (None, None) => self.send_as_user(method, url, body, patience).await,
+        }
+    }
+
+    async fn send_as_user(
         &self,
         method: Method,
         url: &str,

@@ -4,6 +4,7 @@ mod commands;
 mod context;
 mod failure;
 mod logging;
+mod memory;
 mod output;
 mod progress;
 mod report;
@@ -49,6 +50,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    memory::share_between_threads();
     let Cli { vault, json, verbose, command } = Cli::parse();
     logging::start(verbose, command.is_long_running());
     let context = Context { vault, json };

@@ -86,9 +86,7 @@ impl Joining<'_> {
     async fn copy(&self, from: &Checkpoint) -> Result<(), Error> {
         let Client { peer, database, state, config, .. } = self.client;
         peer.join(&self.examined)?;
-        let mut session = peer.reader()?;
-        // The rebuilder owns the retries.
-        session.remote = Arc::new(database.clone());
+        let session = peer.reader()?;
         (self.observer)(Progress { phase: Phase::Fetching, done: 0, total: 0 });
         if from.method == rebuilder::Method::Standard {
             return Ok(session.commit(session.pull().await?)?);
@@ -178,7 +176,7 @@ impl Steps for Joining<'_> {
 impl Source for Joining<'_> {
     async fn identity(&self) -> Result<String, rebuilder::Failure> {
         let identity =
-            Survey::read(&self.client.database).await.map_err(|error| classified(error.into()))?.identity();
+            Survey::read(&self.client.remote()).await.map_err(|error| classified(error.into()))?.identity();
         if !self.examined.membership.identity.continues_as(&identity) {
             return Err(classified(Refusal::Replaced.into()));
         }

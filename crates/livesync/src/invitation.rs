@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 
 use codec::settings::RemoteSettings;
 use codec::{Codec, Format};
-use couchdb::Database;
 use datastructure::Fields;
 use reconciler::{Report, Scope};
-use replicator::ports::{Remote, Replica};
+use replicator::ports::Replica;
 use replicator::{Device, LockChange, Refusal, RemoteError, Retrying, Survey, establish, examine};
 use setup_orchestrator::Choices;
 use vault_fs::{STATE_DIR, platform};
@@ -79,11 +78,11 @@ impl Invitation {
         if let Some(client) = self.already_joined(dir, &config, &credentials)? {
             return client.sync(SyncRequest::default(), observer).await.map(|report| (client, report));
         }
-        let remote = log_in(&config, &credentials).await?;
+        let remote = Retrying(credentials.database(&config)?);
         let exists = match Survey::read(&remote).await {
             Err(RemoteError::NoDatabase) => false,
             Ok(survey) if !survey.is_free_for(&config.node_id) => return Err(Refusal::NotEmpty.into()),
-            survey => survey.map(|_| true)?,
+            survey => survey.map(|_| true).map_err(|error| anonymous(error.into(), &credentials))?,
         };
         if !Codec::new(format.clone(), credentials.secrets(), None)?.can_derive_ids() {
             return Err(Refusal::MissingIdKey.into());
@@ -114,8 +113,9 @@ impl Invitation {
         observer: &Observer,
     ) -> Result<(Client, Report), Error> {
         let (config, mut credentials) = self.resume(dir, None)?;
-        let remote = log_in(&config, &credentials).await?;
-        let examined = examine(&remote, credentials.secrets(), &self.format).await?;
+        let remote = Retrying(credentials.database(&config)?);
+        let examined = examine(&remote, credentials.secrets(), &self.format).await;
+        let examined = examined.map_err(|error| anonymous(error.into(), &credentials))?;
         let (config, _) = self.resume(dir, examined.survey.preferred())?;
         if !config.pull_only && !examined.codec.can_derive_ids() {
             return Err(Refusal::MissingIdKey.into());
@@ -185,16 +185,6 @@ impl Invitation {
 impl Client {
     fn is_member_of(&self, identity: &replicator::Identity) -> Result<bool, Error> {
         Ok(self.state.membership()?.is_some_and(|known| known.identity.continues_as(identity)))
-    }
-}
-
-/// Tries the account on one request alone. From 3.4 on CouchDB locks an account after five failures, and the
-/// handshake sends more than that at once.
-async fn log_in(config: &Config, credentials: &Credentials) -> Result<Retrying<Database>, Error> {
-    let remote = Retrying(credentials.database(config)?);
-    match remote.info().await {
-        Ok(_) | Err(RemoteError::NoDatabase) => Ok(remote),
-        Err(error) => Err(anonymous(error.into(), credentials)),
     }
 }
 

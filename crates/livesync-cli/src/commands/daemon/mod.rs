@@ -12,7 +12,10 @@ use self::hook::Hook;
 use crate::context::Context;
 use crate::failure::{Exit, Result, hint};
 use crate::output::{self, safe};
-use crate::{report, secrets, signal};
+use crate::{memory, report, secrets, signal};
+
+/// By then the round behind an event has dropped what it held.
+const RELEASE_AFTER: Duration = Duration::from_millis(500);
 
 /// Keep syncing until stopped
 ///
@@ -43,7 +46,15 @@ fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let (root, stop, json) = (context.root()?, signal::stop()?, context.json);
     let (hook, changed) = Hook::start(args.hook, root.clone());
-    let live = Live::new(move |event| {
+    let (activity, mut events) = tokio::sync::watch::channel(());
+ tokio::spawn(async move {
+ while events.changed().await.is_ok() {
+ tokio::time::sleep(RELEASE_AFTER).await;
+ memory::release();
+ }
+ });
+ let live = Live::new(move |event| {
+ activity.send_replace(());
         if let Event::Synced(report) = &event {
             report.actions.iter().for_each(|action| drop(changed.send(action.path.clone())));
         }
