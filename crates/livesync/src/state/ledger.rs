@@ -1,0 +1,111 @@
+//! What each file was last in step with, the pending paths, and the merge bases.
+
+use std::collections::HashSet;
+
+use codec::Piece;
+use datastructure::{ChunkId, DocId, Entry};
+use local_store::StoreError;
+use reconciler::ports::Ledger;
+use reconciler::{BASE_DEPTH, ContentKey, Problem, Record};
+use replicator::StorageError;
+use serde::de::DeserializeOwned;
+
+use super::replica::read;
+use super::{State, blob, ids, parse, read_blob, stored};
+
+const RECORDS: &str = "record/";
+const PENDING: &str = "pending/";
+
+impl Ledger for State {
+    fn record(&self, id: &DocId) -> Result<Record, StorageError> {
+        Ok(self.value(&format!("{RECORDS}{id}"))?.unwrap_or_default())
+    }
+
+    fn records(&self) -> Result<Vec<(DocId, Record)>, StorageError> {
+        self.values(RECORDS)
+    }
+
+    fn set_record(&self, id: &DocId, record: &Record) -> Result<(), StorageError> {
+        self.set_value(&format!("{RECORDS}{id}"), Some(record).filter(|record| **record != Record::default()))
+    }
+
+    fn pending(&self) -> Result<Vec<(DocId, Vec<Problem>)>, StorageError> {
+        self.values(PENDING)
+    }
+
+    fn set_pending(&self, id: &DocId, problems: &[Problem]) -> Result<(), StorageError> {
+        self.set_value(&format!("{PENDING}{id}"), (!problems.is_empty()).then_some(&problems))
+    }
+
+    fn mark(&self) -> Result<u64, StorageError> {
+        Ok(self.value("mark")?.unwrap_or(0))
+    }
+
+    fn set_mark(&self, mark: u64) -> Result<(), StorageError> {
+        self.set_value("mark", Some(&mark))
+    }
+
+    fn has_base(&self, key: ContentKey) -> Result<bool, StorageError> {
+        stored(|| Ok(self.ledger.get(&base_id(key))?.is_some()))
+    }
+
+    fn base(&self, key: ContentKey) -> Result<Option<Vec<u8>>, StorageError> {
+        stored(|| read_blob(&self.ledger, &base_id(key)))
+    }
+
+    fn search_collected(
+        &self,
+        is_wanted: &dyn Fn(&ChunkId) -> bool,
+        found: &mut dyn FnMut(Piece),
+    ) -> Result<(), StorageError> {
+        stored(|| self.search_lots(is_wanted, found))
+    }
+
+    fn keep_bases(&self, bases: &[(ContentKey, Vec<u8>)]) -> Result<(), StorageError> {
+        let docs = bases.iter().map(|(key, body)| blob(base_id(*key), body));
+        stored(|| {
+            self.ledger.put(&docs.collect::<Vec<_>>())?;
+            self.count_writes(2 * bases.len())
+        })
+    }
+}
+
+impl State {
+    fn values<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(DocId, T)>, StorageError> {
+        let entry =
+            |(name, bytes): (String, Vec<u8>)| Ok((DocId::new(&name[prefix.len()..]), parse(&bytes)?));
+        stored(|| self.ledger.locals(prefix).map(|pair| pair.and_then(entry)).collect())
+    }
+
+    pub(super) fn prune_bases(&self) -> Result<(), StoreError> {
+        let (metadata, mut wanted) = (self.metadata(), HashSet::new());
+        for document in metadata.documents("") {
+            let (id, local_store::Stored { tree, .. }) = document?;
+            let leaves = tree.live_leaves();
+            let record: Option<Record> =
+                self.ledger.local(&format!("{RECORDS}{id}"))?.map(|bytes| parse(&bytes)).transpose()?;
+            let shown = record.and_then(|record| tree.get(&record.synced?.rev));
+            let recent = leaves.iter().flat_map(|leaf| tree.lineage(&leaf.rev).take(BASE_DEPTH));
+            let forks = leaves
+                .iter()
+                .skip(1)
+                .filter_map(|leaf| tree.shared_lineage(&leaves[0].rev, &leaf.rev).next());
+            for node in recent.chain(forks).chain(shown) {
+                wanted.extend(
+                    read(&metadata, &id, node)?
+                        .as_ref()
+                        .and_then(Entry::as_file)
+                        .map(|file| base_id(ContentKey::of(file))),
+                );
+            }
+        }
+        let mut unwanted = ids(&self.ledger)?;
+        unwanted.retain(|id| !wanted.contains(id));
+        self.ledger.purge(&unwanted)?;
+        self.ledger.compact(0)
+    }
+}
+
+fn base_id(key: ContentKey) -> DocId {
+    DocId::new(key.to_string())
+}

@@ -1,0 +1,125 @@
+//! The local store as the policy crates see it. `docs/local-state.md` describes what it holds.
+
+mod collected;
+mod ledger;
+mod replica;
+mod upkeep;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use datastructure::{DocId, Document, History, Seq};
+use local_store::{Database, Store, StoreError};
+use parking_lot::RwLock;
+use reconciler::ports::Ledger;
+use replicator::StorageError;
+use replicator::ports::Replica;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const METADATA: &str = "metadata";
+const CHUNKS: &str = "chunks";
+const LEDGER: &str = "ledger";
+const COLLECTED: &str = "collected";
+/// sled's memory grows with the writes since its last flush.
+const WRITES_PER_FLUSH: usize = 4_000;
+
+/// A device's replica and ledger, in one store so that their writes share one order.
+pub struct State {
+    store: Store,
+    metadata: RwLock<Arc<Database>>,
+    chunks: RwLock<Arc<Database>>,
+    /// Merge bases as documents, and everything else as `_local` ones. It outlives a fetch.
+    ledger: Arc<Database>,
+    /// What garbage collection took, in lots whose ids begin with the time.
+    collected: Arc<Database>,
+    unflushed: AtomicUsize,
+}
+
+/// `?` for every error that the store and its JSON can give.
+fn stored<T>(work: impl FnOnce() -> Result<T, StoreError>) -> Result<T, StorageError> {
+    work().map_err(StorageError::new)
+}
+
+fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, StoreError> {
+    serde_json::from_slice(json).map_err(|_| StoreError::Damaged("a record is malformed"))
+}
+
+fn json(value: &impl Serialize) -> Result<Vec<u8>, StoreError> {
+    Ok(serde_json::to_vec(value).map_err(std::io::Error::from)?)
+}
+
+impl State {
+    /// Takes over a store, new or used.
+    pub fn new(store: Store) -> Result<Self, StoreError> {
+        let (metadata, chunks, ledger) =
+            (store.database(METADATA)?, store.database(CHUNKS)?, store.database(LEDGER)?);
+        let collected = store.database(COLLECTED)?;
+        Ok(Self {
+            store,
+            collected,
+            metadata: metadata.into(),
+            chunks: chunks.into(),
+            ledger,
+            unflushed: AtomicUsize::new(0),
+        })
+    }
+
+    /// Discards every document. The records stay, but none vouches for its file until it has been looked at again.
+    pub fn reset(&self) -> Result<(), StorageError> {
+        for (id, mut record) in self.records()? {
+            record.synced.iter_mut().for_each(|synced| synced.stat = None);
+            self.set_record(&id, &record)?;
+        }
+        self.set_mark(0)?;
+        self.set_checkpoint(&Seq::start())?;
+        stored(|| {
+            for (name, database) in [(METADATA, &self.metadata), (CHUNKS, &self.chunks)] {
+                self.store.delete(name)?;
+                *database.write() = self.store.database(name)?;
+            }
+            self.store.flush()
+        })
+    }
+
+    /// A small value that outlives a fetch.
+    pub(crate) fn value<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StorageError> {
+        stored(|| self.ledger.local(name)?.map(|bytes| parse(&bytes)).transpose())
+    }
+
+    pub(crate) fn set_value(&self, name: &str, value: Option<&impl Serialize>) -> Result<(), StorageError> {
+        stored(|| {
+            self.ledger.set_local(name, value.map(json).transpose()?.as_deref())?;
+            self.count_writes(1)
+        })
+    }
+
+    fn metadata(&self) -> Arc<Database> {
+        self.metadata.read().clone()
+    }
+
+    fn chunks(&self) -> Arc<Database> {
+        self.chunks.read().clone()
+    }
+
+    fn count_writes(&self, writes: usize) -> Result<(), StoreError> {
+        if self.unflushed.fetch_add(writes, Ordering::Relaxed) + writes >= WRITES_PER_FLUSH {
+            self.unflushed.store(0, Ordering::Relaxed);
+            self.store.flush()?;
+        }
+        Ok(())
+    }
+}
+
+/// Bytes under a name, as a document that has only ever one revision.
+fn blob<B>(id: DocId, body: B) -> Document<B> {
+    Document { id, history: History::root([0; 16]), tombstone: false, body }
+}
+
+fn read_blob(database: &Database, id: &DocId) -> Result<Option<Vec<u8>>, StoreError> {
+    database.get(id)?.unwrap_or_default().tree.winner().map_or(Ok(None), |node| database.body(id, node))
+}
+
+fn ids(database: &Database) -> Result<Vec<DocId>, StoreError> {
+    database.documents("").map(|document| document.map(|(id, _)| id)).collect()
+}

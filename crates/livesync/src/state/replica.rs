@@ -1,0 +1,181 @@
+//! The decoded copy of the database.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use datastructure::{Chunk, ChunkId, DocId, Document, Entry, Family, LocalDoc, Node, Rev, RevTree, Seq};
+use local_store::{Body, Database, StoreError};
+use replicator::ports::Replica;
+use replicator::{Membership, StorageError};
+
+use super::{State, json, parse, stored};
+
+/// Begins the body of a chunk, which is stored as it is. Any other body is JSON.
+const CHUNK_TAG: u8 = b'c';
+
+impl Replica for State {
+    fn put(&self, docs: &[LocalDoc]) -> Result<(), StorageError> {
+        stored(|| {
+            let (mut chunks, mut others) = (Vec::new(), Vec::new());
+            for Document { id, history, tombstone, body } in docs {
+                let body = match body {
+                    Entry::Chunk(chunk) => [&[CHUNK_TAG], chunk.data.as_bytes()].concat(),
+                    other => json(other)?,
+                };
+                let kind = if id.family() == Family::Chunk { &mut chunks } else { &mut others };
+                kind.push(Document { id: id.clone(), history: history.clone(), tombstone: *tombstone, body });
+            }
+            self.chunks().put(&chunks)?;
+            self.metadata().put(&others)?;
+            self.count_writes(2 * docs.len())
+        })
+    }
+
+    fn unknown(&self, id: &DocId, mut revs: Vec<Rev>) -> Result<Vec<Rev>, StorageError> {
+        let tree = stored(|| self.database_of(id).get(id))?.unwrap_or_default().tree;
+        revs.retain(|rev| tree.get(rev).is_none_or(|node| node.body.is_none()));
+        Ok(revs)
+    }
+
+    fn tree(&self, id: &DocId) -> Result<RevTree<Entry>, StorageError> {
+        let database = self.database_of(id);
+        stored(|| with_leaves(&database, id, &database.get(id)?.unwrap_or_default().tree))
+    }
+
+    fn entry(&self, id: &DocId, rev: &Rev) -> Result<Option<Entry>, StorageError> {
+        let database = self.database_of(id);
+        stored(|| {
+            database
+                .get(id)?
+                .unwrap_or_default()
+                .tree
+                .get(rev)
+                .map_or(Ok(None), |node| read(&database, id, node))
+        })
+    }
+
+    fn chunk(&self, id: &ChunkId) -> Result<Option<Chunk>, StorageError> {
+        let (database, id) = (self.chunks(), DocId::from(id.clone()));
+        if database.counts().seq == 0 {
+            return Ok(None);
+        }
+        stored(|| {
+            for node in database
+                .get(&id)?
+                .unwrap_or_default()
+                .tree
+                .nodes()
+                .iter()
+                .rev()
+                .filter(|node| !node.tombstone)
+            {
+                if let Some(Entry::Chunk(chunk)) = read(&database, &id, node)? {
+                    return Ok(Some(chunk));
+                }
+            }
+            Ok(None)
+        })
+    }
+
+    fn changed_since(&self, mark: u64) -> Result<(Vec<DocId>, u64), StorageError> {
+        self.changes_page(mark, usize::MAX)
+    }
+
+    fn checkpoint(&self) -> Result<Seq, StorageError> {
+        Ok(self.value("checkpoint")?.unwrap_or_else(Seq::start))
+    }
+
+    fn set_checkpoint(&self, seq: &Seq) -> Result<(), StorageError> {
+        self.set_value("checkpoint", Some(seq))
+    }
+
+    fn membership(&self) -> Result<Option<Membership>, StorageError> {
+        self.value("membership")
+    }
+
+    fn set_membership(&self, membership: &Membership) -> Result<(), StorageError> {
+        self.set_value("membership", Some(membership))
+    }
+
+    fn flush(&self) -> Result<(), StorageError> {
+        self.unflushed.store(0, Ordering::Relaxed);
+        stored(|| self.store.flush())
+    }
+}
+
+impl State {
+    /// Every document but chunks, with the bodies of its leaves.
+    pub(crate) fn trees(&self, mut each: impl FnMut(DocId, RevTree<Entry>)) -> Result<(), StorageError> {
+        let metadata = self.metadata();
+        stored(|| {
+            metadata.documents("").try_for_each(|document| {
+                let (id, stored) = document?;
+                with_leaves(&metadata, &id, &stored.tree).map(|tree| each(id, tree))
+            })
+        })
+    }
+
+    /// Up to `limit` live chunks of a full replica, from `start` on, with their winners and sizes.
+    pub(crate) fn live_chunks(
+        &self,
+        start: &str,
+        limit: usize,
+    ) -> Result<Vec<(DocId, Rev, u64)>, StorageError> {
+        let chunks = self.chunks();
+        let live = |(id, stored): (DocId, local_store::Stored)| {
+            let winner = stored.tree.winner().filter(|winner| !winner.tombstone)?;
+            Some((id, winner.rev.clone(), winner.body.map_or(0, |body| body.size())))
+        };
+        stored(|| {
+            chunks
+                .documents(start)
+                .filter_map(|document| document.map(live).transpose())
+                .take(limit)
+                .collect()
+        })
+    }
+
+    /// Up to `limit` documents other than chunks that changed after `mark`, and the mark to go on from.
+    pub(crate) fn changes_page(&self, mark: u64, limit: usize) -> Result<(Vec<DocId>, u64), StorageError> {
+        let metadata = self.metadata();
+        let until = metadata.counts().seq;
+        let changes = metadata
+            .changes(mark, until)
+            .take(limit)
+            .map(|change| change.map(|(id, stored)| (id, stored.seq)));
+        let (ids, seqs): (Vec<_>, Vec<_>) = stored(|| changes.collect())?;
+        Ok((ids, seqs.last().copied().filter(|_| seqs.len() == limit).unwrap_or(until)))
+    }
+
+    /// A document with every body that is held.
+    pub(crate) fn whole_tree(&self, id: &DocId) -> Result<RevTree<Entry>, StorageError> {
+        let metadata = self.metadata();
+        stored(|| {
+            let tree = metadata.get(id)?.unwrap_or_default().tree;
+            tree.try_map(|rev, _| tree.get(rev).map_or(Ok(None), |node| read(&metadata, id, node)))
+        })
+    }
+
+    fn database_of(&self, id: &DocId) -> Arc<Database> {
+        if id.family() == Family::Chunk { self.chunks() } else { self.metadata() }
+    }
+}
+
+pub(super) fn read(database: &Database, id: &DocId, node: &Node<Body>) -> Result<Option<Entry>, StoreError> {
+    let entry = |mut bytes: Vec<u8>| {
+        if bytes.first() != Some(&CHUNK_TAG) {
+            return parse(&bytes);
+        }
+        bytes.remove(0);
+        let data = String::from_utf8(bytes).map_err(|_| StoreError::Damaged("a chunk is not UTF-8"))?;
+        Ok(Entry::Chunk(Chunk { data }))
+    };
+    database.body(id, node)?.map(entry).transpose()
+}
+
+fn with_leaves(database: &Database, id: &DocId, tree: &RevTree<Body>) -> Result<RevTree<Entry>, StoreError> {
+    let leaves = tree.leaves();
+    tree.try_map(|rev, _| {
+        leaves.iter().find(|leaf| leaf.rev == *rev).map_or(Ok(None), |leaf| read(database, id, leaf))
+    })
+}
