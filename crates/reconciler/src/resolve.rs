@@ -1,9 +1,10 @@
 //! Changes to the tree that the user asks for. The round's next run brings the vault in step with them.
 
-use datastructure::{DocId, Entry, Fields, Metadata, Rev};
+use datastructure::{DocId, Document, Entry, Fields, History, Metadata, Rev};
 
+use crate::digest::hash_of;
 use crate::settle::{Draft, Settlement, tombstone};
-use crate::{Cause, Digest, Error, Record, Round, Synced, live_versions};
+use crate::{Cause, ContentKey, Digest, Error, Record, Round, Synced, live_versions};
 
 /// How the user ends a conflict.
 #[derive(Clone, Debug)]
@@ -66,6 +67,26 @@ impl Round {
             settlements.push((id, Settlement { drafts, discard: Vec::new() }));
         }
         Ok(self.settle(settlements).await?.into_iter().collect())
+    }
+
+    /// Turns the other sides of every conflict into files of their own, in the replica alone. It is for a replica
+    /// that will never meet a server.
+    pub fn unfold_conflicts(&self) -> Result<(), Error> {
+        let replica = &self.0.session.replica;
+        for id in replica.changed_since(0)?.0 {
+            let mut sides = live_versions(&replica.tree(&id)?);
+            sides.sort_by_key(|side| side.file.deleted);
+            let Some((kept, others)) = sides.split_first() else { continue };
+            for side in others {
+                if !side.file.deleted && ContentKey::of(&side.file) != ContentKey::of(&kept.file) {
+                    let Some(Draft { id, file, origin, .. }) = self.conflict_copy(side) else { continue };
+                    let history = History::root(hash_of([origin.as_str()]));
+                    replica.put(&[Document { id, history, tombstone: false, body: Entry::File(file) }])?;
+                }
+                replica.put(&[tombstone(&id, &side.history, Entry::File(Metadata::clone(&side.file)))])?;
+            }
+        }
+        Ok(())
     }
 
     /// Has the next run publish a file afresh, as if it had been edited.

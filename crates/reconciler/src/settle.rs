@@ -1,11 +1,11 @@
 //! Ending conflicts in a way that official peers agree with, and that two of our clients arrive at alike.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use codec::content_kind;
 use datastructure::{
-    ContentKind, DocId, Document, Entry, History, LocalDoc, Metadata, Rev, RevTree, VaultPath,
+    ChunkId, ContentKind, DocId, Document, Entry, History, LocalDoc, Metadata, Rev, RevTree, VaultPath,
 };
 use replicator::task::blocking;
 
@@ -203,8 +203,12 @@ impl Round {
     ) -> Result<HashMap<DocId, Cause>, Error> {
         let (mut failed, mut docs, mut owners, mut tombstones) =
             (HashMap::new(), Vec::new(), Vec::new(), Vec::new());
+        let drafts = settlements.iter().flat_map(|(_, settlement)| &settlement.drafts);
+        let reused = drafts.filter(|draft| draft.bytes.is_none() && !draft.file.deleted);
+        let chunks: HashSet<_> = reused.flat_map(|draft| draft.file.chunks()).cloned().collect();
+        let lost = self.revive(chunks.into_iter().collect()).await?;
         for (id, Settlement { drafts, discard }) in settlements {
-            match self.prepare(drafts).await? {
+            match self.prepare(drafts, &lost).await? {
                 Ok(prepared) => {
                     owners.extend(prepared.iter().map(|doc| (doc.id.clone(), id.clone())));
                     docs.extend(prepared);
@@ -223,13 +227,16 @@ impl Round {
         Ok(failed)
     }
 
-    /// Makes the chunks of each draft live.
-    async fn prepare(&self, drafts: Vec<Draft>) -> Result<Result<Vec<LocalDoc>, Cause>, Error> {
+    /// Makes the chunks of each draft live. Of those that the drafts name already, only the `lost` are not.
+    async fn prepare(
+        &self,
+        drafts: Vec<Draft>,
+        lost: &HashSet<ChunkId>,
+    ) -> Result<Result<Vec<LocalDoc>, Cause>, Error> {
         let mut docs = Vec::new();
         for Draft { id, parent, mut file, mut bytes, origin } in drafts {
-            let is_missing_chunks = bytes.is_none()
-                && !file.deleted
-                && !self.revive(file.chunks().cloned().collect()).await?.is_empty();
+            let is_missing_chunks =
+                bytes.is_none() && !file.deleted && file.chunks().any(|chunk| lost.contains(chunk));
             if is_missing_chunks || (bytes.is_none() && file.kind == ContentKind::Legacy && !file.deleted) {
                 // A merge base may still hold the bytes.
                 match self.read(vec![Arc::new(file.clone())]).await?.remove(0) {

@@ -13,7 +13,7 @@ use crate::output::{count, safe, say, size};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  livesync backup ~/backups/notes.lsbackup")]
 pub struct Args {
-    /// Where to write it. An earlier backup there is replaced once the new one is whole
+    /// Where to write it, outside the vault. An earlier backup there is replaced once the new one is whole
     file: PathBuf,
 }
 

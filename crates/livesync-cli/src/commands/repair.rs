@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use livesync::{RepairRequest, Repaired, Unrepaired};
+use livesync::{Cause, RepairRequest, Repaired, Unrepaired};
 
 use crate::context::Context;
 use crate::failure::{Exit, Result};
@@ -11,7 +11,7 @@ use crate::output::{count, out, safe, say};
 /// It takes lost content from the folder, the local store, the trash or a backup, and moves a document with the
 /// wrong id to the right one. Where nothing has the content, it names the last revision that can be read.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  livesync repair\n  livesync repair --backup notes.lsbackup")]
+#[command(after_help = "Examples:\n  livesync repair\n  livesync repair --backup ~/backups/notes.lsbackup")]
 pub struct Args {
     /// Also take chunks from this backup
     #[arg(long, value_name = "FILE", visible_alias = "from")]
@@ -29,6 +29,9 @@ pub async fn run(Args { backup, discard_unreadable }: Args, context: &Context) -
         }
         for Unrepaired { problem, last_readable } in remaining {
             out!("not repaired: {}: {}", safe(&problem.path), safe(&problem.cause));
+            if matches!(problem.cause, Cause::Undecodable(_)) {
+                out!("  `livesync repair --discard-unreadable` gives that revision up");
+            }
             if let Some(rev) = last_readable {
                 out!("  its last readable revision comes back with `livesync restore PATH --rev {}`", safe(rev));
             }

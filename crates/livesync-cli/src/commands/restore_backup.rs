@@ -11,7 +11,7 @@ use crate::{report, secrets};
 
 /// Turn a backup into plain files, or into a new database
 ///
-/// A folder needs the passphrase and no server; a file that was in conflict gets its winning version. A database
+/// A folder needs the passphrase and no server; each other side of a conflict becomes a conflict copy. A database
 /// needs no passphrase, and keeps conflicts and history. Either must be empty or absent. The backup is checked first.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  livesync restore-backup notes.lsbackup ~/recovered\n  \

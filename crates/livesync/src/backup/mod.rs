@@ -5,12 +5,13 @@ mod file;
 mod to_database;
 mod to_folder;
 
-use std::path::PathBuf;
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 use std::sync::Arc;
 
-use datastructure::{DocId, Family, RemoteDoc, Seq};
+use datastructure::{DocId, Family, RemoteDoc, Seq, VaultPath};
 pub(crate) use file::{Item, Reader};
 use parking_lot::Mutex;
+use reconciler::ports::Vault;
 use reconciler::{Phase, Progress};
 use replicator::ports::Wanted;
 use replicator::task::blocking;
@@ -23,6 +24,9 @@ use self::file::Writer;
 use crate::{Client, Error, Observer};
 
 const PAGE_ROWS: usize = 10_000;
+/// Each of them may list a thousand ancestors.
+const DOCUMENTS_AT_ONCE: usize = 500;
+const ANCESTORS_AT_ONCE: usize = 1_000;
 
 /// Writes the whole database to one file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,6 +53,7 @@ impl Client {
         BackupRequest { file }: BackupRequest,
         observer: &Observer,
     ) -> Result<BackedUp, Error> {
+        self.ensure_not_synced(&file)?;
         let session = self.peer.reader()?;
         let before = Survey::read(&*session.remote).await?;
         let writer = Arc::new(Mutex::new(Some(Writer::create(&file)?)));
@@ -71,10 +76,13 @@ impl Client {
                 let shared = writer.clone();
                 let chunks =
                     session.fetch_each(chunks, move |docs| push(&shared, docs.into_iter().map(Item::Leaf)));
-                tokio::try_join!(
-                    chunks,
-                    copy_with_history(&session, if takes_metadata { others } else { Vec::new() }, &writer)
-                )?;
+                let others = async {
+                    for lot in others.chunks(DOCUMENTS_AT_ONCE).filter(|_| takes_metadata) {
+                        copy_with_history(&session, lot.to_vec(), &writer).await?;
+                    }
+                    Ok(())
+                };
+                tokio::try_join!(chunks, others)?;
                 observer(Progress {
                     phase: Phase::Fetching,
                     done,
@@ -92,6 +100,21 @@ impl Client {
             writer.lock().take().map_or(Err(Error::DamagedBackup("it was closed early")), Writer::finish)
         })
         .await
+    }
+
+    /// A backup among the notes would be uploaded, and each one would double the database.
+    fn ensure_not_synced(&self, file: &Path) -> Result<(), Error> {
+        let folder = file.parent().unwrap_or(file);
+        let place =
+            folder.canonicalize().map_err(Error::at(folder))?.join(file.file_name().unwrap_or_default());
+        let root = self.root.canonicalize().map_err(Error::at(&self.root))?;
+        let inside = place.strip_prefix(root).ok().and_then(Path::to_str);
+        match inside.and_then(|path| VaultPath::new(&path.replace(MAIN_SEPARATOR, "/")).ok()) {
+            Some(path) if self.folder.exclusion(&path).is_none() => Err(Error::Precondition(format!(
+                "{path} is inside the vault, and would be synced into the database; choose a place outside it"
+            ))),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -114,11 +137,8 @@ async fn copy_with_history(
     let mut ancestors = std::mem::take(&mut *ancestors.lock());
     ancestors.sort();
     ancestors.dedup();
-    let lots: Vec<Vec<_>> = ancestors
-        .chunks(PAGE_ROWS / 4)
-        .map(|lot| lot.iter().map(|(rev, id)| (id.clone(), Wanted::Revision(rev.clone()))).collect())
-        .collect();
-    for wanted in lots {
+    for lot in ancestors.chunks(ANCESTORS_AT_ONCE) {
+        let wanted = lot.iter().map(|(rev, id)| (id.clone(), Wanted::Revision(rev.clone()))).collect();
         let docs = Arc::new(Mutex::new(Vec::new()));
         let found = docs.clone();
         let gather = move |more| {

@@ -47,8 +47,9 @@ pub(crate) async fn restore_to_database(
 
     // No device joins a database that has neither a version document nor a milestone, so those two go last.
     let (mut version, mut milestone, mut documents) = (Vec::new(), None, 0);
-    let (mut ancestors, mut ids) = (Vec::new(), HashSet::new());
-    for item in Reader::open(backup)? {
+    let (mut ancestors, mut ids, mut bytes) = (Vec::new(), HashSet::new(), 0);
+    let mut reader = Reader::open(backup)?;
+    while let Some(item) = reader.next() {
         documents += 1;
         match item? {
             Item::Local(doc) if doc.get("_id") == Some(&DocId::MILESTONE.into()) => milestone = Some(doc),
@@ -56,10 +57,12 @@ pub(crate) async fn restore_to_database(
             Item::Leaf(doc) if doc.id.as_str() == DocId::VERSION => version.push(doc),
             Item::Ancestor(doc) if doc.id.as_str() != DocId::VERSION => {
                 // Within one request, a child would displace its parent's body.
-                if ancestors.len() == BATCH_DOCS || ids.contains(&doc.id) {
+                if ancestors.len() == BATCH_DOCS || bytes >= BATCH_BYTES || ids.contains(&doc.id) {
                     store(remote.clone(), std::mem::take(&mut ancestors)).await?;
                     ids.clear();
+                    bytes = 0;
                 }
+                bytes += reader.item_bytes();
                 ids.insert(doc.id.clone());
                 ancestors.push(doc);
             }
@@ -93,7 +96,7 @@ pub(super) fn next_leaves(reader: &mut Reader) -> Result<Option<Vec<RemoteDoc>>,
     while batch.len() < BATCH_DOCS && bytes < BATCH_BYTES {
         match reader.next().transpose()? {
             Some(Item::Leaf(doc)) if doc.id.as_str() != DocId::VERSION => {
-                bytes += doc.body.0.values().filter_map(|value| value.as_str()).map(str::len).sum::<usize>();
+                bytes += reader.item_bytes();
                 batch.push(doc);
             }
             Some(_) => {}

@@ -19,8 +19,8 @@ use super::to_database::next_leaves;
 use super::{Item, Reader};
 use crate::{Credentials, Error, Observer, State, now_ms};
 
-/// Writes a backup's current files, hidden ones too, into `dir`, which must be empty or absent. A file that is in
-/// conflict gets its winner.
+/// Writes a backup's current files, hidden ones too, into `dir`, which must be empty or absent. Each other side
+/// of a conflict becomes a conflict copy.
 pub async fn restore_to_folder(
     backup: &Path,
     dir: &Path,
@@ -90,10 +90,9 @@ async fn unpack(
     let folder = Arc::new(Folder::open(dir, selection).map_err(reconciler::Error::from)?);
     let options =
         RoundOptions { mode: Mode::PullOnly, progress: observer.clone(), ..RoundOptions::new(now_ms(), 0) };
-    Ok(Reconciler::new(folder, state, Settings::default())
-        .round(session, options)
-        .run(Scope::Everything)
-        .await?)
+    let round = Reconciler::new(folder, state, Settings::default()).round(session, options);
+    round.unfold_conflicts()?;
+    Ok(round.run(Scope::Everything).await?)
 }
 
 fn load(mut reader: Reader, session: &Session) -> Result<(), Error> {

@@ -1,7 +1,7 @@
 use async_trait::async_trait;
 use datastructure::Milestone;
 use gc::ports::{BoxError, Direction};
-use gc::{Gc, Retention, Unattended};
+use gc::{Gc, GcError, Retention, Step};
 use reconciler::{Phase, Progress, RoundOptions, Scope};
 use replicator::Survey;
 use replicator::ports::Remote;
@@ -84,7 +84,7 @@ impl Client {
         if !dry_run {
             // The handshake would add this device's entry, and so hide a milestone that has none.
             gc::Devices::inspect(Survey::read(&self.remote()).await?.milestone.as_ref())
-                .map_err(gc::GcError::from)?;
+                .map_err(GcError::from)?;
         }
         let collection = self
             .collection(RoundOptions { dry_run, ..self.round_options(observer)? }, history_since.is_some())
@@ -103,9 +103,10 @@ impl Client {
             return Ok(Collected::planned(gc.dry_run().await?, bytes_before));
         }
 
-        let plan = gc
-            .plan(if consent == Consent::Given { &Unattended::Always } else { &Unattended::IfDevicesAgree })
-            .await?;
+        let plan = gc.plan(&consent).await.map_err(|error| match error {
+            GcError::Failed { step: Step::Confirm, source } => Error::Precondition(source.to_string()),
+            error => error.into(),
+        })?;
         let planned = Collected::planned(plan.summary(), bytes_before);
         let total = planned.unreachable;
         let report =
@@ -148,21 +149,8 @@ impl Collected {
         gc::Summary { devices, chunks, unreachable, expired_files, .. }: gc::Summary,
         bytes: u64,
     ) -> Self {
-        let furthest = devices.known.iter().map(|device| device.progress).max().unwrap_or(0);
-        let silent = devices
-            .silent
-            .iter()
-            .map(|node| format!("the accepted device {node} has never recorded its progress"));
-        let behind = devices.known.iter().filter(|device| device.progress < furthest).map(|device| {
-            format!(
-                "{} ({}) last connected {} changes ago",
-                device.name,
-                device.node,
-                furthest - device.progress
-            )
-        });
         Self {
-            warnings: silent.chain(behind).collect(),
+            warnings: warnings(&devices),
             chunks,
             unreachable,
             collected: 0,
@@ -171,6 +159,29 @@ impl Collected {
             compaction: Compaction::Skipped,
             bytes_before: bytes,
             bytes_after: bytes,
+        }
+    }
+}
+
+fn warnings(devices: &gc::Devices) -> Vec<String> {
+    let furthest = devices.known.iter().map(|device| device.progress).max().unwrap_or(0);
+    let silent = devices
+        .silent
+        .iter()
+        .map(|node| format!("the accepted device {node} has never recorded its progress"));
+    let behind = devices.known.iter().filter(|device| device.progress < furthest).map(|device| {
+        format!("{} ({}) last connected {} changes ago", device.name, device.node, furthest - device.progress)
+    });
+    silent.chain(behind).collect()
+}
+
+/// Where it refuses, it says why.
+#[async_trait]
+impl gc::ports::Confirmation for Consent {
+    async fn confirm(&self, devices: &gc::Devices) -> Result<bool, BoxError> {
+        match *self == Self::Given || devices.agree() {
+            true => Ok(true),
+            false => Err(format!("the devices do not agree: {}", warnings(devices).join("; ")).into()),
         }
     }
 }

@@ -1,9 +1,11 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use datastructure::{DocId, Entry, Namespace, Node, Rev, RevTree};
+use datastructure::{ChunkId, DocId, Entry, Metadata, Namespace, Node, Rev, RevTree};
 use reconciler::ports::Ledger;
 use reconciler::{ContentKey, Version};
+use replicator::Session;
+use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
 
 use super::files::current;
@@ -82,9 +84,9 @@ impl Client {
         revisions.truncate(limit);
 
         let versions: Vec<_> = revisions.iter().map(|(tree, node)| Version::of(tree, node)).collect();
-        let chunks: HashSet<_> =
-            versions.iter().flatten().flat_map(|version| version.file.chunks()).cloned().collect();
-        let missing: HashSet<_> = session.missing_chunks(chunks).await?.into_iter().collect();
+        let lost = self
+            .lost_chunks(&session, versions.iter().flatten().map(|version| &*version.file).collect())
+            .await?;
         let mut log = Vec::new();
         for ((tree, node), version) in revisions.into_iter().zip(versions) {
             let name = tree
@@ -105,8 +107,7 @@ impl Client {
                 diff: None,
             };
             if let Some(version) = version {
-                entry.available = !version.file.chunks().any(|id| missing.contains(id))
-                    || self.state.has_base(ContentKey::of(&version.file))?;
+                entry.available = self.lost_chunk(&version.file, &lost)?.is_none();
                 let parent = tree.lineage(&node.rev).nth(1).and_then(|parent| Version::of(tree, parent));
                 if let Some(parent) = parent.filter(|_| diff && file.is_some() && entry.available) {
                     entry.diff = self.diff(&parent, &version).await?;
@@ -115,6 +116,37 @@ impl Client {
             log.push(entry);
         }
         Ok(log)
+    }
+
+    /// The chunks of these files that neither the server nor this device has.
+    pub(crate) async fn lost_chunks(
+        &self,
+        session: &Session,
+        files: Vec<&Metadata>,
+    ) -> Result<HashSet<ChunkId>, Error> {
+        let chunks: HashSet<_> = files.into_iter().flat_map(Metadata::chunks).cloned().collect();
+        let mut lost = HashSet::new();
+        for id in session.missing_chunks(chunks).await? {
+            lost.extend(self.state.chunk(&id)?.is_none().then_some(id));
+        }
+        if !lost.is_empty() {
+            let wanted = lost.clone();
+            self.state
+                .search_collected(&|id| wanted.contains(id), &mut |piece| _ = lost.remove(&piece.id))?;
+        }
+        Ok(lost)
+    }
+
+    /// One of the `lost` chunks that keeps a file from being read.
+    pub(crate) fn lost_chunk(
+        &self,
+        file: &Metadata,
+        lost: &HashSet<ChunkId>,
+    ) -> Result<Option<ChunkId>, Error> {
+        match file.chunks().find(|id| lost.contains(*id)) {
+            Some(id) if !self.state.has_base(ContentKey::of(file))? => Ok(Some(id.clone())),
+            _ => Ok(None),
+        }
     }
 
     /// The document of a file, or those of the vault's files in a folder, deleted ones included.

@@ -6,6 +6,7 @@ mod devices;
 mod edit;
 mod files;
 mod log;
+mod mender;
 mod repair;
 mod restore;
 mod share;

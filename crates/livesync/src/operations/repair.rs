@@ -1,23 +1,20 @@
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
 use std::fs::File;
-use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use codec::Piece;
-use datastructure::{ChunkId, DocId, Entry, Family, Metadata, Namespace, Rev};
+use datastructure::{DocId, Entry, Metadata, Namespace, Rev};
 use reconciler::ports::{Change, Displaced, Ledger, Vault};
 use reconciler::{Cause, ContentKey, Problem, Round, Scope, Version, live_versions};
 use replicator::ports::{Presence, Replica, Wanted};
 use serde::{Deserialize, Serialize};
 
+use super::mender::Mender;
 use super::verify::Fault;
-use crate::backup::{Item, Reader};
 use crate::collection::histories;
 use crate::{Client, Error, Observer, quiet};
 
-/// Pieces are sent in lots of about this size.
-const LOT_BYTES: usize = 1 << 20;
-const LOT_PIECES: usize = 200;
 /// How far back to look for a revision that can be read.
 const OFFER_DEPTH: usize = 20;
 
@@ -57,8 +54,12 @@ impl Client {
         let round = self.begin(self.round_options(observer)?).await?;
         let ids = self.listed_documents(&round).await?;
         let (verified, faults) = self.inspect(&round, &ids, observer).await?;
-        let misaddressed =
-            faults.iter().filter(|fault| fault.problem.cause == Cause::Misaddressed).count() as u64;
+        let target = |version: &Version| round.session().codec.doc_id(&version.file.path);
+        let mut claims = HashMap::<_, u64>::new();
+        for fault in faults.iter().filter(|fault| fault.problem.cause == Cause::Misaddressed) {
+            *claims.entry(fault.version.as_ref().map(target)).or_default() += 1;
+        }
+        let misaddressed: u64 = claims.values().sum();
         if misaddressed > 3 && misaddressed * 2 > verified.files {
             return Err(Error::Precondition(
                 "most documents have the wrong id, which means wrong settings and not damage".to_owned(),
@@ -70,7 +71,10 @@ impl Client {
         self.mend_content(&round, faults.iter().filter(is_content).collect(), request.backup).await?;
         for fault in &faults {
             match (&fault.problem.cause, &fault.version) {
-                (Cause::Misaddressed, Some(version)) => self.readdress(&round, &fault.id, version).await?,
+                // Which of several documents is the file is for the user to say.
+                (Cause::Misaddressed, Some(version)) if claims[&Some(target(version))] == 1 => {
+                    self.readdress(&round, &fault.id, version).await?
+                }
                 (Cause::Vanished, Some(version)) => {
                     drop(round.republish(vec![(fault.id.clone(), Metadata::clone(&version.file))]).await?)
                 }
@@ -87,7 +91,8 @@ impl Client {
         suspects.sort();
         suspects.dedup();
         let (_, left) = self.inspect(&round, &suspects, &quiet()).await?;
-        let is_mended = |fault: &Fault| left.iter().all(|other| other.id != fault.id);
+        let unmended: HashSet<_> = left.iter().map(|fault| fault.id.clone()).collect();
+        let is_mended = |fault: &Fault| !unmended.contains(&fault.id);
         let repaired = faults.into_iter().filter(is_mended).map(|fault| fault.problem).collect();
         let mut remaining = Vec::new();
         for Fault { id, problem, .. } in left {
@@ -109,17 +114,19 @@ impl Client {
             versions.iter().flat_map(|(_, version)| version.file.chunks()).cloned().collect();
         round.revive(wanted.iter().cloned().collect()).await?;
 
-        let (mut mender, trashed) = (Mender { round, wanted, lot: Vec::new() }, self.folder.trashed());
+        let (mut mender, mut trashed) = (Mender::new(round, wanted), HashMap::<_, Vec<_>>::new());
+        for copy in self.folder.trashed() {
+            trashed.entry(Path::new(&copy).file_name().map(OsStr::to_owned)).or_default().push(copy);
+        }
         for (_, Version { file, .. }) in &versions {
             if let Some(bytes) = self.state.base(ContentKey::of(file))? {
                 mender.offer_content(file, bytes.len() as u64, &bytes[..]).await?;
             }
             let Ok(path) = file.vault_path() else { continue };
             let own = self.folder.probe(&path).ok().flatten().map(|_| path.as_str());
-            let in_trash = trashed
-                .iter()
-                .map(String::as_str)
-                .filter(|trashed| std::path::Path::new(trashed).ends_with(path.as_str()));
+            // A file of that name in any folder will do, since it may have been moved.
+            let name = Path::new(path.as_str()).file_name().map(OsStr::to_owned);
+            let in_trash = trashed.get(&name).into_iter().flatten().map(String::as_str);
             for copy in own.into_iter().chain(in_trash).collect::<Vec<_>>() {
                 if let Ok((size, source)) =
                     File::open(self.root.join(copy)).and_then(|source| Ok((source.metadata()?.len(), source)))
@@ -134,16 +141,8 @@ impl Client {
                 mender.offer(Piece { id, chunk }).await?;
             }
         }
-        for item in backup.as_deref().map(Reader::open).transpose()?.into_iter().flatten() {
-            let Item::Leaf(doc) = item? else { continue };
-            let id = ChunkId::from(doc.id.clone());
-            if doc.id.family() == Family::Chunk
-                && mender.wanted.contains(&id)
-                && let Ok(Entry::Chunk(chunk)) = codec.decode(doc).map(|doc| doc.body)
-                && codec.chunk_matches(&id, &chunk)
-            {
-                mender.offer(Piece { id, chunk }).await?;
-            }
+        if let Some(backup) = backup {
+            mender.offer_backup(&backup, self.credentials.secrets()).await?;
         }
         mender.send().await?;
 
@@ -245,41 +244,5 @@ impl Client {
             }
         }
         Ok(None)
-    }
-}
-
-/// Sends the first sound copy of each wanted chunk.
-struct Mender<'a> {
-    round: &'a Round,
-    wanted: HashSet<ChunkId>,
-    lot: Vec<Piece>,
-}
-
-impl Mender<'_> {
-    async fn offer_content(
-        &mut self,
-        file: &Metadata,
-        size: u64,
-        source: impl Read + Send,
-    ) -> Result<(), Error> {
-        let codec = self.round.session().codec.clone();
-        for piece in codec.split(&file.path, size, source).flatten() {
-            self.offer(piece).await?;
-        }
-        Ok(())
-    }
-
-    async fn offer(&mut self, piece: Piece) -> Result<(), Error> {
-        self.lot.extend(self.wanted.remove(&piece.id).then_some(piece));
-        let bytes: usize = self.lot.iter().map(|piece| piece.chunk.data.len()).sum();
-        if self.lot.len() >= LOT_PIECES || bytes >= LOT_BYTES { self.send().await } else { Ok(()) }
-    }
-
-    /// A chunk that the server refuses shows when the file is checked again.
-    async fn send(&mut self) -> Result<(), Error> {
-        if !self.lot.is_empty() {
-            self.round.session().mend_chunks(std::mem::take(&mut self.lot)).await?;
-        }
-        Ok(())
     }
 }

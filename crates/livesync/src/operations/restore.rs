@@ -1,4 +1,4 @@
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use datastructure::{DocId, Entry, Metadata, Namespace, Node, Rev, RevTree};
 use reconciler::{Cause, ContentKey, Problem, Report, RoundOptions, Scope};
@@ -90,11 +90,15 @@ impl Client {
                 request.path
             )));
         }
-        let failed = if request.dry_run { Vec::new() } else { round.republish(files.clone()).await? };
+        let failed: HashMap<_, _> = if request.dry_run {
+            self.unrestorable(round.session(), &files).await?
+        } else {
+            round.republish(files.clone()).await?.into_iter().collect()
+        };
         for (id, file) in files {
             let path = Namespace::split(&file.path).1.to_owned();
-            match failed.iter().find(|(other, _)| *other == id) {
-                Some((_, cause)) => restored.unavailable.push(cause.clone().at(path)),
+            match failed.get(&id) {
+                Some(cause) => restored.unavailable.push(cause.clone().at(path)),
                 None if file.deleted => restored.removed.push(path),
                 None => restored.restored.push(path),
             }
@@ -113,6 +117,22 @@ impl Client {
             );
         }
         Ok(restored)
+    }
+
+    /// What a real run would fail to bring back.
+    async fn unrestorable(
+        &self,
+        session: &replicator::Session,
+        files: &[(DocId, Metadata)],
+    ) -> Result<HashMap<DocId, Cause>, Error> {
+        let files: Vec<_> = files.iter().filter(|(_, file)| !file.deleted).collect();
+        let lost = self.lost_chunks(session, files.iter().map(|(_, file)| file).collect()).await?;
+        let mut failed = HashMap::new();
+        for (id, file) in files {
+            failed
+                .extend(self.lost_chunk(file, &lost)?.map(|chunk| (id.clone(), Cause::MissingChunk(chunk))));
+        }
+        Ok(failed)
     }
 
     async fn earlier_files(
@@ -200,10 +220,13 @@ fn before_deletion(tree: &RevTree<Entry>) -> Wish<'_> {
 }
 
 fn as_of(tree: &RevTree<Entry>, at: i64) -> Wish<'_> {
-    let mut oldest = None;
+    // Whatever its own date says, a revision was there before the one that replaced it.
+    let (mut oldest, mut replaced_at) = (None, i64::MAX);
     for node in lineage(tree).filter(|node| !node.tombstone) {
         match file_of(node) {
-            Some(file) if file.mtime > at => oldest = Some(node),
+            Some(file) if file.mtime.min(replaced_at - 1) > at => {
+                (oldest, replaced_at) = (Some(node), file.mtime.min(replaced_at));
+            }
             Some(file) => return if file.deleted { Wish::Gone } else { Wish::Like(file) },
             None => return Wish::Unknown,
         }
