@@ -18,7 +18,7 @@ const BUFFER_BYTES: usize = 256 << 10;
 
 /// One line of a backup.
 pub(crate) enum Item {
-    /// A `_local` document, with its `_id` and without its `_rev`.
+    /// A `_local` document, with its `_id` and without its `_rev`. They come first.
     Local(Fields),
     /// A revision that has been built on.
     Ancestor(RemoteDoc),
@@ -116,6 +116,11 @@ impl Reader {
         Ok(String::from_utf8_lossy(&reader.line[4..]).trim().to_owned())
     }
 
+    /// The size of the item that was read last.
+    pub fn item_bytes(&self) -> usize {
+        self.line.len()
+    }
+
     /// Reads the next document's line, or checks the last line.
     fn advance(&mut self) -> Result<bool, Error> {
         let Some(before) = self.digest.clone() else { return Ok(false) };
@@ -161,6 +166,38 @@ impl Iterator for Reader {
         match self.advance() {
             Ok(has_more) => has_more.then(|| self.item().ok_or(Error::DamagedBackup("a line is malformed"))),
             Err(error) => Some(Err(error)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::{Index, select};
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    const WHOLE: &[u8] = include_bytes!("../../../../tests/fixtures/backup-1/notes.lsbackup");
+
+    fn read(bytes: &[u8]) -> Result<usize, Error> {
+        let mut file = NamedTempFile::new().unwrap();
+        file.write_all(bytes).unwrap();
+        Reader::open(file.path())?.try_fold(0, |count, item| item.map(|_| count + 1))
+    }
+
+    proptest! {
+        #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn any_change_to_a_backup_is_an_error(
+            at: Index,
+            removed in prop_oneof![0..40_usize, Just(usize::MAX)],
+            noise in prop::collection::vec(prop_oneof![any::<u8>(), select(&b"{}[]\",:-09 \\\n"[..])], 0..12),
+        ) {
+            let (before, after) = WHOLE.split_at(at.index(WHOLE.len() + 1));
+            let changed = [before, &noise, after.get(removed..).unwrap_or_default()].concat();
+            prop_assert_eq!(read(&changed).is_ok(), changed == WHOLE);
         }
     }
 }
