@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod bytes;
+mod care;
 mod commands;
 mod crashes;
 #[cfg(unix)]

@@ -1,11 +1,13 @@
 //! A database, the devices that share it, and what they print.
 
 mod device;
+mod golden;
 mod run;
 mod server;
 mod world;
 
 pub use device::Device;
+pub use golden::Golden;
 pub use run::Run;
 pub use world::{NOTES, PASSPHRASE, World, is_write, note, note_text};
 

@@ -1,0 +1,51 @@
+//! `livesync serve` as a process.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use testkit::Running;
+
+use super::*;
+
+fn serve(host: &Device, address: &str) -> (Running, Value) {
+    let mut command = host.binary();
+    command.args(["serve", "--json", "--listen", address]).arg(&host.root);
+    let (mut server, mut line) = (Running::start(command.stdout(Stdio::piped())).unwrap(), String::new());
+    BufReader::new(server.0.stdout.take().unwrap()).read_line(&mut line).unwrap();
+    (server, serde_json::from_str(&line).unwrap())
+}
+
+#[test]
+fn devices_sync_through_it_and_a_kill_loses_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let host = Device::new(folder.path().join("data"), String::new());
+    let (server, started) = serve(&host, "127.0.0.1:0");
+    let (url, password) = (started["url"].as_str().unwrap(), started["password"].as_str().unwrap());
+    let device = |name| {
+        let device = Device::new(folder.path().join(name), format!("{url}/notes"));
+        device.with("LIVESYNC_USER", "admin").with("LIVESYNC_PASSWORD", password)
+    };
+    let (a, b) = (device("a"), device("b"));
+    (0..NOTES).for_each(|number| a.write(&note(number), note_text(number)));
+    a.join("init", &[]).succeeds();
+    b.clone().with("LIVESYNC_PASSWORD", "another").join("clone", &[]).exits(FAILED);
+    host.run(&["serve", host.root.to_str().unwrap(), "--listen", "127.0.0.1:0"]).exits(REFUSED);
+    host.run(&["serve", a.root.to_str().unwrap(), "--listen", "127.0.0.1:0"]).exits(REFUSED).says("vault");
+
+    drop(server);
+    let (_server, restarted) = serve(&host, url.trim_start_matches("http://"));
+    assert!(restarted["password"].is_null());
+    b.join("clone", &[]).succeeds();
+    save(&b, "new.md", "after the restart");
+    a.sync();
+    assert_in_step(&a, &b);
+}
+
+#[cfg(unix)]
+#[test]
+fn it_stops_cleanly_when_asked_to() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut server, _) = serve(&Device::new(folder.path().join("data"), String::new()), "127.0.0.1:0");
+    assert!(std::process::Command::new("kill").arg(server.0.id().to_string()).status().unwrap().success());
+    assert_eq!(server.0.wait().unwrap().code(), Some(0));
+}
