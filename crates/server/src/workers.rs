@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
@@ -40,7 +41,10 @@ impl Workers {
         job: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let ((report, outcome), token) = (oneshot::channel(), self.tracker.token());
+        let runtime = Handle::current();
         let job = move || {
+            // A job may start another task, as a write does when it finds the database due for compaction.
+            let _context = runtime.enter();
             if report.is_closed() {
                 drop(job);
             } else {
