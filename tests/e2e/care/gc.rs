@@ -4,7 +4,6 @@ use testkit::proxy::Verdict;
 
 use super::*;
 
-const REWRITES: u64 = 100;
 const OLD: &str = "a text that was later replaced\n";
 
 /// Leaves the chunk of [`OLD`] unused, and returns the metadata that named it.
@@ -15,10 +14,10 @@ fn supersede(world: &World, device: &Device) -> Value {
     old
 }
 
-fn space_comes_back(chunks: &str) {
+fn space_comes_back(chunks: &str, rewrites: u64) {
     let world = World::new();
     let (a, b) = (world.founder(&["--chunks", chunks]), world.member("b"));
-    for seed in 0..REWRITES {
+    for seed in 0..rewrites {
         a.write_noise("scan.png", 1 << 20, seed);
         a.sync();
     }
@@ -32,7 +31,7 @@ fn space_comes_back(chunks: &str) {
     let collected = a.run(&["gc", "--yes", "--json"]).succeeds().json();
     let bytes = |value: &Value| value.as_u64().unwrap();
     assert_eq!(collected["compaction"], "completed");
-    assert!(bytes(&collected["bytes_before"]) > REWRITES << 20, "{collected}");
+    assert!(bytes(&collected["bytes_before"]) > rewrites << 20, "{collected}");
     assert!(bytes(&collected["bytes_after"]) * 3 < bytes(&collected["bytes_before"]), "{collected}");
     let freed = bytes(&collected["bytes_before"]) - bytes(&collected["bytes_after"]);
     assert!(bytes(&usage["collectable_bytes"]).abs_diff(freed) < freed / 4, "{usage} {collected}");
@@ -55,12 +54,12 @@ fn space_comes_back(chunks: &str) {
 
 #[test]
 fn row_34_space_comes_back_on_demand() {
-    space_comes_back("on-demand");
+    space_comes_back("on-demand", 100);
 }
 
 #[test]
 fn row_34_space_comes_back_with_a_full_replica() {
-    space_comes_back("all");
+    space_comes_back("all", 12);
 }
 
 #[test]

@@ -173,7 +173,7 @@ fn misaddressed_metadata_stays_where_its_id_is_taken_or_its_path_is_claimed_twic
     let world = World::new();
     let a = with_scan(&world);
     let strays = [
-        ("one", note(1), SCAN.to_owned()),
+        ("one", note(1), note(4)),
         ("two", "Twice.md".into(), note(2)),
         ("three", "Twice.md".into(), note(3)),
     ];
