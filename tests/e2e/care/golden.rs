@@ -31,7 +31,7 @@ fn check(golden: &Golden) {
     assert_beyond_the_folder(golden, &full);
 
     for (world, collector) in [(&world, &device), (&restored, &full)] {
-        assert_ne!(collect(collector, &[])["collected"], 0);
+        assert_ne!(collector.run(&["gc", "--yes", "--json"]).succeeds().json()["collected"], 0);
         assert_beyond_the_folder(golden, &golden.clone_from(world, "c", "on-demand"));
     }
 }

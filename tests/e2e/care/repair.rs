@@ -1,5 +1,7 @@
 use std::fs;
 
+use reconciler::ports::{Ledger, Vault};
+
 use super::*;
 
 const SCAN: &str = "scan.png";
@@ -107,6 +109,17 @@ fn healed_from_the_trash() {
 }
 
 #[test]
+fn a_file_that_another_splitter_cut_is_published_afresh() {
+    let world = World::new();
+    let a = world.founder(&["--no-encryption"]);
+    world.forge("foreign.md", "cut by other rules\n");
+    a.sync();
+    end(&world, &chunks_of(&world, "foreign.md")[0]);
+    assert_found(&world, &a, "foreign.md", "missing_chunk");
+    assert_repaired(&world, &a, &[], "foreign.md", b"cut by other rules\n");
+}
+
+#[test]
 fn an_altered_chunk_is_put_right() {
     let world = World::new();
     let a = with_scan(&world);
@@ -197,6 +210,29 @@ fn a_purged_document_is_published_again() {
     world.call("POST", "_purge", json!({ SCAN: [world.metadata(SCAN)["_rev"]] }));
     assert_found(&world, &a, SCAN, "vanished");
     assert_repaired(&world, &a, &[], SCAN, &a.bytes(SCAN));
+}
+
+#[test]
+fn a_file_that_decayed_on_the_disk_is_fetched_again() {
+    let world = World::new();
+    let a = with_scan(&world);
+    let bytes = a.bytes(SCAN);
+    a.write_noise(SCAN, bytes.len(), 2);
+    let decayed = a.bytes(SCAN);
+    // A failing disk leaves the file's times alone. No program can, so the record is made to match them.
+    let state = livesync::State::new(local_store::Store::open(&a.path(".livesync/store")).unwrap()).unwrap();
+    let id = datastructure::DocId::new(SCAN);
+    let mut record = state.record(&id).unwrap();
+    let folder = vault_fs::Folder::open(&a.root, Default::default()).unwrap();
+    let synced = record.synced.as_mut().unwrap();
+    synced.stat = folder.probe(&synced.path).unwrap().map(|found| found.stat);
+    state.set_record(&id, &record).unwrap();
+    replicator::ports::Replica::flush(&state).unwrap();
+    drop(state);
+
+    assert_found(&world, &a, SCAN, "decayed");
+    assert_repaired(&world, &a, &[], SCAN, &bytes);
+    assert!(a.trash_holds(decayed));
 }
 
 #[test]
