@@ -63,6 +63,9 @@ impl Failure {
         if let Some(hint) = self.hint {
             say!("{} {hint}", style("hint:").for_stderr().cyan().bold());
         }
+        if let Some(remark) = crate::secrets::remark(self.kind) {
+            say!("{} {remark}", style("note:").for_stderr().cyan().bold());
+        }
         if json {
             let _ = output::json(
                 &serde_json::json!({ "error": { "kind": self.kind, "message": self.message, "hint": self.hint } }),
@@ -127,13 +130,15 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         }
         WrongIds => "nothing was written; check LIVESYNC_ID_KEY and the passphrase against the plug-in's",
         Denied => {
-            "check the user and password (`livesync config password` replaces a stored one); creating a database needs a server admin"
+            "check the user and password (`livesync config password` replaces a stored one, and in a URL % is written %25); creating a database needs a server admin"
         }
         NoDatabase => {
             "check the database's name; none was created. `livesync init` makes a new one, and `livesync rebuild` remakes a deleted one from this folder"
         }
         Unreachable => "nothing was lost; check the address and the network, then run the same command again",
-        Tls => "for a private certificate authority, pass --ca-file, or run `livesync config ca-file FILE`",
+        Tls => {
+            "check that the server speaks https at this port; for a private certificate authority, pass --ca-file, or run `livesync config ca-file FILE`"
+        }
         NotCouchDb => {
             "check the address and any proxy in front of the server; --header sends a token that a proxy asks for"
         }

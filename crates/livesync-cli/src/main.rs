@@ -7,6 +7,8 @@ mod logging;
 mod memory;
 mod output;
 mod progress;
+#[cfg(test)]
+mod reference;
 mod report;
 mod secrets;
 mod signal;

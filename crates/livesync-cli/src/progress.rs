@@ -4,6 +4,9 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use livesync::{Observer, Phase, Progress};
 
+const PATIENCE: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_millis(100);
+
 /// A progress bar on stderr, if that is a terminal. It is cleared when it is dropped.
 pub struct Bar(ProgressBar);
 
@@ -11,7 +14,17 @@ impl Bar {
     /// Shows the progress of `work`.
     pub async fn during<T>(work: impl AsyncFnOnce(&Observer) -> T) -> T {
         let bar = Self(ProgressBar::no_length());
-        work(&bar.observer()).await
+        let observer = bar.observer();
+        let mut work = std::pin::pin!(work(&observer));
+        if let Ok(outcome) = tokio::time::timeout(PATIENCE, &mut work).await {
+            return outcome;
+        }
+        // A server that is slow or down gives no progress to show.
+        if !bar.0.is_hidden() && bar.0.length().is_none() {
+            bar.0.set_style(template("    Waiting {spinner} {elapsed}"));
+            bar.0.enable_steady_tick(TICK);
+        }
+        work.await
     }
 
     fn observer(&self) -> Observer {
@@ -23,7 +36,7 @@ impl Bar {
             {
                 bar.reset();
                 bar.set_style(style(phase, total > 0));
-                bar.enable_steady_tick(Duration::from_millis(100));
+                bar.enable_steady_tick(TICK);
             }
             bar.set_length(total.max(done));
             bar.set_position(done);
@@ -40,14 +53,15 @@ fn style(phase: Phase, has_total: bool) -> ProgressStyle {
         Phase::Downloading => ("Downloading", "{bytes}/{total_bytes} {bytes_per_sec}"),
         Phase::Uploading => ("Uploading", "{bytes}/{total_bytes} {bytes_per_sec}"),
     };
-    let template = if has_total {
+    template(&if has_total {
         format!("{label:>11} [{{bar:30.cyan/blue}}] {amounts}")
     } else {
         format!("{label:>11} {{spinner}}")
-    };
-    ProgressStyle::with_template(&template)
-        .unwrap_or_else(|_| ProgressStyle::default_bar())
-        .progress_chars("=> ")
+    })
+}
+
+fn template(text: &str) -> ProgressStyle {
+    ProgressStyle::with_template(text).unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ")
 }
 
 impl Drop for Bar {

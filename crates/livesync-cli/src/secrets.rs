@@ -24,9 +24,26 @@ pub fn variable(name: &str) -> Result<Option<String>> {
         })?,
         _ => return Ok(None),
     };
-    // Editors add these. Spaces may be part of a secret.
-    Ok(Some(value.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
-        .filter(|value| !value.is_empty()))
+    // Editors add a BOM and blank lines. Spaces on the secret's own line may be part of it.
+    let lines = value.trim_start_matches('\u{feff}').split(['\r', '\n']);
+    let secret = lines.filter(|line| !line.trim().is_empty()).collect::<Vec<_>>().join("\n");
+    Ok(Some(secret).filter(|secret| !secret.is_empty()))
+}
+
+/// Names what may be wrong with a secret that was refused, and is hard to see.
+pub fn remark(kind: ErrorKind) -> Option<String> {
+    let name = match kind {
+        ErrorKind::Denied => "PASSWORD",
+        ErrorKind::WrongPassphrase => "PASSPHRASE",
+        _ => return None,
+    };
+    let secret = variable(name).ok()??;
+    let flaw = match () {
+        () if secret.contains('\n') => "has several lines",
+        () if secret.trim() != secret => "begins or ends with a space, which counts as part of it",
+        () => return None,
+    };
+    Some(format!("the secret in LIVESYNC_{name} or its file {flaw}"))
 }
 
 pub fn from_environment() -> Result<Credentials> {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use codec::settings::RemoteSettings;
 use datastructure::Fields;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,6 +15,8 @@ pub(crate) const FILE: &str = "config.toml";
 const FORMAT_VERSION: u32 = 1;
 /// Written once, when the vault is set up.
 const FIXED_KEYS: [&str; 2] = ["format", "node-id"];
+/// These take one of a few words, in any case.
+const KEYWORD_KEYS: [&str; 3] = ["auth", "chunks", "conflicts"];
 
 /// A vault's settings. The database's own settings come from the server.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -184,16 +187,42 @@ impl Config {
                 word.trim().parse::<u32>().map_err(|_| invalid("a whole number"))?.into()
             }
             (Some(_), [word]) if key == "ca-file" && !word.is_empty() => {
-                std::path::absolute(word).map_err(Error::at(word.as_ref()))?.to_string_lossy().into()
+                let file = std::fs::metadata(word).and_then(|_| std::path::absolute(word));
+                file.map_err(Error::at(word.as_ref()))?.to_string_lossy().into()
             }
+            (Some(_), [word]) if key == "url" => self.server_url(word)?.into(),
+            (Some(_), [word]) if key == "database" && word.trim().is_empty() => {
+                return Err(invalid("a name"));
+            }
+            (Some(_), [word]) if KEYWORD_KEYS.contains(&key) => word.trim().to_lowercase().into(),
             (Some(_), [word]) => word.trim().into(),
             (Some(_), _) => return Err(invalid("one value")),
         };
         let mut all = serde_json::json!(self);
         all[key] = value;
-        *self = serde_json::from_value(all)
+        let changed: Self = serde_json::from_value(all)
             .map_err(|error| Error::Usage(format!("the setting `{key}`: {error}")))?;
+        if key.ends_with("-patterns") {
+            changed.selection(false).check().map_err(|error| Error::Usage(error.to_string()))?;
+        }
+        *self = changed;
         Ok(())
+    }
+
+    /// The base URL in `typed`, which may be that of the server or of this database on it.
+    fn server_url(&self, typed: &str) -> Result<String, Error> {
+        let remote = match RemoteSettings::from_url(typed) {
+            Ok(remote) if remote.database == self.database => remote,
+            _ => RemoteSettings::at(typed, &self.database)?,
+        };
+        // The settings are shown and logged.
+        if remote.user.is_some() || remote.password.is_some() {
+            return Err(Error::Usage(
+                "the setting `url` takes no account; `livesync config user` and `livesync config password` store one"
+                    .to_owned(),
+            ));
+        }
+        Ok(remote.url)
     }
 
     /// Takes over the plug-in's filters, from its settings or from those that a database publishes.

@@ -42,6 +42,24 @@ pub struct Selection {
     pub case_sensitive: bool,
 }
 
+impl Selection {
+    /// Fails if one of the expressions is malformed.
+    pub fn check(&self) -> io::Result<()> {
+        self.expressions().map(drop)
+    }
+
+    /// Those for ordinary paths, then those for hidden ones.
+    fn expressions(&self) -> io::Result<(Expressions, Expressions)> {
+        let compile = |only: &[String], ignore: &[String]| {
+            Expressions::new(only.to_vec(), ignore.to_vec(), self.case_sensitive)
+        };
+        Ok((
+            compile(&self.only_patterns, &self.ignore_patterns)?,
+            compile(&self.hidden_only_patterns, &self.hidden_ignore_patterns)?,
+        ))
+    }
+}
+
 /// A [`Selection`] and the ignore files, as read for one scan.
 pub(crate) struct Rules {
     root: PathBuf,
@@ -54,7 +72,7 @@ pub(crate) struct Rules {
 
 impl Rules {
     pub fn read(root: &Path, selection: &Selection) -> io::Result<Self> {
-        let compile = |only, ignore| Expressions::new(only, ignore, selection.case_sensitive);
+        let (ordinary, hidden) = selection.expressions()?;
         let mut selection = selection.clone();
         selection.only.iter_mut().for_each(|folder| {
             *folder = comparable(folder.trim().trim_start_matches("./").trim_matches('/'))
@@ -62,11 +80,8 @@ impl Rules {
         Ok(Self {
             root: root.to_owned(),
             ignore: ignore_files::own(root)?,
-            ordinary: compile(selection.only_patterns.clone(), selection.ignore_patterns.clone())?,
-            hidden: compile(
-                selection.hidden_only_patterns.clone(),
-                selection.hidden_ignore_patterns.clone(),
-            )?,
+            ordinary,
+            hidden,
             selection,
             plug_in_files: Mutex::default(),
         })
@@ -193,7 +208,7 @@ impl Expressions {
                 source.strip_prefix("!!").map_or((&source[..], false), |pattern| (pattern, true));
             let compiled = regress::Regex::with_flags(pattern, if case_sensitive { "" } else { "i" });
             let invalid =
-                |error| io::Error::other(format!("the setting `{source}` is no regular expression: {error}"));
+                |error| io::Error::other(format!("the pattern `{source}` is no regular expression: {error}"));
             compiled.map(|regex| (regex, inverted)).map_err(invalid)
         };
         Ok(Self {

@@ -45,7 +45,7 @@ impl RemoteSettings {
     }
 
     /// The database of this name on a server. Without a name, the address has to end in one.
-    pub(super) fn at(address: &str, database: &str) -> Result<Self, SettingsError> {
+    pub fn at(address: &str, database: &str) -> Result<Self, SettingsError> {
         let address = unquote(address);
         let (address, fauxton_page) =
             address.split_once("/_utils").map_or((address, None), |(server, page)| (server, Some(page)));

@@ -16,7 +16,8 @@ const ENCRYPT_HIDDEN_NAMES: &str = "encrypt-hidden-names";
 /// Show or change this vault's settings
 ///
 /// They are in .livesync/config.toml, and a running daemon picks changes up. The keys user, password, passphrase and
-/// id-key replace a stored secret, from a prompt or the environment, and never show it.
+/// id-key replace a stored secret, from a prompt or the environment, and never show it. The key
+/// encrypt-hidden-names changes the database, for every device.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  livesync config\n  livesync config conflicts keep-both\n  \
                         livesync config only Projects Journal\n  livesync config only ''\n  livesync config password")]
@@ -30,6 +31,7 @@ pub struct Args {
 pub async fn run(Args { key, values }: Args, context: &Context) -> Result<Exit> {
     let root = context.root()?;
     let mut config = Config::load(&root)?;
+    let key = key.map(|key| key.to_lowercase().replace('_', "-"));
     match key.as_deref() {
         None => context.print(&config.values(), |all| {
             for (key, value) in all {
@@ -51,6 +53,9 @@ pub async fn run(Args { key, values }: Args, context: &Context) -> Result<Exit> 
             if !values.is_empty() || !config.values().contains_key(key) {
                 config.set(key, &values)?;
                 config.save(&root)?;
+                for folder in config.only.iter().filter(|folder| key == "only" && !root.join(folder.trim_start_matches('/')).exists()) {
+                    say!("note: this vault has no folder {} yet", safe(folder));
+                }
             }
             context.print(&config.values()[key], show)?;
         }

@@ -1,6 +1,7 @@
 use super::invitation::InvitationArgs;
 use crate::context::Context;
 use crate::failure::{Exit, Result};
+use crate::output::{safe, say};
 use crate::progress::Bar;
 use crate::{report, secrets};
 
@@ -20,9 +21,17 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let (mut invitation, dir) = (args.invitation.invitation()?, args.invitation.dir(context).unwrap_or(".".into()));
+    let is_new_folder = !dir.exists();
     loop {
         match Bar::during(async |observer| invitation.init(&dir, !args.no_encryption, observer).await).await {
-            Ok((_, report)) => return report::summarise(context, &report),
+            Ok((client, report)) => {
+                if !context.json {
+                    let origin = if is_new_folder { ", a new and empty folder," } else { "" };
+                    say!("{}{origin} now syncs with the database {}.", safe(client.root().display()), safe(invitation.database()));
+                    say!("`livesync setup-uri` invites another device.");
+                }
+                return report::summarise(context, &report);
+            }
             Err(error) => secrets::supply(&mut invitation.credentials, error.into(), true)?,
         }
     }

@@ -12,8 +12,8 @@ use crate::secrets;
 
 #[derive(clap::Args)]
 pub struct InvitationArgs {
-    /// A database URL, an sls+https:// string, a Setup URI, or the path of the plug-in's data.json or the official
-    /// CLI's settings.json
+    /// A database URL, an sls+https:// string, a Setup URI, or a file: one that holds any of these, the plug-in's
+    /// data.json, or the official CLI's settings.json
     remote: String,
     /// The vault's folder
     dir: Option<PathBuf>,
@@ -81,24 +81,28 @@ impl InvitationArgs {
 
 /// Reads any form of REMOTE, asking for the passphrase that protects it where need be.
 fn remote_settings(remote: &str) -> Result<RemoteSettings> {
-    let scheme = remote
-        .split_once(':')
-        .map(|(scheme, _)| scheme.trim_start_matches(|c: char| !c.is_alphabetic()).to_lowercase());
-    let file = match scheme.as_deref() {
-        _ if Path::new(remote).is_file() => Some(
-            std::fs::read_to_string(remote)
-                .map_err(|error| Failure::usage(format!("could not read {remote}: {error}")))?,
-        ),
-        _ if remote.ends_with(".json") && !remote.contains("://") => {
-            return Err(Failure::usage(format!("there is no file {remote}")));
-        }
-        _ => None,
+    let path = Path::new(remote);
+    let file = if path.is_dir() {
+        return Err(Failure::usage(format!("{remote} is a folder")).hint(
+            "the database comes first, then the folder; a vault's settings are in .obsidian/plugins/obsidian-livesync/data.json",
+        ));
+    } else if path.exists() {
+        let unreadable = |error| Failure::usage(format!("could not read {remote}: {error}"));
+        Some(std::fs::read_to_string(path).map_err(unreadable)?)
+    } else if path.extension().is_some_and(|suffix| suffix == "json" || suffix == "txt")
+        && !remote.contains("://")
+    {
+        return Err(Failure::usage(format!("there is no file {remote}")));
+    } else {
+        None
     };
-    let parse = |passphrase: Option<&SecretString>| match (&file, scheme.as_deref()) {
-        (Some(text), _) => RemoteSettings::from_settings_file(text, passphrase),
-        (_, Some("obsidian")) => RemoteSettings::from_setup_uri(remote, passphrase, now_ms()),
-        (_, Some(scheme)) if scheme.starts_with("sls+") => RemoteSettings::from_connection_string(remote),
-        _ => RemoteSettings::from_url(remote),
+    let text = file.as_deref().unwrap_or(remote);
+    let start = text.trim_start_matches(|c: char| !c.is_alphabetic() && c != '{').to_lowercase();
+    let parse = |passphrase: Option<&SecretString>| match &start {
+        start if start.starts_with("obsidian:") => RemoteSettings::from_setup_uri(text, passphrase, now_ms()),
+        start if start.starts_with("sls+") => RemoteSettings::from_connection_string(text),
+        start if file.is_none() || start.starts_with("http") => RemoteSettings::from_url(text),
+        _ => RemoteSettings::from_settings_file(text, passphrase),
     };
     let settings = match parse(secrets::variable("URI_PASSPHRASE")?.map(SecretString::from).as_ref()) {
         Err(SettingsError::PassphraseNeeded) if can_ask() => {
@@ -109,7 +113,7 @@ fn remote_settings(remote: &str) -> Result<RemoteSettings> {
     settings.map_err(|error| {
         let failure = Failure::from(livesync::Error::from(error));
         if failure.kind == ErrorKind::Other {
-            failure.hint("check LIVESYNC_URI_PASSPHRASE, or make a new Setup URI")
+            failure.hint("check its own passphrase (LIVESYNC_URI_PASSPHRASE), which is not the end-to-end one, or make a new Setup URI")
         } else {
             failure
         }

@@ -22,6 +22,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { prefix, all }: Args, context: &Context) -> Result<Exit> {
+    let prefix = if prefix == "." { "" } else { prefix.trim_start_matches("./").trim_start_matches('/') }.to_owned();
     context.print(&context.call(ListRequest { prefix, all }).await?, |files| {
         let (mut stdout, is_terminal) = (io::BufWriter::new(io::stdout().lock()), is_terminal());
         for Listed { path, size: bytes, mtime, rev, conflicted } in files {

@@ -2,7 +2,7 @@ use livesync::{Expected, PutRequest, Rev, Written, transfer_file};
 
 use crate::context::Context;
 use crate::failure::{Exit, Result};
-use crate::output::{out, safe};
+use crate::output::{can_ask, out, safe, say};
 use crate::report;
 
 /// Write standard input to a file, and publish it
@@ -23,6 +23,9 @@ pub struct Args {
 
 pub async fn run(Args { path, rev, new }: Args, context: &Context) -> Result<Exit> {
     let (path, mut content) = (context.vault_path(&path)?, transfer_file(&context.root()?)?);
+    if can_ask() {
+        say!("Type the content, and end it with Ctrl-D. Ctrl-C changes nothing.");
+    }
     std::io::copy(&mut std::io::stdin(), &mut content)?;
     let expected = rev.map_or(if new { Expected::Absent } else { Expected::Anything }, Expected::Revision);
     show(context, &context.call(PutRequest { path, from: content.path().to_owned(), expected }).await?)

@@ -3,7 +3,7 @@ use livesync::daemon::Connection;
 use livesync::{Cause, ErrorKind, ExplainRequest, Explanation, Problem, Status, StatusRequest};
 
 use crate::context::Context;
-use crate::failure::{Exit, Result, hint};
+use crate::failure::{Exit, Failure, Result, hint};
 use crate::output::{count, is_terminal, out, safe, say, time};
 use crate::report;
 
@@ -14,7 +14,7 @@ use crate::report;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  livesync status\n  livesync status drafts/idea.md")]
 pub struct Args {
-    /// Say why this one path is or is not synced
+    /// Say why this one file is or is not synced
     path: Option<String>,
     /// Also exit with 1 if no daemon is running
     #[arg(long, conflicts_with = "path")]
@@ -23,6 +23,9 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     if let Some(path) = args.path {
+        if context.root()?.join(context.path(&path)?).symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            return Err(Failure::usage(format!("{path} is a folder")).hint("name a file in it, or run `livesync status` for the whole vault"));
+        }
         let explanation = context.call(ExplainRequest { path: context.vault_path(&path)? }).await?;
         context.print(&explanation, explain)?;
         return Ok(Exit::attention_if(explanation.cause.is_some_and(|cause| !matches!(cause, Cause::LeftOut(_)))));
