@@ -29,6 +29,11 @@ async fn random_requests_get_couchdbs_answers() {
 async fn bad_requests_get_couchdbs_errors_and_store_nothing() {
     let mut pair = Pair::new("errors").await;
     let bulk = |bad: &str| format!(r#"{{"new_edits":false,"docs":[{{"_id":"good","_rev":"1-a"}},{bad}]}}"#);
+    // CouchDB 3.2 answers a replicated document without a revision with 500, and later releases with 400.
+    let (_, welcome) = pair.sides[1].client.call("GET", "/", Value::Null).await;
+    if !welcome["version"].as_str().unwrap().starts_with("3.2.") {
+        pair.same("POST", "/_bulk_docs", bulk(r#"{"_id":"a"}"#)).await;
+    }
     let cases = [
         ("PUT", "", String::new()),
         ("PUT", "X", String::new()),
@@ -50,7 +55,6 @@ async fn bad_requests_get_couchdbs_errors_and_store_nothing() {
         ("PUT", "/a", r#"{"_other":1}"#.into()),
         ("POST", "/_bulk_docs", "{}".into()),
         ("POST", "/_bulk_docs", bulk("1")),
-        ("POST", "/_bulk_docs", bulk(r#"{"_id":"a"}"#)),
         ("POST", "/_bulk_docs", bulk(r#"{"_id":"","_rev":"1-a"}"#)),
         ("POST", "/_bulk_docs", bulk(r#"{"_id":7,"_rev":"1-a"}"#)),
         ("POST", "/_bulk_docs", bulk(r#"{"_id":"_a","_rev":"1-a"}"#)),
