@@ -54,7 +54,7 @@ fn style(phase: Phase, has_total: bool) -> ProgressStyle {
         Phase::Uploading => ("Uploading", "{bytes}/{total_bytes} {bytes_per_sec}"),
     };
     template(&if has_total {
-        format!("{label:>11} [{{bar:30.cyan/blue}}] {amounts}")
+        format!("{label:>11} [{{bar:30.cyan/blue}}] {amounts} {{elapsed}}")
     } else {
         format!("{label:>11} {{spinner}}")
     })

@@ -6,7 +6,7 @@ use livesync::{Credentials, ErrorKind};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::failure::{Failure, Result};
-use crate::output::{ask, can_ask};
+use crate::output::{ask, can_ask, say};
 
 /// The variables that hold secrets, without their prefix.
 pub const NAMES: [&str; 5] = ["USER", "PASSWORD", "PASSPHRASE", "URI_PASSPHRASE", "ID_KEY"];
@@ -75,8 +75,8 @@ pub fn prompt_twice(label: &str) -> Result<SecretString> {
     }
 }
 
-/// Asks for the secret that `failure` says is missing. If it is about anything else, or nobody can answer, it is
-/// returned.
+/// Asks for the secret that `failure` says is missing or mistyped. If it is about anything else, or nobody can
+/// answer, it is returned.
 pub fn supply(credentials: &mut Credentials, failure: Failure, is_new_database: bool) -> Result<()> {
     match failure.kind {
         _ if !can_ask() => return Err(failure),
@@ -92,6 +92,10 @@ pub fn supply(credentials: &mut Credentials, failure: Failure, is_new_database: 
             credentials.passphrase = Some(prompt_twice("New end-to-end passphrase")?)
         }
         ErrorKind::NeedsPassphrase => credentials.passphrase = Some(prompt("End-to-end passphrase")?),
+        ErrorKind::WrongPassphrase if variable("PASSPHRASE")?.is_none() => {
+            say!("That passphrase does not decrypt this database. Try again, or enter nothing to stop.");
+            credentials.passphrase = Some(prompt("End-to-end passphrase").map_err(|_| failure)?)
+        }
         ErrorKind::NeedsIdKey => {
             credentials.set_id_key(prompt("Id key (the plug-in's recovery code)")?.expose_secret())?
         }
