@@ -1,27 +1,27 @@
 //! From metadata to bytes: chunks are fetched in overlapping batches while earlier ones are assembled.
 
 use std::io::{self, Write};
-use std::ops::Range;
+
 use std::sync::Arc;
 
 use chunk_delivery::{Outcome, ReadOptions, Unavailable};
 use codec::{AssembleError, Assembled, Assembler, BOM, inline_pieces};
 use datastructure::{Chunk, ChunkId, Metadata};
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use replicator::RemoteError;
 use replicator::task::{blocking, overlapped};
+use tokio::sync::Semaphore;
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::batching::{Part, REQUEST_BYTES, batches};
 use crate::{Cause, ContentKey, Digest, Error, Round};
 
-pub(crate) const BATCH_CHUNKS: usize = 1_000;
-pub(crate) const BATCH_BYTES: u64 = 1 << 20;
+/// Content that may be fetched ahead of its assembly: two batches of small chunks.
+const AHEAD_BYTES: u32 = 20 << 20;
 /// Larger files are neither kept as merge bases nor merged.
 const BASE_BYTES: u64 = 16 << 20;
 /// Bases are saved in lots of this size, since each lot costs an `fsync`.
 pub(crate) const BASE_LOT_BYTES: usize = 4 << 20;
-/// The default size of a binary chunk, for metadata that records no size.
-const ASSUMED_CHUNK_BYTES: u64 = 100 << 10;
 
 /// Where assembled files go. It is called on a blocking thread, one file at a time.
 pub trait Sink: Send + 'static {
@@ -50,14 +50,6 @@ pub(crate) type Finished<T> = Vec<(usize, Result<T, Cause>)>;
 
 pub(crate) fn is_kept_as_base(file: &Metadata) -> bool {
     file.size <= BASE_BYTES && merge::is_mergeable(&file.path)
-}
-
-/// A run of one file's children.
-struct Part {
-    index: usize,
-    file: Arc<Metadata>,
-    children: Range<usize>,
-    is_local: bool,
 }
 
 impl Round {
@@ -106,10 +98,17 @@ impl Round {
         };
         while !files.is_empty() {
             let round = self.clone();
-            let batches = blocking(move || round.batches(files)).await?;
-            let round = self.clone();
-            let mut fetched = overlapped(stream::iter(batches).map(move |parts| round.clone().fetch(parts)));
-            while let Some(batch) = fetched.next().await {
+            let wholes: Result<_, _> =
+                blocking(move || files.into_iter().map(|file| round.whole(file)).collect()).await;
+            let (round, ahead) = (self.clone(), Arc::new(Semaphore::new(AHEAD_BYTES as usize)));
+            let jobs = stream::iter(batches(wholes?)).then(move |parts| {
+                let bytes =
+                    parts.iter().map(Part::bytes).fold(0, u64::saturating_add).min(AHEAD_BYTES.into());
+                let (round, room) = (round.clone(), ahead.clone().acquire_many_owned(bytes as u32));
+                room.map(move |room| round.fetch(parts).map(|fetched| (fetched, room)))
+            });
+            let mut fetched = overlapped(jobs);
+            while let Some((batch, _room)) = fetched.next().await {
                 let (parts, pieces) = batch?;
                 let result;
                 (result, line) = blocking(move || (line.take(parts, pieces), line)).await;
@@ -122,42 +121,21 @@ impl Round {
         blocking(move || line.save_bases(0)).await
     }
 
-    fn batches(&self, files: Vec<(usize, Arc<Metadata>)>) -> Result<Vec<Vec<Part>>, Error> {
-        let (mut batches, mut batch, mut chunks, mut bytes) = (Vec::new(), Vec::new(), 0, 0);
-        for (index, file) in files {
-            let is_local = self.0.uses_bases
-                && is_kept_as_base(&file)
-                && self.0.reconciler.ledger.has_base(ContentKey::of(&file))?;
-            let count = file.children.len();
-            let each =
-                if file.size == 0 { ASSUMED_CHUNK_BYTES } else { file.size.div_ceil(count.max(1) as u64) };
-            let mut start = 0;
-            loop {
-                let room = (BATCH_CHUNKS - chunks).min((BATCH_BYTES - bytes).div_ceil(each) as usize);
-                let end = if is_local { count } else { count.min(start + room) };
-                batch.push(Part { index, file: file.clone(), children: start..end, is_local });
-                chunks += (end - start).max(1);
-                bytes = bytes.saturating_add(each.saturating_mul((end - start) as u64));
-                if chunks >= BATCH_CHUNKS || bytes >= BATCH_BYTES {
-                    batches.push(std::mem::take(&mut batch));
-                    (chunks, bytes) = (0, 0);
-                }
-                start = end;
-                if end == count {
-                    break;
-                }
-            }
-        }
-        batches.extend((!batch.is_empty()).then_some(batch));
-        Ok(batches)
+    fn whole(&self, (index, file): (usize, Arc<Metadata>)) -> Result<Part, Error> {
+        let is_local = self.0.uses_bases
+            && is_kept_as_base(&file)
+            && self.0.reconciler.ledger.has_base(ContentKey::of(&file))?;
+        Ok(Part { index, children: 0..file.children.len(), file, is_local })
     }
 
     /// The pieces of `parts` that need a chunk document, in order.
     async fn fetch(self, parts: Vec<Part>) -> Result<(Vec<Part>, Vec<Piece>), Error> {
-        let ids: Vec<_> = parts.iter().flat_map(Part::chunks).cloned().collect();
+        let mut ids: Vec<_> = parts.iter().flat_map(Part::chunks).cloned().collect();
+        ids.sort_unstable();
+        ids.dedup();
         let codec = &self.0.session.codec;
         let outcomes = self.0.session.chunks.read(&ids, ReadOptions::default()).await;
-        let pieces = ids.into_iter().zip(outcomes).map(|(id, outcome)| match outcome {
+        let pieces = ids.iter().cloned().zip(outcomes).map(|(id, outcome)| match outcome {
             Outcome::Found(chunk) => Ok(Ok((codec.chunk_matches(&id, &chunk), chunk))),
             Outcome::Absent => Ok(Err(Cause::MissingChunk(id))),
             Outcome::Invalid(error) => Ok(Err(Cause::Damaged(format!("chunk {id}: {error}")))),
@@ -167,20 +145,15 @@ impl Round {
             },
             Outcome::Unavailable(other) => Err(Error::Delivery(other)),
         });
-        Ok((parts, pieces.collect::<Result<_, _>>()?))
+        let sorted: Vec<_> = pieces.collect::<Result<_, _>>()?;
+        let wanted = parts.iter().flat_map(Part::chunks);
+        let pieces = wanted.map(|id| sorted[ids.partition_point(|other| other < id)].clone()).collect();
+        Ok((parts, pieces))
     }
 }
 
 /// A chunk, and whether it matches its id.
 type Piece = Result<(bool, Arc<Chunk>), Cause>;
-
-impl Part {
-    fn chunks(&self) -> impl Iterator<Item = &ChunkId> {
-        self.file.children[self.children.clone()]
-            .iter()
-            .filter(|id| !self.is_local && !self.file.eden.contains_key(*id))
-    }
-}
 
 /// Assembles files in order, across batches.
 struct Line<S: Sink> {
@@ -294,7 +267,7 @@ impl<W: Write> Assembly<W> {
                 self.mismatch = self.mismatch.take().or((!matches).then(|| id.clone()));
                 self.assembler.push(&chunk.data, &mut bytes).map_err(damaged)?;
             }
-            if bytes.len() as u64 >= BATCH_BYTES {
+            if bytes.len() as u64 >= REQUEST_BYTES {
                 written += self.write(&bytes)?;
                 bytes.clear();
             }

@@ -9,7 +9,7 @@ use replicator::task::blocking;
 use replicator::{Access, Pulled};
 use tokio::sync::mpsc;
 
-use crate::content::{BATCH_BYTES, BATCH_CHUNKS};
+use crate::batching::{REQUEST_BYTES, REQUEST_CHUNKS};
 use crate::round::Inner;
 use crate::{ContentKey, Error, Round, live_versions};
 
@@ -128,7 +128,7 @@ impl Search {
         if self.missing.remove(&piece.id) {
             self.found.push(piece);
             let bytes: usize = self.found.iter().map(|piece| piece.chunk.data.len()).sum();
-            if self.found.len() >= BATCH_CHUNKS || bytes as u64 >= BATCH_BYTES {
+            if self.found.len() >= REQUEST_CHUNKS || bytes as u64 >= REQUEST_BYTES {
                 self.send();
             }
         }

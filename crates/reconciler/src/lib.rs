@@ -15,6 +15,7 @@
 //! }
 //! ```
 
+mod batching;
 mod content;
 mod digest;
 mod gather;

@@ -9,7 +9,8 @@ use datastructure::{
 };
 use replicator::task::blocking;
 
-use crate::content::{BATCH_CHUNKS, is_kept_as_base};
+use crate::batching::REQUEST_CHUNKS;
+use crate::content::is_kept_as_base;
 use crate::digest::hash_of;
 use crate::plan::{Seen, Subject};
 use crate::{Cause, ContentKey, Error, Round, Version};
@@ -270,7 +271,7 @@ impl Round {
         file.children = pieces.iter().map(|piece| piece.id.clone()).collect();
         file.eden.clear();
         file.unknown.remove("data");
-        for batch in pieces.chunks(BATCH_CHUNKS) {
+        for batch in pieces.chunks(REQUEST_CHUNKS) {
             if let Some(rejection) = session.push_chunks(batch.to_vec()).await?.pop() {
                 return Ok(Err(Cause::Rejected(rejection.reason)));
             }

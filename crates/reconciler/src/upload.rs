@@ -5,17 +5,20 @@ use std::collections::{HashMap, HashSet};
 use std::io::Read;
 
 use codec::{Piece, content_kind};
-use datastructure::{DocId, Document, Entry, History, LocalDoc, Metadata, Namespace, limits};
+use datastructure::{ContentKind, DocId, Document, Entry, History, LocalDoc, Metadata, Namespace, limits};
 use futures_util::{StreamExt, stream};
 use replicator::task::{blocking, overlapped};
 use tokio::sync::mpsc;
 
-use crate::content::{BASE_LOT_BYTES, BATCH_BYTES, BATCH_CHUNKS, is_kept_as_base};
+use crate::batching::{REQUEST_BYTES, REQUEST_CHUNKS, weight};
+use crate::content::{BASE_LOT_BYTES, is_kept_as_base};
 use crate::digest::{Digesting, hash_of};
 use crate::plan::{Planned, Seen, Step};
 use crate::round::Inner;
 use crate::{Cause, ContentKey, Error, Intent, Phase, Record, Round, Synced};
 
+/// So that empty files fill a batch too.
+const FILE_WEIGHT: u64 = 32;
 const LOT_FILES: usize = 1_000;
 /// So that an interrupted upload of large files has something to show.
 const LOT_BYTES: u64 = 64 << 20;
@@ -42,8 +45,13 @@ impl Round {
     pub(crate) async fn upload(&self, uploads: Vec<Planned>) -> Result<(), Error> {
         let total = uploads.iter().filter_map(|planned| Some(planned.step.uploads()?.found.stat.size)).sum();
         let (sender, mut receiver) = mpsc::channel(1);
-        let mut reader =
-            Reader { inner: self.0.clone(), sender, batch: Batch::default(), sent: HashSet::new() };
+        let mut reader = Reader {
+            inner: self.0.clone(),
+            sender,
+            batch: Batch::default(),
+            filled: 0,
+            sent: HashSet::new(),
+        };
         let reading = blocking(move || reader.read_all(uploads));
 
         let session = self.0.session.clone();
@@ -177,12 +185,16 @@ struct Reader {
     inner: std::sync::Arc<Inner>,
     sender: mpsc::Sender<Batch>,
     batch: Batch,
+    /// The weight of that batch.
+    filled: u64,
     /// Hashes of the chunk ids that this or an earlier batch holds.
     sent: HashSet<[u8; 16]>,
 }
 
 impl Reader {
-    fn read_all(&mut self, uploads: Vec<Planned>) -> Result<(), Error> {
+    fn read_all(&mut self, mut uploads: Vec<Planned>) -> Result<(), Error> {
+        // Text has the small chunks, which gain from being sent together.
+        uploads.sort_by_key(|planned| content_kind(&planned.label) != ContentKind::Text);
         for planned in uploads {
             let Step::Upload { file: seen, parent, ctime, .. } = &planned.step else { continue };
             match self.read(seen, *ctime) {
@@ -191,6 +203,7 @@ impl Reader {
                     let doc = self.inner.revision(&planned.id, parent.as_ref(), file);
                     let synced = Some(seen.in_step_with(doc.rev(), digest));
                     self.batch.complete.push(Outgoing { planned, doc, synced });
+                    self.filled += FILE_WEIGHT;
                     self.send_if_full();
                 }
                 Err(cause) => self.inner.fail(&planned, cause)?,
@@ -240,8 +253,8 @@ impl Reader {
             }
             file.children.push(piece.id.clone());
             let length = piece.chunk.data.len() as u64;
-            self.batch.bytes +=
-                if file.kind == datastructure::ContentKind::Text { length } else { length / 4 * 3 };
+            self.batch.bytes += if file.kind == ContentKind::Text { length } else { length / 4 * 3 };
+            self.filled += weight(length);
             if self.sent.insert(hash_of([piece.id.as_str()])) {
                 self.batch.pieces.push(piece);
             }
@@ -254,15 +267,27 @@ impl Reader {
     }
 
     fn send_if_full(&mut self) {
-        if self.batch.pieces.len().max(self.batch.complete.len()) >= BATCH_CHUNKS
-            || self.batch.bytes >= BATCH_BYTES
-        {
+        if self.filled >= REQUEST_BYTES {
             self.send();
         }
     }
 
+    /// Sends the batch as requests in order of id. Its files go with the last.
     fn send(&mut self) {
+        let mut last = std::mem::take(&mut self.batch);
+        last.pieces.sort_unstable_by(|one, other| other.id.cmp(&one.id));
+        self.filled = 0;
+        while last.pieces.len() > REQUEST_CHUNKS {
+            let bytes = last.bytes / last.pieces.len() as u64 * REQUEST_CHUNKS as u64;
+            let pieces = last.pieces.drain(last.pieces.len() - REQUEST_CHUNKS..).rev().collect();
+            last.bytes -= bytes;
+            self.request(Batch { pieces, bytes, ..Batch::default() });
+        }
+        self.request(last);
+    }
+
+    fn request(&self, batch: Batch) {
         // The receiver is gone only if sending has failed, and it reports that.
-        let _ = self.sender.blocking_send(std::mem::take(&mut self.batch));
+        let _ = self.sender.blocking_send(batch);
     }
 }

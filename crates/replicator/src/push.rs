@@ -13,6 +13,7 @@ use crate::task::{blocking, overlapped};
 use crate::{Access, Error, RemoteError, Session};
 
 const LOOKUP_IDS: usize = 1_000;
+const PUBLISH_DOCS: usize = 700;
 
 impl Session {
     /// Makes each piece live on the server, except those returned as rejected.
@@ -56,10 +57,22 @@ impl Session {
         Ok(missing.map(|(id, _)| id.into()).collect())
     }
 
-    /// Stores revisions on the server, then in the replica. The chunks that they name must be live already.
+    /// Stores revisions on the server in no order, then in the replica. The chunks that they name must be live already.
     pub async fn publish(&self, docs: Vec<LocalDoc>) -> Result<Vec<Rejection>, Error> {
         self.check_again().await?;
-        self.send(docs, true).await
+        let (mut docs, session) = (docs.into_iter(), self.clone());
+        let lots = std::iter::from_fn(move || {
+            Some(docs.by_ref().take(PUBLISH_DOCS).collect::<Vec<_>>()).filter(|lot| !lot.is_empty())
+        });
+        let mut sent = overlapped(stream::iter(lots).map(move |lot| {
+            let session = session.clone();
+            async move { session.send(lot, true).await }
+        }));
+        let mut rejections = Vec::new();
+        while let Some(rejected) = sent.next().await {
+            rejections.extend(rejected?);
+        }
+        Ok(rejections)
     }
 
     /// Gives each of these leaves of chunks a bare tombstone.

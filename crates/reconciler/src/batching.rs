@@ -1,0 +1,79 @@
+//! How much content travels together.
+//!
+//! CouchDB keeps ids in a B-tree, and needs about half the time for small chunks that come in order of id. Ids are
+//! hashes, so that takes many chunks at once: small ones are gathered into large batches, which are then sorted and
+//! cut into requests.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datastructure::{ChunkId, Metadata};
+
+pub(crate) const REQUEST_CHUNKS: usize = 1_000;
+pub(crate) const REQUEST_BYTES: u64 = 1 << 20;
+/// Chunks up to this size are small.
+const SMALL_BYTES: u64 = 2_048;
+/// A batch of small chunks holds this many requests' worth of bytes.
+const SMALL_DISCOUNT: u64 = 9;
+/// What a chunk or a file costs in memory even when it is empty.
+const OVERHEAD_BYTES: u64 = 128;
+/// The default size of a binary chunk, for metadata that records no size.
+const ASSUMED_CHUNK_BYTES: u64 = 100 << 10;
+
+/// A chunk's part of a batch, which is full at [`REQUEST_BYTES`].
+pub(crate) fn weight(chunk_bytes: u64) -> u64 {
+    if chunk_bytes <= SMALL_BYTES { chunk_bytes.max(OVERHEAD_BYTES) / SMALL_DISCOUNT } else { chunk_bytes }
+}
+
+/// A run of one file's children.
+pub(crate) struct Part {
+    /// The file's place in the request.
+    pub index: usize,
+    pub file: Arc<Metadata>,
+    pub children: Range<usize>,
+    /// Whether a merge base has the whole content.
+    pub is_local: bool,
+}
+
+impl Part {
+    /// The children that must be fetched.
+    pub fn chunks(&self) -> impl Iterator<Item = &ChunkId> {
+        self.file.children[self.children.clone()]
+            .iter()
+            .filter(|id| !self.is_local && !self.file.eden.contains_key(*id))
+    }
+
+    /// An estimate.
+    pub fn bytes(&self) -> u64 {
+        chunk_bytes(&self.file).saturating_mul(self.children.len() as u64)
+    }
+}
+
+fn chunk_bytes(file: &Metadata) -> u64 {
+    if file.size == 0 { ASSUMED_CHUNK_BYTES } else { file.size.div_ceil(file.children.len().max(1) as u64) }
+}
+
+/// Cuts whole files into batches of parts, those with small chunks first.
+pub(crate) fn batches(mut files: Vec<Part>) -> Vec<Vec<Part>> {
+    files.sort_by_key(|whole| chunk_bytes(&whole.file) > SMALL_BYTES);
+    let (mut batches, mut batch, mut filled) = (Vec::new(), Vec::new(), 0);
+    for Part { index, file, mut children, is_local } in files {
+        let each = weight(chunk_bytes(&file));
+        loop {
+            let room = if is_local { usize::MAX } else { (REQUEST_BYTES - filled).div_ceil(each) as usize };
+            let taken = children.start..children.start + children.len().min(room);
+            filled = filled.saturating_add(each.saturating_mul(taken.len() as u64).max(OVERHEAD_BYTES));
+            children.start = taken.end;
+            batch.push(Part { index, file: file.clone(), children: taken, is_local });
+            if filled >= REQUEST_BYTES {
+                batches.push(std::mem::take(&mut batch));
+                filled = 0;
+            }
+            if children.is_empty() {
+                break;
+            }
+        }
+    }
+    batches.extend((!batch.is_empty()).then_some(batch));
+    batches
+}
