@@ -6,7 +6,8 @@ use super::{RemoteSettings, SettingsError};
 use crate::cipher::{Keyring, is_sealed_setting};
 use crate::format::setting;
 
-const NOT_AN_OBJECT: SettingsError = SettingsError::Malformed("the file is not a JSON object");
+const NOT_AN_OBJECT: SettingsError =
+    SettingsError::Malformed("the file is not a JSON object; look for a comment or a stray comma");
 
 impl RemoteSettings {
     /// Reads the plug-in's `data.json` or the official CLI's `settings.json`.
