@@ -7,7 +7,8 @@ use std::sync::Arc;
 use chunk_delivery::{Outcome, ReadOptions, Unavailable};
 use codec::{AssembleError, Assembled, Assembler, BOM, inline_pieces};
 use datastructure::{Chunk, ChunkId, Metadata};
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, Stream, StreamExt, stream};
 use replicator::RemoteError;
 use replicator::task::{blocking, overlapped};
 use tokio::sync::Semaphore;
@@ -18,6 +19,9 @@ use crate::{Cause, ContentKey, Digest, Error, Round};
 
 /// Content that may be fetched ahead of its assembly: two batches of small chunks.
 const AHEAD_BYTES: u32 = 20 << 20;
+/// The part of that on its way: one such batch, since two that share the server would both end late.
+const FETCHING_BYTES: u32 = 10 << 20;
+const STEP_FILES: usize = 500;
 /// Larger files are neither kept as merge bases nor merged.
 const BASE_BYTES: u64 = 16 << 20;
 /// Bases are saved in lots of this size, since each lot costs an `fsync`.
@@ -100,25 +104,53 @@ impl Round {
             let round = self.clone();
             let wholes: Result<_, _> =
                 blocking(move || files.into_iter().map(|file| round.whole(file)).collect()).await;
-            let (round, ahead) = (self.clone(), Arc::new(Semaphore::new(AHEAD_BYTES as usize)));
-            let jobs = stream::iter(batches(wholes?)).then(move |parts| {
-                let bytes =
-                    parts.iter().map(Part::bytes).fold(0, u64::saturating_add).min(AHEAD_BYTES.into());
-                let (round, room) = (round.clone(), ahead.clone().acquire_many_owned(bytes as u32));
-                room.map(move |room| round.fetch(parts).map(|fetched| (fetched, room)))
-            });
-            let mut fetched = overlapped(jobs);
+            let mut fetched = overlapped(self.fetches(batches(wholes?)));
             while let Some((batch, _room)) = fetched.next().await {
                 let (parts, pieces) = batch?;
-                let result;
-                (result, line) = blocking(move || (line.take(parts, pieces), line)).await;
-                let (finished, bytes) = result?;
-                each(finished, bytes);
+                let (mut parts, mut pieces) = (parts.into_iter(), pieces.into_iter());
+                // In steps, so that the first files of a large batch are placed while the rest are assembled.
+                while parts.len() > 0 {
+                    let step: Vec<_> = parts.by_ref().take(STEP_FILES).collect();
+                    let result;
+                    (result, line, pieces) =
+                        blocking(move || (line.take(step, &mut pieces), line, pieces)).await;
+                    let (finished, bytes) = result?;
+                    each(finished, bytes);
+                }
             }
             // The size tells only at the end that an old splitter dropped a BOM, so those files go round again.
             (files, line.restores_bom) = (std::mem::take(&mut line.lacking_bom), true);
         }
         blocking(move || line.save_bases(0)).await
+    }
+
+    /// A job for each batch, given out as there is room. Each result holds its room until it is dropped.
+    fn fetches(
+        &self,
+        batches: Vec<Vec<Part>>,
+    ) -> impl Stream<Item = BoxFuture<'static, (Result<Batch, Error>, impl Send + use<>)>> + use<> {
+        let (round, ahead, fetching) = (
+            self.clone(),
+            Arc::new(Semaphore::new(AHEAD_BYTES as usize)),
+            Arc::new(Semaphore::new(FETCHING_BYTES as usize)),
+        );
+        stream::iter(batches).then(move |parts| {
+            let bytes =
+                parts.iter().map(Part::bytes).fold(0, u64::saturating_add).min(FETCHING_BYTES.into()) as u32;
+            let (round, room, turn) = (
+                round.clone(),
+                ahead.clone().acquire_many_owned(bytes),
+                fetching.clone().acquire_many_owned(bytes),
+            );
+            async move {
+                let (room, turn) = (room.await, turn.await);
+                let fetch = round.fetch(parts).map(move |batch| {
+                    drop(turn);
+                    (batch, room)
+                });
+                fetch.boxed()
+            }
+        })
     }
 
     fn whole(&self, (index, file): (usize, Arc<Metadata>)) -> Result<Part, Error> {
@@ -129,7 +161,7 @@ impl Round {
     }
 
     /// The pieces of `parts` that need a chunk document, in order.
-    async fn fetch(self, parts: Vec<Part>) -> Result<(Vec<Part>, Vec<Piece>), Error> {
+    async fn fetch(self, parts: Vec<Part>) -> Result<Batch, Error> {
         let mut ids: Vec<_> = parts.iter().flat_map(Part::chunks).cloned().collect();
         ids.sort_unstable();
         ids.dedup();
@@ -152,6 +184,9 @@ impl Round {
     }
 }
 
+/// Parts, and their pieces in order.
+type Batch = (Vec<Part>, Vec<Piece>);
+
 /// A chunk, and whether it matches its id.
 type Piece = Result<(bool, Arc<Chunk>), Cause>;
 
@@ -166,8 +201,12 @@ struct Line<S: Sink> {
 }
 
 impl<S: Sink> Line<S> {
-    fn take(&mut self, parts: Vec<Part>, pieces: Vec<Piece>) -> Result<(Finished<S::Output>, u64), Error> {
-        let (mut finished, mut bytes, mut pieces) = (Vec::new(), 0, pieces.into_iter());
+    fn take(
+        &mut self,
+        parts: Vec<Part>,
+        pieces: &mut impl Iterator<Item = Piece>,
+    ) -> Result<(Finished<S::Output>, u64), Error> {
+        let (mut finished, mut bytes) = (Vec::new(), 0);
         for part in parts {
             let Part { index, file, .. } = &part;
             let pieces: Vec<_> = pieces.by_ref().take(part.chunks().count()).collect();

@@ -14,8 +14,8 @@ use crate::ports::{Applied, Change, Displaced, Found, Staged, Staging, Vault};
 use crate::round::Inner;
 use crate::{Cause, Checked, Digest, Error, Intent, Kept, Phase, Record, Round, Sink, Synced, Version};
 
-/// Files are made durable in lots, since that costs as much for one as for a thousand.
-const LOT_FILES: usize = 1_000;
+/// Files are made durable in lots, since that costs about as much for one as for hundreds.
+const LOT_FILES: usize = 500;
 const LOT_BYTES: u64 = 64 << 20;
 
 type StagedFile = (Staged, Digest);
