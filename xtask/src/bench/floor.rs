@@ -52,7 +52,7 @@ impl Floors {
 
 /// Seconds to list the chunks, and to accept tombstones for `dead` of them.
 pub fn collection(couch: &Couch, database: &str, dead: usize) -> Result<f64> {
-    const CHUNKS: &str = "start_key=%22h:%22&end_key=%22h;%22";
+    const CHUNKS: &str = "start_key=%22h:%22&end_key=%22h%3B%22";
     let listing = seconds(|| drain(couch, "GET", &format!("{database}/_all_docs?{CHUNKS}"), ""))?;
     let rows = documents(couch, database, &format!("{CHUNKS}&limit={dead}"))?;
     let bodies = |fields: Value| -> Vec<String> {

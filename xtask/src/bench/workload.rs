@@ -143,7 +143,7 @@ pub fn add_dead_chunks(stage: &Stage) -> Result<()> {
 }
 
 fn sample_chunks(stage: &Stage) -> Result<Vec<Value>> {
-    let query = "start_key=%22h:%22&end_key=%22h;%22&limit=2000&include_docs=true";
+    let query = "start_key=%22h:%22&end_key=%22h%3B%22&limit=2000&include_docs=true";
     let mut chunks: Vec<_> =
         documents(&stage.couch, &stage.database, query)?.iter_mut().map(|row| row["doc"].take()).collect();
     chunks.retain(|chunk| chunk["data"].as_str().is_some_and(|data| data.len() < 2_000));
