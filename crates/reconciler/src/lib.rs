@@ -15,6 +15,7 @@
 //! }
 //! ```
 
+mod assembly;
 mod batching;
 mod content;
 mod digest;

@@ -1,0 +1,162 @@
+//! Joining fetched pieces into files, and checking them.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use codec::{AssembleError, Assembled, Assembler, BOM, inline_pieces};
+use datastructure::{Chunk, ChunkId, Metadata};
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::batching::{Part, REQUEST_BYTES};
+use crate::content::{BASE_BYTES, BASE_LOT_BYTES, Finished, is_kept_as_base};
+use crate::{Cause, Checked, ContentKey, Digest, Error, Round, Sink};
+
+/// A chunk, and whether it matches its id.
+pub(crate) type Piece = Result<(bool, Arc<Chunk>), Cause>;
+
+/// Assembles files in order, across batches.
+pub(crate) struct Line<S: Sink> {
+    round: Round,
+    sink: S,
+    open: Option<Result<Assembly<S::Writer>, Cause>>,
+    bases: Vec<(ContentKey, Vec<u8>)>,
+    lacking_bom: Vec<(usize, Arc<Metadata>)>,
+    restores_bom: bool,
+}
+
+impl<S: Sink> Line<S> {
+    pub fn new(round: Round, sink: S) -> Self {
+        Self { round, sink, open: None, bases: Vec::new(), lacking_bom: Vec::new(), restores_bom: false }
+    }
+
+    /// The files that must go round again: the size tells only at the end that an old splitter dropped a BOM.
+    pub fn go_round_again(&mut self) -> Vec<(usize, Arc<Metadata>)> {
+        self.restores_bom = true;
+        std::mem::take(&mut self.lacking_bom)
+    }
+
+    pub fn take(
+        &mut self,
+        parts: Vec<Part>,
+        pieces: &mut impl Iterator<Item = Piece>,
+    ) -> Result<(Finished<S::Output>, u64), Error> {
+        let (mut finished, mut bytes) = (Vec::new(), 0);
+        for part in parts {
+            let Part { index, file, .. } = &part;
+            let pieces: Vec<_> = pieces.by_ref().take(part.chunks().count()).collect();
+            let base =
+                if part.is_local { self.round.0.reconciler.ledger.base(ContentKey::of(file))? } else { None };
+            let assembly = self.open.take().unwrap_or_else(|| self.begin(&part)).and_then(|mut assembly| {
+                bytes += match base {
+                    Some(base) => assembly.write(&base)?,
+                    None => assembly.add(&part, pieces)?,
+                };
+                Ok(assembly)
+            });
+            if part.children.end < file.children.len() {
+                self.open = Some(assembly);
+            } else if let Some(result) =
+                assembly.and_then(|assembly| self.finish(assembly, &part)).transpose()
+            {
+                finished.push((*index, result));
+            }
+        }
+        self.save_bases(BASE_LOT_BYTES)?;
+        Ok((finished, bytes))
+    }
+
+    fn begin(&mut self, Part { file, is_local, .. }: &Part) -> Result<Assembly<S::Writer>, Cause> {
+        let mut assembly = Assembly {
+            writer: self.sink.open().map_err(Cause::unwritable)?,
+            assembler: Assembler::new(file),
+            hasher: Xxh3::new(),
+            copy: (self.round.0.uses_bases && is_kept_as_base(file) && !is_local).then(Vec::new),
+            any_matches: false,
+            mismatch: None,
+        };
+        if self.restores_bom {
+            assembly.write(BOM)?;
+        }
+        Ok(assembly)
+    }
+
+    /// `None` if the file must go round again.
+    fn finish(
+        &mut self,
+        assembly: Assembly<S::Writer>,
+        Part { index, file, is_local, .. }: &Part,
+    ) -> Result<Option<S::Output>, Cause> {
+        // If no chunk matches its id, another tool chose the ids.
+        let mismatch = assembly.mismatch.filter(|_| self.round.0.session.codec.can_derive_ids());
+        if let Some(id) = mismatch.as_ref().filter(|_| assembly.any_matches) {
+            return Err(Cause::Damaged(format!("chunk {id} does not match its id")));
+        }
+        if !is_local
+            && matches!(assembly.assembler.finish().map_err(damaged)?, Assembled::LacksBom)
+            && !self.restores_bom
+        {
+            self.lacking_bom.push((*index, file.clone()));
+            return Ok(None);
+        }
+        self.bases.extend(assembly.copy.map(|copy| (ContentKey::of(file), copy)));
+        let checked = Checked { digest: Digest::from(&assembly.hasher), has_foreign_ids: mismatch.is_some() };
+        self.sink.close(assembly.writer, file, checked).map(Some).map_err(Cause::unwritable)
+    }
+
+    pub fn save_bases(&mut self, at_least: usize) -> Result<(), Error> {
+        if !self.bases.is_empty()
+            && self.bases.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() >= at_least
+        {
+            self.round.0.reconciler.ledger.keep_bases(&std::mem::take(&mut self.bases))?;
+        }
+        Ok(())
+    }
+}
+
+/// One file on its way.
+struct Assembly<W> {
+    writer: W,
+    assembler: Assembler,
+    hasher: Xxh3,
+    /// The bytes so far, for a merge base.
+    copy: Option<Vec<u8>>,
+    any_matches: bool,
+    mismatch: Option<ChunkId>,
+}
+
+impl<W: Write> Assembly<W> {
+    fn add(&mut self, Part { file, children, .. }: &Part, pieces: Vec<Piece>) -> Result<u64, Cause> {
+        let (mut bytes, mut written, mut pieces) = (Vec::new(), 0, pieces.into_iter());
+        for piece in inline_pieces(file).into_iter().filter(|_| children.start == 0) {
+            self.assembler.push(piece, &mut bytes).map_err(damaged)?;
+        }
+        for id in &file.children[children.clone()] {
+            if let Some(piece) = file.eden.get(id) {
+                self.assembler.push(&piece.data, &mut bytes).map_err(damaged)?;
+            } else {
+                let (matches, chunk) =
+                    pieces.next().unwrap_or_else(|| Err(Cause::MissingChunk(id.clone())))?;
+                self.any_matches |= matches;
+                self.mismatch = self.mismatch.take().or((!matches).then(|| id.clone()));
+                self.assembler.push(&chunk.data, &mut bytes).map_err(damaged)?;
+            }
+            if bytes.len() as u64 >= REQUEST_BYTES {
+                written += self.write(&bytes)?;
+                bytes.clear();
+            }
+        }
+        Ok(written + self.write(&bytes)?)
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<u64, Cause> {
+        self.writer.write_all(bytes).map_err(Cause::unwritable)?;
+        self.hasher.update(bytes);
+        self.copy.take_if(|copy| (copy.len() + bytes.len()) as u64 > BASE_BYTES);
+        self.copy.iter_mut().for_each(|copy| copy.extend_from_slice(bytes));
+        Ok(bytes.len() as u64)
+    }
+}
+
+fn damaged(error: AssembleError) -> Cause {
+    Cause::Damaged(error.to_string())
+}
