@@ -20,12 +20,16 @@ pub struct Options {
     /// The Chromium or Chrome to run [default: the first on the PATH]
     #[arg(long, value_name = "PROGRAM")]
     browser: Option<String>,
+    /// Check the scripts and run them from Node only
+    #[arg(long, conflicts_with = "browser")]
+    no_browser: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let installed = || BROWSERS.into_iter().find(|name| succeeds(Command::new(name).arg("--version")));
-    let browser =
-        options.browser.as_deref().or_else(installed).context("install Chromium, or pass --browser")?;
+    let find =
+        || options.browser.as_deref().or_else(installed).context("install Chromium, or pass --browser");
+    let browser = (!options.no_browser).then(find).transpose()?;
 
     fs::create_dir_all(WORK)?;
     for entry in fs::read_dir(SOURCES)? {
@@ -40,6 +44,7 @@ pub fn run(options: &Options) -> Result<()> {
 
     let server = Server::embedded(&cargo::build("livesync", "dev")?)?;
     cargo::run(tool("node", "in-node.js").env("SERVER_URL", server.couch.url()))?;
+    let Some(browser) = browser else { return Ok(()) };
     cargo::run(tool("node", "in-browser.js").env("SERVER_URL", server.couch.url()).env("BROWSER", browser))
 }
 

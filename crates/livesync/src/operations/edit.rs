@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use datastructure::{Rev, VaultPath};
 use reconciler::ports::{Change, Displaced, Vault};
@@ -12,6 +13,8 @@ use vault_fs::STATE_DIR;
 
 use super::files::current;
 use crate::{Client, Error, Observer, now_ms};
+
+const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Writes a file and publishes it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,6 +61,17 @@ pub struct Written {
 /// A private file that carries content to or from a request. It goes when it is dropped.
 pub fn transfer_file(root: &Path) -> Result<tempfile::NamedTempFile, Error> {
     let dir = root.join(STATE_DIR).join("transfer");
+    // A command that is killed leaves its file behind.
+    for entry in std::fs::read_dir(&dir).into_iter().flatten().flatten() {
+        let age = entry
+            .metadata()
+            .and_then(|metadata| metadata.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
+        if age > Some(ABANDONED_AFTER) {
+            let _ = std::fs::remove_file(entry.path());
+        }
+    }
     std::fs::create_dir_all(&dir)
         .and_then(|()| tempfile::NamedTempFile::new_in(&dir))
         .map_err(Error::at(&dir))
