@@ -9,7 +9,7 @@ use crate::gather::Work;
 use crate::observe::Observed;
 use crate::plan::{Planned, Seen, Step, Subject};
 use crate::round::Inner;
-use crate::{Cause, Error, Mode, Problem, Round};
+use crate::{Cause, ContentKey, Error, Mode, Problem, Round};
 
 /// Trees are held in memory for this many documents at a time.
 const OBSERVED_AT_ONCE: usize = 2_000;
@@ -66,6 +66,9 @@ impl Round {
     async fn decide(&self, planned: &mut Planned, subject: &Subject) -> Result<(), Error> {
         let (mode, id) = (self.0.options.mode, &planned.id);
         let mut step = subject.decide(mode);
+        if mode == Mode::TwoWay {
+            self.0.note_unfetched(subject, &step)?;
+        }
         if subject.live.len() > 1 {
             let has_nothing_to_send =
                 matches!(step, Step::Rest(_) | Step::Write { .. } | Step::Remove { .. });
@@ -91,6 +94,21 @@ impl Round {
 }
 
 impl Inner {
+    /// A download shows whether a version's chunks are live. Nothing else would for a side of a conflict, or for a
+    /// new version whose content is here already, and this may be the only device that can revive them.
+    fn note_unfetched(&self, subject: &Subject, step: &Step) -> Result<(), Error> {
+        for version in subject.present() {
+            let is_known = subject.synced.as_ref().is_some_and(|synced| synced.rev == *version.rev());
+            let is_downloaded = step.writes().is_some_and(|written| written.rev() == version.rev())
+                && !self.session.all_chunks
+                && !self.reconciler.ledger.has_base(ContentKey::of(&version.file))?;
+            if subject.live.len() > 1 || !(is_known || is_downloaded || matches!(step, Step::Blocked(_))) {
+                self.tally.lock().unfetched.extend(version.file.chunks().cloned());
+            }
+        }
+        Ok(())
+    }
+
     fn check(&self, step: &Step, problems: &[Problem], subject: &Subject) -> Result<(), Cause> {
         let (settings, format) = (&self.reconciler.settings, self.session.codec.format());
         let is_twin = |problem: &&Problem| matches!(problem.cause, Cause::NameClash(_));

@@ -122,7 +122,7 @@ impl Round {
 }
 
 impl Step {
-    fn writes(&self) -> Option<&Version> {
+    pub fn writes(&self) -> Option<&Version> {
         match self {
             Self::Write { version, .. } => Some(version),
             _ => None,

@@ -182,6 +182,8 @@ impl Round {
             if options.dry_run {
                 return Ok(self.0.preview(&plan));
             }
+            let unfetched = std::mem::take(&mut tally.lock().unfetched);
+            self.revive(unfetched.into_iter().collect()).await?;
             self.apply(plan).await?;
             reconciler.ledger.set_mark(mark)?;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use datastructure::{DocId, Metadata, VaultPath};
+use datastructure::{ChunkId, DocId, Metadata, VaultPath};
 
 use crate::plan::{Planned, Step};
 use crate::round::Inner;
@@ -20,6 +20,8 @@ pub(crate) struct Tally {
     /// The ledger's pending set.
     pub pending: BTreeMap<DocId, Vec<Problem>>,
     pub kept: Vec<Kept>,
+    /// Chunks that the plan relies on without fetching them.
+    pub unfetched: HashSet<ChunkId>,
     /// The first action on each path.
     actions: BTreeMap<VaultPath, ActionKind>,
     /// Documents to plan again.

@@ -68,7 +68,8 @@ pub struct Session {
     pub access: Access,
     /// The control documents as the handshake found them.
     pub survey: Arc<Survey>,
-    pub(crate) all_chunks: bool,
+    /// Whether the replica holds every chunk.
+    pub all_chunks: bool,
     pub(crate) activity: Activity,
     pub(crate) shared: Arc<Shared>,
 }

@@ -2,7 +2,8 @@
 
 #[test]
 fn devices_converge_and_lose_nothing() {
-    for seed in 0..60 {
+    // The last two need a device to revive chunks of content that it never has to download.
+    for seed in (0..60).chain([2_268, 4_976]) {
         assert_eq!(simulator::run(seed).verdict, Ok(()), "replay it with `cargo xtask sim --seed {seed}`");
     }
 }
