@@ -89,7 +89,9 @@ impl Invitation {
         }
         fs::create_dir_all(dir).map_err(Error::at(dir))?;
         if !exists {
-            remote.0.create().await.map_err(|error| anonymous(error.into(), &credentials))?;
+            replicator::retry(|| remote.0.create())
+                .await
+                .map_err(|error| anonymous(error.into(), &credentials))?;
         }
         let passphrase = credentials.passphrase.clone().filter(|_| format.encrypt);
         let client = open_new(dir, &config, &Credentials { passphrase, ..credentials })?;

@@ -38,5 +38,5 @@ pub use membership::{Device, Identity, Membership};
 pub use milestone::LockChange;
 pub use peer::{Access, Peer, PeerOptions, Session};
 pub use pull::Pulled;
-pub use retry::Retrying;
+pub use retry::{Retrying, retry};
 pub use survey::Survey;

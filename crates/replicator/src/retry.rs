@@ -15,7 +15,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// A [`Remote`] that repeats a request after a transient failure, a few times. A refused account is never retried.
 pub struct Retrying<R>(pub R);
 
-async fn retry<T, F>(request: impl Fn() -> F) -> Result<T, RemoteError>
+/// Repeats one request as [`Retrying`] does.
+pub async fn retry<T, F>(request: impl Fn() -> F) -> Result<T, RemoteError>
 where
     F: Future<Output = Result<T, RemoteError>>,
 {

@@ -29,7 +29,7 @@ pub(crate) async fn restore_to_database(
     let checksum = blocking(move || Reader::check(&path)).await?;
     let remote = Arc::new(Retrying(database));
     match remote.info().await {
-        Err(RemoteError::NoDatabase) => drop(remote.0.create().await?),
+        Err(RemoteError::NoDatabase) => drop(replicator::retry(|| remote.0.create()).await?),
         info => {
             let is_empty = info.map(|info| info.documents + info.tombstones == 0)?
                 && remote.get(DocId::MILESTONE).await?.is_none();
