@@ -240,12 +240,15 @@ pub fn assert_usable(world: &World, set_up: impl Fn(Device) -> Device) {
 }
 
 #[test]
-fn a_clone_gets_through_a_link_that_fails_every_sixth_request() {
+fn a_clone_retries_each_request_but_the_feed_by_itself() {
     let world = World::new();
     let a = world.founder(&[]);
     let requests = AtomicUsize::new(1);
-    world.proxy.set_rule(move |_| match requests.fetch_add(1, Ordering::SeqCst) % 6 {
-        0 => Verdict::answer(503, &[], "upstream unavailable"),
+    world.proxy.set_rule(move |request| match requests.fetch_add(1, Ordering::SeqCst) % 6 {
+        // A failed page starts a new attempt of the whole fetch, whose pages this rhythm could meet every time.
+        0 if !request.uri().query().is_some_and(|query| query.contains("feed=")) => {
+            Verdict::answer(503, &[], "upstream unavailable")
+        }
         _ => Verdict::Forward,
     });
     assert_in_step(&a, &world.member("b"));
