@@ -17,7 +17,6 @@ use setup_orchestrator::{Policy, SetupError};
 use crate::client::device;
 use crate::{Client, Error, Observer, now_ms};
 
-const LOOKUP_IDS: usize = 1_000;
 /// Who may use the database, kept from before its deletion until the new one has it.
 const SECURITY: &str = "rebuild-security";
 
@@ -213,19 +212,8 @@ impl Folder for Rebuilding<'_> {
                 );
                 ids.extend(versions.first().map(|_| id));
             }
-            for batch in ids.chunks(LOOKUP_IDS) {
-                if self
-                    .client
-                    .remote()
-                    .lookup(batch)
-                    .await?
-                    .iter()
-                    .any(|presence| *presence != Presence::Live)
-                {
-                    return Ok(false);
-                }
-            }
-            Ok(true)
+            let presences = self.client.peer.reader()?.lookup_all(&ids).await?;
+            Ok(presences.iter().all(|presence| *presence == Presence::Live))
         })
         .await
     }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datastructure::{DocId, Family, RemoteDoc};
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::ports::Wanted;
+use crate::ports::{Presence, Wanted};
 use crate::task::{blocking, overlapped};
 use crate::{Error, RemoteError, Session};
 
@@ -33,6 +33,17 @@ impl BatchSizes {
 }
 
 impl Session {
+    /// What the server holds under each of any number of ids, in order.
+    pub async fn lookup_all(&self, ids: &[DocId]) -> Result<Vec<Presence>, Error> {
+        let batches: Vec<_> = ids.chunks(BATCH_DOCS).map(<[DocId]>::to_vec).collect();
+        let remote = self.remote.clone();
+        let answers = overlapped(stream::iter(batches).map(move |ids| {
+            let remote = remote.clone();
+            async move { remote.lookup(&ids).await }
+        }));
+        Ok(answers.try_concat().await?)
+    }
+
     /// Fetches revisions with their ancestry, and hands them to `each` on blocking threads, in no order. The leaves
     /// of one document come together.
     pub async fn fetch_each<E: From<Error> + Send + 'static>(

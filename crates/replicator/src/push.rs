@@ -12,7 +12,6 @@ use crate::ports::{Presence, Rejection, Wanted};
 use crate::task::{blocking, overlapped};
 use crate::{Access, Error, RemoteError, Session};
 
-const LOOKUP_IDS: usize = 1_000;
 const PUBLISH_DOCS: usize = 700;
 
 impl Session {
@@ -43,16 +42,7 @@ impl Session {
         ids: impl IntoIterator<Item = ChunkId>,
     ) -> Result<Vec<ChunkId>, Error> {
         let ids: Vec<DocId> = ids.into_iter().map(DocId::from).collect();
-        let batches: Vec<_> = ids.chunks(LOOKUP_IDS).map(<[DocId]>::to_vec).collect();
-        let remote = self.remote.clone();
-        let mut answers = overlapped(stream::iter(batches).map(move |ids| {
-            let remote = remote.clone();
-            async move { remote.lookup(&ids).await }
-        }));
-        let mut presences = Vec::with_capacity(ids.len());
-        while let Some(answer) = answers.next().await {
-            presences.extend(answer?);
-        }
+        let presences = self.lookup_all(&ids).await?;
         let missing = ids.into_iter().zip(presences).filter(|(_, presence)| *presence != Presence::Live);
         Ok(missing.map(|(id, _)| id.into()).collect())
     }

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use crate::{Client, Error, Observer};
 
 const FILES_AT_ONCE: usize = 5_000;
-const LOOKUP_IDS: usize = 1_000;
 
 /// Reads every current file from the server, and checks it, the local store and the folder. It changes neither the
 /// server nor the folder.
@@ -140,11 +139,8 @@ impl Client {
         verified: &mut Verified,
         faults: &mut Vec<Fault>,
     ) -> Result<Vec<(DocId, Version)>, Error> {
-        let (session, mut versions, mut presences) = (round.session(), Vec::new(), Vec::new());
-        for batch in ids.chunks(LOOKUP_IDS) {
-            presences.extend(session.remote.lookup(batch).await?);
-        }
-        for (id, presence) in ids.iter().zip(presences) {
+        let (session, mut versions) = (round.session(), Vec::new());
+        for (id, presence) in ids.iter().zip(session.lookup_all(ids).await?) {
             let tree = self.state.tree(id)?;
             for leaf in tree.live_leaves() {
                 if let Some(Entry::Unreadable(cause)) = &leaf.body {
