@@ -19,7 +19,12 @@ pub struct Args {
 
 pub async fn run(Args { file }: Args, context: &Context) -> Result<Exit> {
     context.print(&context.call(BackupRequest { file: std::path::absolute(&file)? }).await?, |backup| {
-        say!("Wrote {} ({}) to {}.", count(backup.documents as usize, "document"), size(backup.bytes), safe(file.display()));
+        say!(
+            "Wrote {} ({}) to {}.",
+            count(backup.documents as usize, "document"),
+            size(backup.bytes),
+            safe(file.display())
+        );
         Ok(())
     })?;
     Ok(Exit::Done)

@@ -20,7 +20,9 @@ pub struct Args {
 
 pub async fn run(Args { path, rev }: Args, context: &Context) -> Result<Exit> {
     let mut content = transfer_file(&context.root()?)?;
-    let file = context.call(ReadRequest { path: context.path(&path)?, rev, into: content.path().to_owned() }).await?;
+    let file = context
+        .call(ReadRequest { path: context.path(&path)?, rev, into: content.path().to_owned() })
+        .await?;
     context.print(&file, |_| {
         let mut stdout = io::stdout().lock();
         io::copy(content.as_file_mut(), &mut stdout)?;

@@ -33,7 +33,11 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     invitation.settings.extend(args.pull_only.then(|| ("pull-only".to_owned(), vec!["true".to_owned()])));
     let dir = args.invitation.dir(context).unwrap_or_else(|| default_dir(invitation.database()));
     loop {
-        match Bar::during(async |observer| invitation.clone_into(&dir, args.choices.choices(), observer).await).await {
+        match Bar::during(async |observer| {
+            invitation.clone_into(&dir, args.choices.choices(), observer).await
+        })
+        .await
+        {
             Ok((client, report)) => {
                 if !context.json {
                     say!("Cloned into {}.", safe(client.root().display()));

@@ -7,7 +7,9 @@ use crate::failure::{Exit, Result};
 
 /// Print a shell's completion script
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  livesync completions bash > ~/.local/share/bash-completion/completions/livesync")]
+#[command(
+    after_help = "Example:\n  livesync completions bash > ~/.local/share/bash-completion/completions/livesync"
+)]
 pub struct Args {
     /// The shell
     shell: clap_complete::Shell,

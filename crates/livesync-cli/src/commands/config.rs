@@ -45,15 +45,23 @@ pub async fn run(Args { key, values }: Args, context: &Context) -> Result<Exit> 
         }
         Some(ENCRYPT_HIDDEN_NAMES) if values == ["true"] => {
             context.call(EncryptHiddenNamesRequest).await?;
-            say!("The database now encrypts the names of hidden files. The plug-in will ask each device to follow.");
+            say!(
+                "The database now encrypts the names of hidden files. The plug-in will ask each device to follow."
+            );
             context.print(&true, |_| Ok(()))?;
         }
-        Some(ENCRYPT_HIDDEN_NAMES) => return Err(Failure::usage(format!("`{ENCRYPT_HIDDEN_NAMES}` can only be set to true"))),
+        Some(ENCRYPT_HIDDEN_NAMES) => {
+            return Err(Failure::usage(format!("`{ENCRYPT_HIDDEN_NAMES}` can only be set to true")));
+        }
         Some(key) => {
             if !values.is_empty() || !config.values().contains_key(key) {
                 config.set(key, &values)?;
                 config.save(&root)?;
-                for folder in config.only.iter().filter(|folder| key == "only" && !root.join(folder.trim_start_matches('/')).exists()) {
+                for folder in config
+                    .only
+                    .iter()
+                    .filter(|folder| key == "only" && !root.join(folder.trim_start_matches('/')).exists())
+                {
                     say!("note: this vault has no folder {} yet", safe(folder));
                 }
             }
@@ -79,7 +87,11 @@ fn replace_secret(root: &Path, key: &str, values: &[String]) -> Result<()> {
         ([], Some(secret)) => secret,
         ([], None) if can_ask() && key == "user" => ask("CouchDB user:")?,
         ([], None) if can_ask() => secrets::prompt(&format!("New {key}"))?.expose_secret().to_owned(),
-        _ => return Err(Failure::usage(format!("`{key}` comes from a prompt or LIVESYNC_{name}, never from an argument, which others can see"))),
+        _ => {
+            return Err(Failure::usage(format!(
+                "`{key}` comes from a prompt or LIVESYNC_{name}, never from an argument, which others can see"
+            )));
+        }
     };
     let mut credentials = Credentials::load(root)?;
     match key {

@@ -18,7 +18,14 @@ pub async fn run(Args { path }: Args, context: &Context) -> Result<Exit> {
     let conflicts = context.call(ConflictsRequest { path, diff: !context.json }).await?;
     context.print(&conflicts, |conflicts| {
         conflicts.iter().try_for_each(show)?;
-        say!("{}", if conflicts.is_empty() { "No conflicts." } else { "End one with `livesync resolve PATH` and --mine, --theirs, --both or --rev." });
+        say!(
+            "{}",
+            if conflicts.is_empty() {
+                "No conflicts."
+            } else {
+                "End one with `livesync resolve PATH` and --mine, --theirs, --both or --rev."
+            }
+        );
         Ok(())
     })?;
     Ok(Exit::attention_if(!conflicts.is_empty()))

@@ -15,11 +15,25 @@ pub async fn run(_: Args, context: &Context) -> Result<Exit> {
 
 pub async fn show(context: &Context, change: Option<Lock>) -> Result<Exit> {
     context.print(&context.call(DevicesRequest { change }).await?, |Devices { locked, devices }| {
-        out!("{}", if *locked { "The database is locked: only accepted devices may sync." } else { "The database is not locked." });
+        out!(
+            "{}",
+            if *locked {
+                "The database is locked: only accepted devices may sync."
+            } else {
+                "The database is not locked."
+            }
+        );
         for DeviceEntry { node, name, vault, version, last_connected, accepted, this_device } in devices {
             let seen = if *last_connected > 0 { time(*last_connected) } else { "never seen".to_owned() };
-            let (accepted, this) = (if *accepted { "accepted" } else { "" }, if *this_device { "  (this device)" } else { "" });
-            out!("  {:<10}  {accepted:<8}  {seen:<19}  {:<8}  {} / {}{this}", safe(node), safe(version), safe(name), safe(vault));
+            let (accepted, this) =
+                (if *accepted { "accepted" } else { "" }, if *this_device { "  (this device)" } else { "" });
+            out!(
+                "  {:<10}  {accepted:<8}  {seen:<19}  {:<8}  {} / {}{this}",
+                safe(node),
+                safe(version),
+                safe(name),
+                safe(vault)
+            );
         }
         Ok(())
     })?;

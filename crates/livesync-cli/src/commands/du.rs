@@ -20,12 +20,31 @@ pub async fn run(_: Args, context: &Context) -> Result<Exit> {
 }
 
 fn show(usage: &Usage) -> Result<()> {
-    out!("{} on the server, for {}", style(size(usage.total_bytes)).bold(), count(usage.files as usize, "file"));
-    let shares = [("Live content", usage.live), ("History", usage.history), ("Deleted files", usage.deleted), ("Unused chunks", usage.unused)];
+    out!(
+        "{} on the server, for {}",
+        style(size(usage.total_bytes)).bold(),
+        count(usage.files as usize, "file")
+    );
+    let shares = [
+        ("Live content", usage.live),
+        ("History", usage.history),
+        ("Deleted files", usage.deleted),
+        ("Unused chunks", usage.unused),
+    ];
     for (name, share) in shares {
-        out!("  {name:<14}{:>11}  {}{}", size(share.bytes), bar(share.bytes, usage.total_bytes), count(share.chunks as usize, "chunk"));
+        out!(
+            "  {name:<14}{:>11}  {}{}",
+            size(share.bytes),
+            bar(share.bytes, usage.total_bytes),
+            count(share.chunks as usize, "chunk")
+        );
     }
-    out!("  {:<14}{:>11}  {}", "Uncompacted", size(usage.uncompacted_bytes), bar(usage.uncompacted_bytes, usage.total_bytes));
+    out!(
+        "  {:<14}{:>11}  {}",
+        "Uncompacted",
+        size(usage.uncompacted_bytes),
+        bar(usage.uncompacted_bytes, usage.total_bytes)
+    );
     out!("`livesync gc` would free about {}.", size(usage.collectable_bytes));
     if let Some(largest) = usage.largest.first() {
         out!("\nLargest files");
@@ -37,7 +56,8 @@ fn show(usage: &Usage) -> Result<()> {
 }
 
 fn bar(part: u64, whole: u64) -> String {
-    let filled = (part as f64 / whole as f64 * BAR_WIDTH).ceil().min(BAR_WIDTH) as usize * usize::from(part > 0);
+    let filled =
+        (part as f64 / whole as f64 * BAR_WIDTH).ceil().min(BAR_WIDTH) as usize * usize::from(part > 0);
     let (full, empty) = ("█".repeat(filled), "░".repeat(BAR_WIDTH as usize - filled));
     if is_terminal() { format!("{}{}  ", style(full).cyan(), style(empty).dim()) } else { String::new() }
 }

@@ -37,7 +37,8 @@ impl ChoiceArgs {
             None => Prefer::Both,
         };
         let method = if self.standard { Method::Standard } else { Method::Fast };
-        Some(Choices { prefer, delete_extra: self.delete_extra, method }).filter(|choices| *choices != Choices::default())
+        Some(Choices { prefer, delete_extra: self.delete_extra, method })
+            .filter(|choices| *choices != Choices::default())
     }
 }
 

@@ -11,7 +11,9 @@ const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 /// Current files, open conflicts and deleted files stay readable. Older revisions do not, unless --keep-history
 /// covers them. This device keeps the collected chunks for 30 days, and revives any that turns out to be needed.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  livesync gc --dry-run\n  livesync gc --yes --keep-history 30 --expire-deleted 180")]
+#[command(
+    after_help = "Examples:\n  livesync gc --dry-run\n  livesync gc --yes --keep-history 30 --expire-deleted 180"
+)]
 pub struct Args {
     /// Only show the plan
     #[arg(long, conflicts_with = "if_devices_agree")]
@@ -45,7 +47,12 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     if args.dry_run || !is_unattended {
         let plan = context.call(request(Consent::DryRun)).await?;
         warn(&plan);
-        let summary = format!("{} of {} are unused, and {} would be forgotten.", plan.unreachable, count(plan.chunks as usize, "chunk"), count(plan.expired_files as usize, "deleted file"));
+        let summary = format!(
+            "{} of {} are unused, and {} would be forgotten.",
+            plan.unreachable,
+            count(plan.chunks as usize, "chunk"),
+            count(plan.expired_files as usize, "deleted file")
+        );
         if args.dry_run {
             context.print(&plan, |_| {
                 out!("{summary}");
@@ -56,7 +63,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         say!("{summary}");
         confirm("Collect them?", false)?;
     }
-    let collected = context.call(request(if args.if_devices_agree { Consent::IfDevicesAgree } else { Consent::Given })).await?;
+    let collected = context
+        .call(request(if args.if_devices_agree { Consent::IfDevicesAgree } else { Consent::Given }))
+        .await?;
     if is_unattended {
         warn(&collected);
     }
@@ -68,13 +77,25 @@ fn warn(collected: &Collected) {
     collected.warnings.iter().for_each(|warning| say!("warning: {}", safe(warning)));
 }
 
-fn show(Collected { collected, revived, expired_files, compaction, bytes_before, bytes_after, .. }: &Collected) -> Result<()> {
-    out!("Collected {}, revived {revived}, and forgot {}.", count(*collected as usize, "chunk"), count(*expired_files as usize, "deleted file"));
+fn show(
+    Collected { collected, revived, expired_files, compaction, bytes_before, bytes_after, .. }: &Collected,
+) -> Result<()> {
+    out!(
+        "Collected {}, revived {revived}, and forgot {}.",
+        count(*collected as usize, "chunk"),
+        count(*expired_files as usize, "deleted file")
+    );
     match compaction {
-        Compaction::Completed => out!("The database went from {} to {}.", size(*bytes_before), size(*bytes_after)),
+        Compaction::Completed => {
+            out!("The database went from {} to {}.", size(*bytes_before), size(*bytes_after))
+        }
         Compaction::Skipped => out!("The space comes back when the server next compacts."),
-        Compaction::TimedOut => say!("attention: compaction did not finish within two minutes, and may still be running"),
-        Compaction::Failed(reason) => say!("attention: compaction failed, which needs an admin of the database: {}", safe(reason)),
+        Compaction::TimedOut => {
+            say!("attention: compaction did not finish within two minutes, and may still be running")
+        }
+        Compaction::Failed(reason) => {
+            say!("attention: compaction failed, which needs an admin of the database: {}", safe(reason))
+        }
     }
     Ok(())
 }

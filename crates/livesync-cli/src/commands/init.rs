@@ -20,14 +20,19 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
-    let (mut invitation, dir) = (args.invitation.invitation()?, args.invitation.dir(context).unwrap_or(".".into()));
+    let (mut invitation, dir) =
+        (args.invitation.invitation()?, args.invitation.dir(context).unwrap_or(".".into()));
     let is_new_folder = !dir.exists();
     loop {
         match Bar::during(async |observer| invitation.init(&dir, !args.no_encryption, observer).await).await {
             Ok((client, report)) => {
                 if !context.json {
                     let origin = if is_new_folder { ", a new and empty folder," } else { "" };
-                    say!("{}{origin} now syncs with the database {}.", safe(client.root().display()), safe(invitation.database()));
+                    say!(
+                        "{}{origin} now syncs with the database {}.",
+                        safe(client.root().display()),
+                        safe(invitation.database())
+                    );
                     say!("`livesync setup-uri` invites another device.");
                 }
                 return report::summarise(context, &report);

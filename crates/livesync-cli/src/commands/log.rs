@@ -33,7 +33,8 @@ pub struct Args {
 
 pub async fn run(Args { path, rev, at, deleted, limit, no_diff }: Args, context: &Context) -> Result<Exit> {
     let path = path.map_or(Ok(String::new()), |path| context.path(&path))?;
-    let log = context.call(LogRequest { path, rev, at, deleted, limit, diff: !no_diff && !context.json }).await?;
+    let log =
+        context.call(LogRequest { path, rev, at, deleted, limit, diff: !no_diff && !context.json }).await?;
     context.print(&log, |log| log.iter().try_for_each(show))?;
     Ok(Exit::Done)
 }
@@ -41,6 +42,11 @@ pub async fn run(Args { path, rev, at, deleted, limit, no_diff }: Args, context:
 fn show(Logged { path, rev, mtime, size: bytes, deleted, available, diff }: &Logged) -> Result<()> {
     let state = if *deleted { "deleted".to_owned() } else { bytes.map(size).unwrap_or_default() };
     let remark = if *available { "" } else { "  (no longer available)" };
-    out!("{:<19}  {}  {state:>10}  {}{remark}", mtime.map(time).unwrap_or_default(), style(safe(rev)).yellow(), safe(path));
+    out!(
+        "{:<19}  {}  {state:>10}  {}{remark}",
+        mtime.map(time).unwrap_or_default(),
+        style(safe(rev)).yellow(),
+        safe(path)
+    );
     diff.as_deref().map_or(Ok(()), output::diff)
 }

@@ -22,15 +22,28 @@ pub struct Args {
 }
 
 pub async fn run(Args { prefix, all }: Args, context: &Context) -> Result<Exit> {
-    let prefix = if prefix == "." { "" } else { prefix.trim_start_matches("./").trim_start_matches('/') }.to_owned();
+    let prefix =
+        if prefix == "." { "" } else { prefix.trim_start_matches("./").trim_start_matches('/') }.to_owned();
     context.print(&context.call(ListRequest { prefix, all }).await?, |files| {
         let (mut stdout, is_terminal) = (io::BufWriter::new(io::stdout().lock()), is_terminal());
         for Listed { path, size: bytes, mtime, rev, conflicted } in files {
             if is_terminal {
                 let mark = style(if *conflicted { "  (conflict)" } else { "" }).yellow();
-                writeln!(stdout, "{:>11}  {}  {}{mark}", size(*bytes), style(time(*mtime)).dim(), safe(path))?;
+                writeln!(
+                    stdout,
+                    "{:>11}  {}  {}{mark}",
+                    size(*bytes),
+                    style(time(*mtime)).dim(),
+                    safe(path)
+                )?;
             } else {
-                writeln!(stdout, "{}\t{bytes}\t{mtime}\t{}{}", safe(path), safe(rev), if *conflicted { "*" } else { "" })?;
+                writeln!(
+                    stdout,
+                    "{}\t{bytes}\t{mtime}\t{}{}",
+                    safe(path),
+                    safe(rev),
+                    if *conflicted { "*" } else { "" }
+                )?;
             }
         }
         Ok(stdout.flush()?)

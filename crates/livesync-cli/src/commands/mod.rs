@@ -1,14 +1,44 @@
 //! One file to a command: its arguments, whose comments are the help, then what it does.
 
+// Outside the macro, where rustfmt finds them.
+mod backup;
+mod cat;
+mod clone;
+mod completions;
+mod config;
+mod conflicts;
+mod daemon;
+mod devices;
+mod du;
+mod fetch;
+mod gc;
+mod info;
+mod init;
 mod invitation;
+mod lock;
+mod log;
+mod ls;
+mod man;
+mod mark_resolved;
+mod put;
+mod rebuild;
+mod repair;
+mod resolve;
+mod restore;
+mod restore_backup;
+mod rm;
+mod serve;
+mod setup_uri;
+mod status;
+mod sync;
+mod unlock;
+mod verify;
 
 use crate::context::Context;
 use crate::failure::{Exit, Result};
 
 macro_rules! commands {
     ($($variant:ident: $module:ident,)*) => {
-        $(mod $module;)*
-
         #[derive(clap::Subcommand)]
         pub enum Command {
             $($variant($module::Args),)*

@@ -20,7 +20,9 @@ pub struct Args {
 pub async fn run(Args { yes }: Args, context: &Context) -> Result<Exit> {
     let status = context.call(StatusRequest).await?;
     say!("This deletes {} and fills it again from {}.", safe(&status.remote), safe(status.vault.display()));
-    say!("Whatever only the server has is lost: history, other sides of conflicts, changes not yet synced to this");
+    say!(
+        "Whatever only the server has is lost: history, other sides of conflicts, changes not yet synced to this"
+    );
     say!("folder, files that it leaves out, and hidden and customisation files that it does not sync.");
     report::problems(&status.problems);
     confirm("Overwrite the server?", yes)?;

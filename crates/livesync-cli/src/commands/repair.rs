@@ -22,7 +22,9 @@ pub struct Args {
 }
 
 pub async fn run(Args { backup, discard_unreadable }: Args, context: &Context) -> Result<Exit> {
-    let outcome = context.call(RepairRequest { backup: backup.map(std::path::absolute).transpose()?, discard_unreadable }).await?;
+    let outcome = context
+        .call(RepairRequest { backup: backup.map(std::path::absolute).transpose()?, discard_unreadable })
+        .await?;
     context.print(&outcome, |Repaired { repaired, remaining }| {
         for problem in repaired {
             out!("repaired: {}", safe(&problem.path));
@@ -33,13 +35,18 @@ pub async fn run(Args { backup, discard_unreadable }: Args, context: &Context) -
                 out!("  `livesync repair --discard-unreadable` gives that revision up");
             }
             if let Some(rev) = last_readable {
-                out!("  its last readable revision comes back with `livesync restore PATH --rev {}`", safe(rev));
+                out!(
+                    "  its last readable revision comes back with `livesync restore PATH --rev {}`",
+                    safe(rev)
+                );
             }
         }
         match (repaired.len(), remaining.len()) {
             (0, 0) => say!("Nothing needs repair."),
             (mended, 0) => say!("Repaired {}.", count(mended, "problem")),
-            (mended, left) => say!("Repaired {mended}, and {left} remain. Try on a device that has the files, or with --backup."),
+            (mended, left) => say!(
+                "Repaired {mended}, and {left} remain. Try on a device that has the files, or with --backup."
+            ),
         }
         Ok(())
     })?;

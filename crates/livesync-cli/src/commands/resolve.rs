@@ -9,7 +9,9 @@ use crate::report;
 ///
 /// What is discarded goes to .livesync/trash/kept. Without an option it shows the conflict and asks.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  livesync resolve Projects/plan.md --theirs\n  livesync resolve Projects/plan.md --edited")]
+#[command(
+    after_help = "Examples:\n  livesync resolve Projects/plan.md --theirs\n  livesync resolve Projects/plan.md --edited"
+)]
 pub struct Args {
     /// The file
     path: String,
@@ -29,18 +31,26 @@ pub struct Args {
 
 pub async fn run(Args { path, mine, theirs, both, rev }: Args, context: &Context) -> Result<Exit> {
     let path = context.path(&path)?;
-    let flag = [(mine, Keep::Mine), (theirs, Keep::Theirs), (both, Keep::Both)].into_iter().find(|(is_set, _)| *is_set);
+    let flag = [(mine, Keep::Mine), (theirs, Keep::Theirs), (both, Keep::Both)]
+        .into_iter()
+        .find(|(is_set, _)| *is_set);
     let keep = match flag.map(|(_, keep)| keep).or(rev.map(Keep::Revision)) {
         Some(keep) => keep,
         None if can_ask() => choose(&path, context).await?,
-        None => return Err(Failure::usage("say what to keep: --mine, --theirs, --both, --edited or --rev REV")),
+        None => {
+            return Err(Failure::usage("say what to keep: --mine, --theirs, --both, --edited or --rev REV"));
+        }
     };
     report::show(context, &context.call(ResolveRequest { path, keep }).await?)
 }
 
 async fn choose(path: &str, context: &Context) -> Result<Keep> {
     let conflicts = context.call(ConflictsRequest { path: Some(path.to_owned()), diff: true }).await?;
-    super::conflicts::show(conflicts.first().ok_or_else(|| Failure::new(livesync::ErrorKind::NotFound, format!("{path} has no conflict")))?)?;
+    super::conflicts::show(
+        conflicts
+            .first()
+            .ok_or_else(|| Failure::new(livesync::ErrorKind::NotFound, format!("{path} has no conflict")))?,
+    )?;
     match ask("Keep [m]ine, [t]heirs or [b]oth?")?.to_lowercase().as_str() {
         "m" | "mine" => Ok(Keep::Mine),
         "t" | "theirs" => Ok(Keep::Theirs),

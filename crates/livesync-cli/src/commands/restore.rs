@@ -10,8 +10,10 @@ use crate::{report, time};
 /// It writes new revisions, so a restore can itself be undone. With no option it undoes held deletions, or else the
 /// deletion of PATH.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  livesync restore Projects/plan.md\n  livesync restore Projects --at '2 hours ago'\n  \
-                        livesync restore --deleted --at 2027-01-02")]
+#[command(
+    after_help = "Examples:\n  livesync restore Projects/plan.md\n  livesync restore Projects --at '2 hours ago'\n  \
+                        livesync restore --deleted --at 2027-01-02"
+)]
 pub struct Args {
     /// A file or a folder. By default, the whole vault
     path: Option<String>,
@@ -33,7 +35,9 @@ pub async fn run(Args { path, rev, at, deleted, dry_run }: Args, context: &Conte
     let path = path.map_or(Ok(String::new()), |path| context.path(&path))?;
     let outcome = context.call(RestoreRequest { path, rev, at, deleted, dry_run }).await?;
     context.print(&outcome, |Restored { restored, removed, unavailable, undo_at, report }| {
-        for (action, path) in restored.iter().map(|path| ("restore", path)).chain(removed.iter().map(|path| ("delete", path))) {
+        for (action, path) in
+            restored.iter().map(|path| ("restore", path)).chain(removed.iter().map(|path| ("delete", path)))
+        {
             out!("{action:<7} {}", safe(path));
         }
         for problem in unavailable {
@@ -41,10 +45,16 @@ pub async fn run(Args { path, rev, at, deleted, dry_run }: Args, context: &Conte
         }
         report::kept(&report.kept);
         match restored.len() + removed.len() {
-            0 if unavailable.is_empty() => say!("Nothing to restore. `livesync log --deleted` lists the deleted files."),
+            0 if unavailable.is_empty() => {
+                say!("Nothing to restore. `livesync log --deleted` lists the deleted files.")
+            }
             0 => {}
             files if dry_run => say!("Dry run: {} would change.", count(files, "file")),
-            files => say!("Restored {}. `livesync restore PATH --at {}` undoes that.", count(files, "file"), time::exact(*undo_at)),
+            files => say!(
+                "Restored {}. `livesync restore PATH --at {}` undoes that.",
+                count(files, "file"),
+                time::exact(*undo_at)
+            ),
         }
         Ok(())
     })?;

@@ -30,7 +30,11 @@ pub async fn run(Args { file, target, connection }: Args, context: &Context) -> 
     if !target.contains("://") && !Path::new(&target).is_file() {
         let mut credentials = secrets::from_environment()?;
         loop {
-            match Bar::during(async |observer| restore_to_folder(&file, target.as_ref(), &credentials, observer).await).await {
+            match Bar::during(async |observer| {
+                restore_to_folder(&file, target.as_ref(), &credentials, observer).await
+            })
+            .await
+            {
                 Ok(report) => return report::summarise(context, &report),
                 Err(error) => secrets::supply(&mut credentials, error.into(), false)?,
             }
@@ -44,7 +48,10 @@ pub async fn run(Args { file, target, connection }: Args, context: &Context) -> 
         }
     };
     context.print(&restored, |restored| {
-        say!("Restored {}. Devices can now clone the database, or fetch.", count(restored.documents as usize, "document"));
+        say!(
+            "Restored {}. Devices can now clone the database, or fetch.",
+            count(restored.documents as usize, "document")
+        );
         Ok(())
     })?;
     Ok(Exit::Done)

@@ -15,6 +15,9 @@ pub struct Args {
 }
 
 pub async fn run(Args { path, rev }: Args, context: &Context) -> Result<Exit> {
-    let request = RemoveRequest { path: context.vault_path(&path)?, expected: rev.map_or(Expected::Anything, Expected::Revision) };
+    let request = RemoveRequest {
+        path: context.vault_path(&path)?,
+        expected: rev.map_or(Expected::Anything, Expected::Revision),
+    };
     super::put::show(context, &context.call(request).await?)
 }

@@ -27,15 +27,24 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let passphrase = match secrets::variable("URI_PASSPHRASE")? {
         Some(passphrase) => passphrase.into(),
         None if can_ask() => secrets::prompt_twice("New passphrase for the Setup URI")?,
-        None => return Err(Failure::new(ErrorKind::NeedsUriPassphrase, "a Setup URI needs a passphrase of its own")),
+        None => {
+            return Err(Failure::new(
+                ErrorKind::NeedsUriPassphrase,
+                "a Setup URI needs a passphrase of its own",
+            ));
+        }
     };
-    let settings = shareable(&Config::load(&root)?, secrets::from_environment()?.or(Credentials::load(&root)?), values);
+    let settings =
+        shareable(&Config::load(&root)?, secrets::from_environment()?.or(Credentials::load(&root)?), values);
     let expiry = if args.expires { Expiry::TimeBound { now_ms: now_ms() } } else { Expiry::Persistent };
     let uri = settings.to_setup_uri(&passphrase, expiry).map_err(livesync::Error::from)?;
 
     context.print(&serde_json::json!({ "uri": uri, "expires_at": expiry.ends_at_ms() }), |_| {
         if args.qr {
-            let too_long = |_| Failure::new(ErrorKind::Other, "this Setup URI is too long for a QR code").hint("run it without --qr");
+            let too_long = |_| {
+                Failure::new(ErrorKind::Other, "this Setup URI is too long for a QR code")
+                    .hint("run it without --qr")
+            };
             let code = QrCode::with_error_correction_level(&uri, EcLevel::L).map_err(too_long)?;
             let drawing = code.render::<Dense1x2>().build();
             ensure_room(&drawing)?;
@@ -57,11 +66,15 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
 
 /// No camera reads a code whose lines wrap or scroll away.
 fn ensure_room(drawing: &str) -> Result<()> {
-    let (rows, columns) = (drawing.lines().count() + 1, drawing.lines().next().map_or(0, |line| line.chars().count()));
+    let (rows, columns) =
+        (drawing.lines().count() + 1, drawing.lines().next().map_or(0, |line| line.chars().count()));
     match console::Term::stdout().size_checked() {
         Some((height, width)) if usize::from(height) < rows || usize::from(width) < columns => {
-            let message = format!("the QR code needs {columns} columns and {rows} rows, and this terminal has {width} and {height}");
-            Err(Failure::new(ErrorKind::Other, message).hint("enlarge the window or shrink the font, or run it without --qr"))
+            let message = format!(
+                "the QR code needs {columns} columns and {rows} rows, and this terminal has {width} and {height}"
+            );
+            Err(Failure::new(ErrorKind::Other, message)
+                .hint("enlarge the window or shrink the font, or run it without --qr"))
         }
         _ => Ok(()),
     }

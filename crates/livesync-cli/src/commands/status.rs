@@ -24,16 +24,24 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     if let Some(path) = args.path {
         if context.root()?.join(context.path(&path)?).symlink_metadata().is_ok_and(|found| found.is_dir()) {
-            return Err(Failure::usage(format!("{path} is a folder")).hint("name a file in it, or run `livesync status` for the whole vault"));
+            return Err(Failure::usage(format!("{path} is a folder"))
+                .hint("name a file in it, or run `livesync status` for the whole vault"));
         }
         let explanation = context.call(ExplainRequest { path: context.vault_path(&path)? }).await?;
         context.print(&explanation, explain)?;
-        return Ok(Exit::attention_if(explanation.cause.is_some_and(|cause| !matches!(cause, Cause::LeftOut(_)))));
+        return Ok(Exit::attention_if(
+            explanation.cause.is_some_and(|cause| !matches!(cause, Cause::LeftOut(_))),
+        ));
     }
     let status = context.call(StatusRequest).await?;
     context.print(&status, show)?;
-    let is_syncing = status.daemon.as_ref().map_or(!args.require_daemon, |daemon| daemon.state == Connection::Online);
-    Ok(if !is_syncing || status.paused || status.unfinished { Exit::Failed } else { Exit::attention_if(!status.problems.is_empty()) })
+    let is_syncing =
+        status.daemon.as_ref().map_or(!args.require_daemon, |daemon| daemon.state == Connection::Online);
+    Ok(if !is_syncing || status.paused || status.unfinished {
+        Exit::Failed
+    } else {
+        Exit::attention_if(!status.problems.is_empty())
+    })
 }
 
 fn explain(Explanation { path, cause, exists, in_step }: &Explanation) -> Result<()> {
@@ -50,7 +58,11 @@ fn explain(Explanation { path, cause, exists, in_step }: &Explanation) -> Result
 fn show(status: &Status) -> Result<()> {
     let traits = [(status.encrypted, " (encrypted)"), (status.pull_only, " (pull only)")];
     out!("Vault   {}", safe(status.vault.display()));
-    out!("Remote  {}{}", safe(&status.remote), traits.iter().filter(|(is, _)| *is).map(|(_, text)| *text).collect::<String>());
+    out!(
+        "Remote  {}{}",
+        safe(&status.remote),
+        traits.iter().filter(|(is, _)| *is).map(|(_, text)| *text).collect::<String>()
+    );
     match &status.daemon {
         None => out!("Daemon  not running"),
         Some(daemon) => {
@@ -60,7 +72,8 @@ fn show(status: &Status) -> Result<()> {
                 Connection::Offline => style("offline").red(),
                 Connection::Stopped => style("stopped").red(),
             };
-            let reason = daemon.reason.as_ref().map(|reason| format!(": {}", safe(reason))).unwrap_or_default();
+            let reason =
+                daemon.reason.as_ref().map(|reason| format!(": {}", safe(reason))).unwrap_or_default();
             out!("Daemon  {state} (process {}){reason}", daemon.pid);
         }
     }
@@ -73,7 +86,9 @@ fn show(status: &Status) -> Result<()> {
         out!("An init, clone or fetch has not finished.");
     }
     for name in &status.flag_files {
-        out!("{name} asks the plug-in to fetch or rebuild. livesync does neither unless you run the command.");
+        out!(
+            "{name} asks the plug-in to fetch or rebuild. livesync does neither unless you run the command."
+        );
     }
     if !status.changes.is_empty() {
         out!("\n{} to send:", count(status.changes.len(), "change"));
@@ -86,10 +101,17 @@ fn show(status: &Status) -> Result<()> {
         out!("  {}: {}", style(safe(path)).yellow(), safe(cause));
     }
     if !status.kept.is_empty() {
-        out!("\n{} that nothing was built on: look in .livesync/trash/kept, and delete what you do not need.", count(status.kept.len(), "version"));
+        out!(
+            "\n{} that nothing was built on: look in .livesync/trash/kept, and delete what you do not need.",
+            count(status.kept.len(), "version")
+        );
     }
     report::hints(&status.problems);
-    let blocker = status.daemon.as_ref().and_then(|daemon| daemon.kind).or(status.unfinished.then_some(ErrorKind::Unfinished));
+    let blocker = status
+        .daemon
+        .as_ref()
+        .and_then(|daemon| daemon.kind)
+        .or(status.unfinished.then_some(ErrorKind::Unfinished));
     if let Some(hint) = blocker.and_then(hint) {
         say!("hint: {hint}");
     }

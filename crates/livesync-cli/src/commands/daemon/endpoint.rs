@@ -18,10 +18,13 @@ use crate::failure::{Failure, Result};
 
 pub async fn start(address: SocketAddr, live: Arc<Live>) -> Result<()> {
     if !address.ip().is_loopback() {
-        return Err(Failure::usage("--metrics takes a loopback address, such as 127.0.0.1:9184, since it has no authentication"));
+        return Err(Failure::usage(
+            "--metrics takes a loopback address, such as 127.0.0.1:9184, since it has no authentication",
+        ));
     }
     let listener = TcpListener::bind(address).await;
-    let listener = listener.map_err(|error| Failure::new(ErrorKind::Other, format!("could not listen on {address}: {error}")))?;
+    let listener = listener
+        .map_err(|error| Failure::new(ErrorKind::Other, format!("could not listen on {address}: {error}")))?;
     tracing::info!("health and metrics at http://{}", listener.local_addr()?);
     tokio::spawn(async move {
         loop {
@@ -30,8 +33,14 @@ pub async fn start(address: SocketAddr, live: Arc<Live>) -> Result<()> {
                 continue;
             };
             let live = live.clone();
-            let service = service_fn(move |request| std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), &live.health()))));
-            tokio::spawn(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service));
+            let service = service_fn(move |request| {
+                std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), &live.health())))
+            });
+            tokio::spawn(
+                http1::Builder::new()
+                    .timer(TokioTimer::new())
+                    .serve_connection(TokioIo::new(stream), service),
+            );
         }
     });
     Ok(())
@@ -40,8 +49,16 @@ pub async fn start(address: SocketAddr, live: Arc<Live>) -> Result<()> {
 fn answer(path: &str, health: &Health) -> Response<String> {
     let (status, kind, body) = match path {
         "/health" => {
-            let status = if health.state == Connection::Online { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-            (status, "application/json", format!("{}\n", serde_json::json!(Health { reason: None, ..health.clone() })))
+            let status = if health.state == Connection::Online {
+                StatusCode::OK
+            } else {
+                StatusCode::SERVICE_UNAVAILABLE
+            };
+            (
+                status,
+                "application/json",
+                format!("{}\n", serde_json::json!(Health { reason: None, ..health.clone() })),
+            )
         }
         "/metrics" => (StatusCode::OK, "text/plain; version=0.0.4", metrics(health)),
         _ => (StatusCode::NOT_FOUND, "text/plain", "try /health or /metrics\n".to_owned()),
@@ -62,5 +79,9 @@ fn metrics(health: &Health) -> String {
         ("received_total", "counter", "Files written or removed here.", health.received),
         ("failures_total", "counter", "Rounds that failed.", health.failures),
     ];
-    metrics.map(|(name, kind, help, value)| format!("# HELP livesync_{name} {help}\n# TYPE livesync_{name} {kind}\nlivesync_{name} {value}\n")).concat()
+    metrics
+        .map(|(name, kind, help, value)| {
+            format!("# HELP livesync_{name} {help}\n# TYPE livesync_{name} {kind}\nlivesync_{name} {value}\n")
+        })
+        .concat()
 }

@@ -34,7 +34,8 @@ impl Hook {
         let task = tokio::spawn(async move {
             let Some((program, arguments)) = command.split_first() else { return };
             loop {
-                let first = tokio::select! { biased; path = changed.recv() => path, _ = &mut stopped => None };
+                let first =
+                    tokio::select! { biased; path = changed.recv() => path, _ = &mut stopped => None };
                 let Some(first) = first else { return };
                 let mut paths = BTreeSet::from([first]);
                 let gathering = async {
@@ -68,7 +69,9 @@ async fn run(command: &mut Command, vault: &Path, paths: BTreeSet<VaultPath>) ->
     let mut child = command.current_dir(vault).stdin(Stdio::piped()).stdout(io::stderr()).spawn()?;
     if let Some(mut stdin) = child.stdin.take() {
         // A vault path cannot hold a line break. The command is free not to read them.
-        let _ = stdin.write_all(paths.iter().map(|path| format!("{path}\n")).collect::<String>().as_bytes()).await;
+        let _ = stdin
+            .write_all(paths.iter().map(|path| format!("{path}\n")).collect::<String>().as_bytes())
+            .await;
     }
     child.wait().await
 }

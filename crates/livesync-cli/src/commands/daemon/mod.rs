@@ -22,7 +22,9 @@ const RELEASE_AFTER: Duration = Duration::from_millis(500);
 /// It catches up, then follows the server's feed and watches the folder. It waits for a server that is down, and
 /// every other command works while it runs. With --json it prints one event to a line.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  livesync -C ~/notes daemon\n  livesync daemon --metrics 127.0.0.1:9184 -- ~/bin/commit-notes")]
+#[command(
+    after_help = "Examples:\n  livesync -C ~/notes daemon\n  livesync daemon --metrics 127.0.0.1:9184 -- ~/bin/commit-notes"
+)]
 pub struct Args {
     /// Poll this often, where long connections or watchers do not work
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
@@ -47,14 +49,14 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let (root, stop, json) = (context.root()?, signal::stop()?, context.json);
     let (hook, changed) = Hook::start(args.hook, root.clone());
     let (activity, mut events) = tokio::sync::watch::channel(());
- tokio::spawn(async move {
- while events.changed().await.is_ok() {
- tokio::time::sleep(RELEASE_AFTER).await;
- memory::release();
- }
- });
- let live = Live::new(move |event| {
- activity.send_replace(());
+    tokio::spawn(async move {
+        while events.changed().await.is_ok() {
+            tokio::time::sleep(RELEASE_AFTER).await;
+            memory::release();
+        }
+    });
+    let live = Live::new(move |event| {
+        activity.send_replace(());
         if let Event::Synced(report) = &event {
             report.actions.iter().for_each(|action| drop(changed.send(action.path.clone())));
         }
