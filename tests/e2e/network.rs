@@ -240,16 +240,32 @@ pub fn assert_usable(world: &World, set_up: impl Fn(Device) -> Device) {
 }
 
 #[test]
-fn a_clone_retries_each_request_but_the_feed_by_itself() {
+fn a_clone_gets_through_a_link_that_fails_every_sixth_request() {
     let world = World::new();
     let a = world.founder(&[]);
     let requests = AtomicUsize::new(1);
-    world.proxy.set_rule(move |request| match requests.fetch_add(1, Ordering::SeqCst) % 6 {
-        // A failed page starts a new attempt of the whole fetch, whose pages this rhythm could meet every time.
-        0 if !request.uri().query().is_some_and(|query| query.contains("feed=")) => {
-            Verdict::answer(503, &[], "upstream unavailable")
-        }
+    world.proxy.set_rule(move |_| match requests.fetch_add(1, Ordering::SeqCst) % 6 {
+        0 => Verdict::answer(503, &[], "upstream unavailable"),
         _ => Verdict::Forward,
     });
     assert_in_step(&a, &world.member("b"));
+}
+
+#[test]
+fn a_clone_gets_through_a_link_that_fails_every_other_request_of_the_feed() {
+    let world = World::new();
+    let a = world.founder(&[]);
+    a.replace(&note(1), "second", "edited");
+    a.sync();
+    let requests = [(); 2].map(|()| AtomicUsize::new(0));
+    world.proxy.set_rule(move |request| {
+        let kind = ["/_changes", "/_bulk_get"].iter().position(|kind| request.uri().path().ends_with(kind));
+        match kind.map(|kind| requests[kind].fetch_add(1, Ordering::SeqCst) % 2) {
+            Some(0) => Verdict::answer(503, &[], "upstream unavailable"),
+            _ => Verdict::Forward,
+        }
+    });
+    let b = world.device("b");
+    b.join("clone", &["--chunks", "all"]).succeeds();
+    assert_in_step(&a, &b);
 }

@@ -1,11 +1,12 @@
-//! The requests of Fast Fetch.
+//! The requests of Fast Fetch. Each is retried by itself: a page takes many, so on a link that fails now and then
+//! no attempt might reach a checkpoint.
 
 use async_trait::async_trait;
 use datastructure::{DocId, RemoteDoc, Rev};
 use futures_util::stream;
 use hyper::Method;
-use replicator::RemoteError;
 use replicator::ports::{Remote, Wanted};
+use replicator::{RemoteError, retry};
 use streaming_fetch::ports::{BoxError, ChangesFeed, Response};
 use streaming_fetch::{Failure, FeedRequest, Stage};
 
@@ -16,8 +17,12 @@ impl ChangesFeed for Database {
     async fn changes(&self, request: &FeedRequest) -> Result<Response, Failure> {
         let method = if request.body().is_some() { Method::POST } else { Method::GET };
         let path = format!("/_changes?{}", request.query());
-        let response =
-            self.send(method, &path, request.body().unwrap_or_default()).await.map_err(classified)?;
+        let open = || async {
+            let response = self.send(method.clone(), &path, request.body().unwrap_or_default()).await?;
+            let is_busy = Failure::from_status(response.status.as_u16(), None).retryable;
+            if is_busy { Err(response.failure().await.0) } else { Ok(response) }
+        };
+        let response = retry(open).await.map_err(classified)?;
         let (status, retry_after) = (response.status.as_u16(), response.retry_after());
         let body = stream::try_unfold(response, |mut response| async {
             Ok::<_, BoxError>(response.next().await?.map(|bytes| (bytes, response)))
@@ -31,7 +36,7 @@ impl ChangesFeed for Database {
         leaves.dedup();
         let (mut parts, mut docs) = (vec![&leaves[..]], Vec::new());
         while let Some(part) = parts.pop() {
-            match self.fetch(part, true).await {
+            match retry(|| self.fetch(part, true)).await {
                 Err(RemoteError::TooLarge) if part.len() > 1 => {
                     parts.extend(part.chunks(part.len().div_ceil(2)))
                 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ports::{BoxError, LocalDatabase, Source};
 
+/// The pauses after failures in a row. An attempt that moves the checkpoint starts them afresh.
 const RETRY_SECONDS: [u64; 4] = [2, 5, 10, 20];
 
 /// A server that asks for a longer pause gets a visible failure in place of a silent wait.
@@ -76,7 +77,7 @@ pub enum FetchError {
     /// The source failed for good, or too often.
     #[error("could not fetch the remote database")]
     Transfer {
-        /// How many attempts were made.
+        /// How many attempts have failed since the checkpoint last moved.
         attempts: usize,
         /// Whether a later run may succeed with nothing changed.
         transient: bool,
@@ -128,6 +129,13 @@ impl Fetch<'_> {
         self.local.save_checkpoint(&checkpoint).await.map_err(FetchError::Local)?;
         loop {
             let failure = self.source.transfer(&checkpoint).await.err();
+            let durable = self.local.checkpoint().await.map_err(FetchError::Local)?;
+            // The text tells only whether the transfer saved anything, not where either token stands.
+            if let Some(durable) =
+                durable.filter(|durable| durable.seq.as_since() != checkpoint.seq.as_since())
+            {
+                (checkpoint.seq, retries) = (durable.seq, Retries::default());
+            }
             checkpoint.complete = failure.is_none();
             if let Some(failure) = failure {
                 retries.pause(failure).await?;
@@ -136,8 +144,6 @@ impl Fetch<'_> {
             if self.identity(&mut retries).await? != checkpoint.remote {
                 return Err(FetchError::RemoteChanged);
             }
-            let durable = self.local.checkpoint().await.map_err(FetchError::Local)?;
-            checkpoint.seq = durable.map_or(checkpoint.seq, |durable| durable.seq);
             if checkpoint.complete {
                 return self.local.save_checkpoint(&checkpoint).await.map_err(FetchError::Local);
             }

@@ -26,7 +26,7 @@ pub trait LocalDatabase: Send + Sync {
     async fn resume_reflection(&self) -> Result<(), BoxError>;
 }
 
-/// The remote that a fetch copies. No call retries by itself.
+/// The remote that a fetch copies. A call may repeat a single request, but never starts a transfer over.
 #[async_trait]
 pub trait Source: Send + Sync {
     /// Asks the server for a text that changes when the database is another one, or has been rebuilt.

@@ -87,12 +87,16 @@ impl Script {
         self
     }
 
+    fn fails_at(self, since: &'static str, failure: Failure) -> Self {
+        self.transfers(since, Err(failure)).finds(Some(at(since)))
+    }
+
     fn breaks_off(self, since: &'static str, retry_after: Option<u64>, reached: &str) -> Self {
-        self.transfers(since, Err(failure(true, retry_after))).meets("notes").finds(Some(at(reached)))
+        self.transfers(since, Err(failure(true, retry_after))).finds(Some(at(reached))).meets("notes")
     }
 
     fn completes(self, since: &'static str) -> Self {
-        self.transfers(since, Ok(())).meets("notes").finds(Some(at("end"))).saves("end", true)
+        self.transfers(since, Ok(())).finds(Some(at("end"))).meets("notes").saves("end", true)
     }
 
     fn clears(mut self) -> Self {
@@ -134,14 +138,21 @@ async fn database_is_reset_unless_the_checkpoint_belongs_to_this_remote() {
 
 #[tokio::test(start_paused = true)]
 async fn transient_failures_retry_from_the_latest_durable_checkpoint() {
-    let script = Script::resuming().breaks_off("7", None, "8").breaks_off("8", None, "9");
-    script.completes("9").downloads_after(2 + 5).await;
+    let script = Script::resuming().breaks_off("7", None, "8").breaks_off("8", None, "8");
+    script.completes("8").downloads_after(2 + 5).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn durable_progress_restores_every_attempt() {
+    let stuck = |script, seq| (0..3).fold(script, |script: Script, _| script.breaks_off(seq, None, seq));
+    let script = stuck(Script::resuming(), "7").breaks_off("7", None, "7").breaks_off("7", None, "8");
+    stuck(script, "8").completes("8").downloads_after(2 * (2 + 5 + 10 + 20)).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn retry_after_replaces_the_pause_unless_it_is_too_long() {
     Script::resuming().breaks_off("7", Some(45), "7").completes("7").downloads_after(45).await;
-    let error = Script::resuming().transfers("7", Err(failure(true, Some(3_600)))).fails().await;
+    let error = Script::resuming().fails_at("7", failure(true, Some(3_600))).fails().await;
     assert!(matches!(error, FetchError::Transfer { attempts: 1, transient: true, .. }));
 }
 
@@ -149,7 +160,7 @@ async fn retry_after_replaces_the_pause_unless_it_is_too_long() {
 async fn exhausted_retries_return_the_classified_failure() {
     let script = (0..4).fold(Script::resuming(), |script, _| script.breaks_off("7", None, "7"));
     let start = Instant::now();
-    let error = script.transfers("7", Err(failure(true, None))).fails().await;
+    let error = script.fails_at("7", failure(true, None)).fails().await;
     assert!(
         matches!(error, FetchError::Transfer { attempts: 5, transient: true, source } if source.is::<std::fmt::Error>())
     );
@@ -158,7 +169,7 @@ async fn exhausted_retries_return_the_classified_failure() {
 
 #[tokio::test(start_paused = true)]
 async fn terminal_failures_are_attempted_once() {
-    let error = Script::resuming().transfers("7", Err(failure(false, Some(1)))).fails().await;
+    let error = Script::resuming().fails_at("7", failure(false, Some(1))).fails().await;
     assert!(matches!(error, FetchError::Transfer { attempts: 1, transient: false, .. }));
 }
 
@@ -178,7 +189,7 @@ async fn failure_does_not_resolve_resume_or_clear() {
     let mut unreachable = Script::default();
     next!(unreachable.expect_identity).return_once(|| Err(failure(false, None)));
     assert!(matches!(unreachable.fails().await, FetchError::Transfer { .. }));
-    let broken = Script::resuming().transfers("7", Err(failure(false, None)));
+    let broken = Script::resuming().fails_at("7", failure(false, None));
     assert!(matches!(broken.fails().await, FetchError::Transfer { .. }));
     let refused = Script::resuming().completes("7").resolves(Err("forbidden".into()));
     assert!(matches!(refused.fails().await, FetchError::MarkResolved(_)));
@@ -187,14 +198,15 @@ async fn failure_does_not_resolve_resume_or_clear() {
 #[tokio::test(start_paused = true)]
 async fn remote_rebuilt_during_the_fetch_is_not_resolved() {
     for result in [Ok(()), Err(failure(true, None))] {
-        let error = Script::resuming().transfers("7", result).meets("rebuilt").fails().await;
+        let error =
+            Script::resuming().transfers("7", result).finds(Some(at("7"))).meets("rebuilt").fails().await;
         assert!(matches!(error, FetchError::RemoteChanged));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn standard_fetch_is_an_explicit_choice_and_never_a_fallback() {
-    let failed = Script::resuming().transfers("7", Err(failure(false, None)));
+    let failed = Script::resuming().fails_at("7", failure(false, None));
     assert!(matches!(failed.fails().await, FetchError::Transfer { .. }));
     Script::by(Standard)
         .meets("notes")

@@ -26,10 +26,11 @@ pub struct Response {
     pub body: ByteStream,
 }
 
-/// The remote database. Both calls only read, and neither retries. Deadlines are the implementation's.
+/// The remote database. Both calls only read, so either may repeat its request before it returns. Deadlines are the
+/// implementation's.
 #[async_trait]
 pub trait ChangesFeed: Send + Sync {
-    /// Sends `request` to `_changes` and returns once the headers are in. It fails only if there is no response.
+    /// Sends `request` to `_changes` and returns once the headers are in. The caller judges the status.
     async fn changes(&self, request: &FeedRequest) -> Result<Response, Failure>;
 
     /// Fetches revisions with their ancestry, in any order, as `_bulk_get?revs=true` does.
