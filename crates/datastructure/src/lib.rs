@@ -27,6 +27,7 @@
 mod control;
 mod document;
 mod entry;
+mod fetch_method;
 mod id;
 pub mod limits;
 mod path;
@@ -37,6 +38,7 @@ mod seq;
 pub use control::{ChunkVersions, Milestone, NodeInfo, SyncParameters, VersionInfo, feature};
 pub use document::{Document, LocalDoc, RemoteBody, RemoteDoc};
 pub use entry::{Chunk, ContentKind, EdenPiece, Entry, Metadata};
+pub use fetch_method::FetchMethod;
 pub use id::{ChunkId, DocId, Family, Namespace};
 pub use path::{PathError, VaultPath};
 pub use rev::{History, InvalidRev, Rev};

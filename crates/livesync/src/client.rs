@@ -1,13 +1,13 @@
 //! One open vault.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use couchdb::Database;
 use datastructure::{Seq, VaultPath};
 use local_store::Store;
-use parking_lot::Mutex;
 use reconciler::{Mode, Progress, Reconciler, Report, Round, RoundOptions, Scope};
 use replicator::ports::Replica;
 use replicator::task::blocking;
@@ -56,7 +56,8 @@ pub struct Client {
     pub(crate) reconciler: Reconciler,
     /// Held by whatever changes the vault, the replica or the server.
     pub(crate) turn: tokio::sync::Mutex<()>,
-    pub(crate) suspension: Mutex<Suspension>,
+    /// Set while a fetch or a rebuild makes the watcher's events meaningless.
+    pub(crate) is_watching_suspended: AtomicBool,
     /// Set while a daemon runs this client.
     pub(crate) live: OnceLock<Arc<Live>>,
 }
@@ -91,7 +92,7 @@ impl Client {
             state,
             folder,
             turn: Default::default(),
-            suspension: Mutex::new(Suspension::NONE),
+            is_watching_suspended: false.into(),
             live: OnceLock::new(),
         })
     }
@@ -232,7 +233,8 @@ impl SetupState for Client {
         Ok(self.state.flush()?)
     }
 
+    /// Reflection needs no switch: no round begins without the turn, nor while the flag is up or the vault is paused.
     fn suspend(&self, suspension: Suspension) {
-        *self.suspension.lock() = suspension;
+        self.is_watching_suspended.store(suspension.watching, Ordering::Relaxed);
     }
 }

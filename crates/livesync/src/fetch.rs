@@ -14,8 +14,8 @@ use replicator::ports::Replica;
 use replicator::task::blocking;
 use replicator::{Access, Examined, LockChange, Refusal, Session, Survey, examine};
 use serde::{Deserialize, Serialize};
-use setup_orchestrator::ports::{SetupState, Steps};
-use setup_orchestrator::{Choices, Method, Suspension};
+use setup_orchestrator::ports::Steps;
+use setup_orchestrator::{Choices, FetchMethod};
 use streaming_fetch::ports::{BatchWriter, Decoder, WriteResult};
 use streaming_fetch::{Options, PAGE_ROWS, StreamingFetch};
 
@@ -88,7 +88,7 @@ impl Joining<'_> {
         peer.join(&self.examined)?;
         let session = peer.reader()?;
         (self.observer)(Progress { phase: Phase::Fetching, done: 0, total: 0 });
-        if from.method == rebuilder::Method::Standard {
+        if from.method == FetchMethod::Standard {
             return Ok(session.commit(session.pull().await?)?);
         }
 
@@ -151,9 +151,7 @@ fn classified(error: Error) -> rebuilder::Failure {
 impl Steps for Joining<'_> {
     type Report = Report;
 
-    async fn fetch(&self, method: Method) -> Result<(), BoxError> {
-        let method =
-            if method == Method::Fast { rebuilder::Method::Fast } else { rebuilder::Method::Standard };
+    async fn fetch(&self, method: FetchMethod) -> Result<(), BoxError> {
         Ok(self.fetcher().download(method).await?)
     }
 
@@ -215,8 +213,8 @@ impl LocalDatabase for Joining<'_> {
         Ok(blocking(move || state.reset()).await?)
     }
 
+    /// The setup's flag is what holds reflection back, and `setup-orchestrator` lowers it.
     async fn resume_reflection(&self) -> Result<(), BoxError> {
-        self.client.suspend(Suspension { watching: true, reflection: false });
         Ok(())
     }
 }

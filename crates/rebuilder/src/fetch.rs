@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use datastructure::Seq;
+use datastructure::{FetchMethod, Seq};
 use serde::{Deserialize, Serialize};
 
 use crate::ports::{BoxError, LocalDatabase, Source};
@@ -20,17 +20,6 @@ pub struct Fetch<'a> {
     pub source: &'a dyn Source,
 }
 
-/// How documents are copied. Neither method ever falls back to the other.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Method {
-    /// Fast Fetch, which stops at a document that it cannot decode.
-    #[default]
-    Fast,
-    /// Ordinary replication, which sets such a document aside.
-    Standard,
-}
-
 /// Whether finalisation resumes reflection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reflection {
@@ -46,7 +35,7 @@ pub struct Checkpoint {
     /// The [`Source::identity`] that it belongs to.
     pub remote: String,
     /// How the documents are being copied.
-    pub method: Method,
+    pub method: FetchMethod,
     /// Everything before this is durable.
     pub seq: Seq,
     /// Whether the download has ended, so that only finalisation is left.
@@ -100,7 +89,7 @@ pub enum FetchError {
 
 impl Fetch<'_> {
     /// [`Self::download`], then [`Self::finalise`].
-    pub async fn run(&self, method: Method, reflection: Reflection) -> Result<(), FetchError> {
+    pub async fn run(&self, method: FetchMethod, reflection: Reflection) -> Result<(), FetchError> {
         self.download(method).await?;
         self.close(reflection).await
     }
@@ -108,13 +97,14 @@ impl Fetch<'_> {
     /// Fills the local database, first resetting it unless a checkpoint for this remote exists.
     ///
     /// The checkpoint stays, so a caller that fails before [`Self::finalise`] does not have to download again.
-    pub async fn download(&self, method: Method) -> Result<(), FetchError> {
+    pub async fn download(&self, method: FetchMethod) -> Result<(), FetchError> {
         let mut retries = Retries::default();
         let remote = self.identity(&mut retries).await?;
         let seq = match self.local.checkpoint().await.map_err(FetchError::Local)? {
             // Fast Fetch vouches for every document, so it cannot build on a run that may have set some aside.
             Some(old)
-                if old.remote == remote && (old.method == Method::Fast || method == Method::Standard) =>
+                if old.remote == remote
+                    && (old.method == FetchMethod::Fast || method == FetchMethod::Standard) =>
             {
                 old.seq
             }

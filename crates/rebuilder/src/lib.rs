@@ -36,7 +36,7 @@
 //! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), FetchError> {
 //! let device = Device::default();
 //! let fetch = Fetch { local: &device, source: &EmptyServer };
-//! fetch.download(Method::Fast).await?;
+//! fetch.download(FetchMethod::Fast).await?;
 //! assert!(device.0.lock().unwrap().as_ref().is_some_and(|checkpoint| checkpoint.complete));
 //! fetch.finalise(Reflection::Resume).await?;
 //! assert!(device.0.lock().unwrap().is_none());
@@ -47,5 +47,6 @@ mod fetch;
 pub mod ports;
 mod rebuild;
 
-pub use fetch::{Checkpoint, Failure, Fetch, FetchError, Method, Reflection};
+pub use datastructure::FetchMethod;
+pub use fetch::{Checkpoint, Failure, Fetch, FetchError, Reflection};
 pub use rebuild::{Rebuild, RebuildError, Step};

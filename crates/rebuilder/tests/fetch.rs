@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use datastructure::Seq;
 use mockall::{Sequence, mock};
-use rebuilder::Method::{Fast, Standard};
+use rebuilder::FetchMethod::{Fast, Standard};
 use rebuilder::ports::*;
 use rebuilder::*;
 use tokio::time::Instant;
@@ -33,7 +33,7 @@ mock! {
 struct Script {
     ports: MockPorts,
     order: Sequence,
-    method: Method,
+    method: FetchMethod,
 }
 
 macro_rules! next {
@@ -51,7 +51,7 @@ fn failure(transient: bool, retry_after: Option<u64>) -> Failure {
 }
 
 impl Script {
-    fn by(method: Method) -> Self {
+    fn by(method: FetchMethod) -> Self {
         Self { method, ..Self::default() }
     }
 

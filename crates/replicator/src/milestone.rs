@@ -3,6 +3,7 @@
 
 use codec::Format;
 use datastructure::{ChunkVersions, DocId, Milestone};
+use serde::{Deserialize, Serialize};
 
 use crate::ports::Remote;
 use crate::survey::{get, of_type, put};
@@ -15,7 +16,7 @@ const REFRESH_MS: i64 = 60 * 60 * 1000;
 const ATTEMPTS: usize = 3;
 
 /// A change to who may sync.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LockChange {
     /// Only this device may.
     Lock,

@@ -1,3 +1,4 @@
+use datastructure::FetchMethod;
 use serde::{Deserialize, Serialize};
 
 /// How to join a database from a folder that may already have files. The default loses nothing.
@@ -8,7 +9,7 @@ pub struct Choices {
     /// Whether files that the database lacks, or has as deleted, are removed. Otherwise they are uploaded.
     pub delete_extra: bool,
     /// How the database is copied.
-    pub method: Method,
+    pub method: FetchMethod,
 }
 
 /// Which side wins where a file and the database differ.
@@ -22,15 +23,4 @@ pub enum Prefer {
     Newer,
     /// The database.
     Remote,
-}
-
-/// How the database is copied.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Method {
-    /// Fast Fetch.
-    #[default]
-    Fast,
-    /// Ordinary replication.
-    Standard,
 }

@@ -26,7 +26,7 @@
 //! #[async_trait::async_trait]
 //! impl Steps for Offline {
 //!     type Report = ();
-//!     async fn fetch(&self, _: Method) -> Result<(), BoxError> { Err("no network".into()) }
+//!     async fn fetch(&self, _: FetchMethod) -> Result<(), BoxError> { Err("no network".into()) }
 //!     async fn scan(&self, _: Choices) -> Result<(), BoxError> { unreachable!("the fetch failed") }
 //!     async fn finalise(&self) -> Result<(), BoxError> { unreachable!("the fetch failed") }
 //! }
@@ -44,6 +44,7 @@ pub mod ports;
 mod setup;
 mod suspension;
 
-pub use choices::{Choices, Method, Prefer};
+pub use choices::{Choices, Prefer};
+pub use datastructure::FetchMethod;
 pub use setup::{PAUSE_FILE, Setup, SetupError};
 pub use suspension::{Policy, Suspension};

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use crate::{Choices, Method, Suspension};
+use crate::{Choices, FetchMethod, Suspension};
 
 /// A collaborator's own error. It comes back unchanged, as the source of a [`SetupError`](crate::SetupError).
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -35,7 +35,7 @@ pub trait Steps: Send + Sync {
     type Report: Send;
 
     /// Completes the local database, resuming where it can. It leaves the vault untouched.
-    async fn fetch(&self, method: Method) -> Result<(), BoxError>;
+    async fn fetch(&self, method: FetchMethod) -> Result<(), BoxError>;
 
     /// Brings the vault and the complete database together, one whole file at a time.
     async fn scan(&self, choices: Choices) -> Result<Self::Report, BoxError>;

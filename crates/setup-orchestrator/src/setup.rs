@@ -1,5 +1,5 @@
 use crate::ports::{BoxError, SetupState, Steps};
-use crate::{Choices, Method, Policy, Suspension};
+use crate::{Choices, FetchMethod, Policy, Suspension};
 
 /// While a file of this name is at the root of the vault, nothing runs.
 pub const PAUSE_FILE: &str = "redflag.md";
@@ -50,8 +50,8 @@ impl Setup<'_> {
             None => self.unfinished()?.unwrap_or_default(),
         };
         let policy = match choices.method {
-            Method::Fast => Policy::FastFetch,
-            Method::Standard => Policy::Ordinary,
+            FetchMethod::Fast => Policy::FastFetch,
+            FetchMethod::Standard => Policy::Ordinary,
         };
         self.suspended(policy, self.sequence(steps, choices)).await
     }

@@ -18,7 +18,7 @@ mock! {
     #[async_trait]
     impl Steps for Ports {
         type Report = &'static str;
-        async fn fetch(&self, method: Method) -> Result<(), BoxError>;
+        async fn fetch(&self, method: FetchMethod) -> Result<(), BoxError>;
         async fn scan(&self, choices: Choices) -> Result<&'static str, BoxError>;
         async fn finalise(&self) -> Result<(), BoxError>;
     }
@@ -37,7 +37,7 @@ macro_rules! next {
     };
 }
 
-const CHOSEN: Choices = Choices { prefer: Prefer::Remote, delete_extra: true, method: Method::Fast };
+const CHOSEN: Choices = Choices { prefer: Prefer::Remote, delete_extra: true, method: FetchMethod::Fast };
 
 fn outcome(succeeds: bool) -> Result<(), BoxError> {
     if succeeds { Ok(()) } else { Err(std::fmt::Error.into()) }
@@ -134,13 +134,13 @@ async fn unfinished_setup_resumes_with_the_remembered_choice() {
 
 #[tokio::test]
 async fn new_setup_keeps_both_sides_by_default() {
-    let keep_both = Choices { prefer: Prefer::Both, delete_extra: false, method: Method::Fast };
+    let keep_both = Choices { prefer: Prefer::Both, delete_extra: false, method: FetchMethod::Fast };
     assert!(unpaused().flag(false).completes(keep_both).run(None).await.is_ok());
 }
 
 #[tokio::test]
 async fn standard_fetch_follows_the_ordinary_policy() {
-    let standard = Choices { method: Method::Standard, ..CHOSEN };
+    let standard = Choices { method: FetchMethod::Standard, ..CHOSEN };
     assert!(unpaused().completes(standard).run(Some(standard)).await.is_ok());
     let failed = unpaused().fetches(standard, false).leaves(Suspension { watching: false, reflection: true });
     assert!(failed.run(Some(standard)).await.is_err());

@@ -27,7 +27,7 @@ mod trash;
 mod watch;
 
 pub use folder::Folder;
-pub use selection::Selection;
+pub use selection::{FLAG_FILES, Selection};
 pub use watch::{Due, Watcher};
 
 /// The folder inside a vault that holds this client's state. It also proves that the vault is mounted.

@@ -16,7 +16,7 @@ use unicode_normalization::UnicodeNormalization;
 use crate::{STATE_DIR, ignore_files, platform};
 
 /// The plug-in's flag files, which are never synced.
-const FLAG_FILES: [&str; 5] =
+pub const FLAG_FILES: [&str; 5] =
     ["redflag.md", "redflag2.md", "redflag3.md", "flag_rebuild.md", "flag_fetch.md"];
 /// Lowercasing would turn a path with one of these into the id of another family.
 const ID_PREFIXES: [&str; 5] = ["h:", "f:", "i:", "ix:", "ps:"];

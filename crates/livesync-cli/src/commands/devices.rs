@@ -1,4 +1,4 @@
-use livesync::{DeviceEntry, Devices, DevicesRequest, Lock};
+use livesync::{DeviceEntry, Devices, DevicesRequest, LockChange};
 
 use crate::context::Context;
 use crate::failure::{Exit, Result};
@@ -13,7 +13,7 @@ pub async fn run(_: Args, context: &Context) -> Result<Exit> {
     show(context, None).await
 }
 
-pub async fn show(context: &Context, change: Option<Lock>) -> Result<Exit> {
+pub async fn show(context: &Context, change: Option<LockChange>) -> Result<Exit> {
     context.print(&context.call(DevicesRequest { change }).await?, |Devices { locked, devices }| {
         out!(
             "{}",

@@ -1,4 +1,4 @@
-use livesync::{Choices, FetchRequest, Method, Prefer};
+use livesync::{Choices, FetchMethod, FetchRequest, Prefer};
 
 use crate::context::Context;
 use crate::failure::{Exit, Result};
@@ -36,7 +36,7 @@ impl ChoiceArgs {
             Some(_) => Prefer::Remote,
             None => Prefer::Both,
         };
-        let method = if self.standard { Method::Standard } else { Method::Fast };
+        let method = if self.standard { FetchMethod::Standard } else { FetchMethod::Fast };
         Some(Choices { prefer, delete_extra: self.delete_extra, method })
             .filter(|choices| *choices != Choices::default())
     }

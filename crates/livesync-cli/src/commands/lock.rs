@@ -1,4 +1,4 @@
-use livesync::Lock;
+use livesync::LockChange;
 
 use crate::context::Context;
 use crate::failure::{Exit, Result};
@@ -11,5 +11,5 @@ use crate::failure::{Exit, Result};
 pub struct Args {}
 
 pub async fn run(_: Args, context: &Context) -> Result<Exit> {
-    super::devices::show(context, Some(Lock::Lock)).await
+    super::devices::show(context, Some(LockChange::Lock)).await
 }

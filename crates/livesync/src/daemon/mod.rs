@@ -5,6 +5,7 @@ pub(crate) mod socket;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use datastructure::VaultPath;
@@ -219,7 +220,7 @@ impl Daemon<'_> {
                     self.client.reconciler.ensure_mounted()?;
                     self.client.setup().check_pause()?;
                     let paths = self.real_changes(paths)?;
-                    if self.client.suspension.lock().watching {
+                    if self.client.is_watching_suspended.load(Ordering::Relaxed) {
                         // Events mean little while a fetch rewrites the folder, so the round after it scans.
                         return Ok(Scope::Everything);
                     } else if !paths.is_empty() {

@@ -9,18 +9,7 @@ use crate::{Client, Error, Observer, now_ms};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DevicesRequest {
     /// The change.
-    pub change: Option<Lock>,
-}
-
-/// A change to who may sync.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Lock {
-    /// Only this device may.
-    Lock,
-    /// Every device may.
-    Unlock,
-    /// This device may too.
-    MarkResolved,
+    pub change: Option<LockChange>,
 }
 
 /// The answer to a [`DevicesRequest`].
@@ -70,11 +59,6 @@ impl Client {
                 self.setup().may_sync()?;
                 // State from a database that has since been replaced is not fit to merge, whoever says so.
                 self.peer.connect(Access::Read, now_ms()).await?;
-                let change = match change {
-                    Lock::Lock => LockChange::Lock,
-                    Lock::Unlock => LockChange::Unlock,
-                    Lock::MarkResolved => LockChange::MarkResolved,
-                };
                 self.peer.announce(Some(change), now_ms()).await?
             }
         };

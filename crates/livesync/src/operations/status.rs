@@ -6,7 +6,9 @@ use reconciler::{Action, Cause, Problem};
 use replicator::ports::Replica;
 use replicator::task::blocking;
 use serde::{Deserialize, Serialize};
+use setup_orchestrator::PAUSE_FILE;
 use setup_orchestrator::ports::SetupState;
+use vault_fs::FLAG_FILES;
 
 use crate::daemon::Health;
 use crate::{Client, Error, Observer};
@@ -92,7 +94,7 @@ impl Client {
             .collect();
         changes.retain(|change| !explained.contains(change.path.as_str()));
 
-        let flag_files = ["flag_fetch.md", "flag_rebuild.md", "redflag2.md", "redflag3.md"].into_iter();
+        let flag_files = FLAG_FILES.into_iter().filter(|name| *name != PAUSE_FILE);
         Ok(Status {
             vault: self.root.clone(),
             remote: self.database.url().to_owned(),
