@@ -84,6 +84,16 @@ impl Milestone {
         self.tweak_values.get(Self::PREFERRED)
     }
 
+    /// Removes every entry of `node`, and tells whether it had any.
+    pub fn forget(&mut self, node: &str) -> bool {
+        let before = self.clone();
+        self.accepted_nodes.retain(|accepted| accepted != node);
+        self.node_chunk_info.remove(node);
+        self.node_info.remove(node);
+        self.tweak_values.retain(|key, _| key != node || key == Self::PREFERRED);
+        *self != before
+    }
+
     /// Whether the lock keeps `node` out.
     pub fn locks_out(&self, node: &str) -> bool {
         self.locked && !self.accepted_nodes.iter().any(|accepted| accepted == node)

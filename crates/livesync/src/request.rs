@@ -67,6 +67,7 @@ requests! {
     collect(CollectRequest) -> Collected;
     back_up(BackupRequest) -> BackedUp;
     devices(DevicesRequest) -> Devices;
+    forget(ForgetRequest) -> Devices;
     encrypt_hidden_names(EncryptHiddenNamesRequest) -> ();
     shared_settings(SharedSettingsRequest) -> datastructure::Fields;
 }

@@ -38,6 +38,18 @@ impl LockChange {
     }
 }
 
+/// Removes another node's entries, and returns the milestone once it reads back without them.
+pub(crate) async fn forget(remote: &dyn Remote, node: &str) -> Result<Milestone, Error> {
+    for _ in 0..=ATTEMPTS {
+        let mut milestone: Milestone = get(remote, DocId::MILESTONE).await?.unwrap_or_default();
+        if !milestone.forget(node) {
+            return Ok(milestone);
+        }
+        put(remote, DocId::MILESTONE, &milestone).await?;
+    }
+    Err(Error::Raced("milestone"))
+}
+
 /// This device's entries in the milestone.
 pub(crate) struct Announcement<'a> {
     pub device: &'a Device,

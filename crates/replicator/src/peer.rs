@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use crate::admission::{declare, ensure_salt};
 use crate::bulk::BatchSizes;
-use crate::milestone::Announcement;
+use crate::milestone::{self, Announcement};
 use crate::ports::{Remote, Replica};
 use crate::proof::{Sample, fingerprint};
 use crate::survey::{get, put};
@@ -151,6 +151,11 @@ impl Peer {
         Announcement { device: &self.options.device, format: &format, now_ms }
             .write(&*self.remote, change)
             .await
+    }
+
+    /// Removes a retired device from the milestone. If it connects again, it enters itself anew.
+    pub async fn forget(&self, node: &str) -> Result<Milestone, Error> {
+        milestone::forget(&*self.remote, node).await
     }
 
     /// Makes every device encrypt the metadata of hidden files. The next handshake declares the feature, which

@@ -45,6 +45,52 @@ fn an_accepted_device_without_an_entry_is_a_warning() {
 }
 
 #[test]
+fn a_retired_device_can_be_forgotten_and_is_listed_again_if_it_returns() {
+    let world = World::new();
+    let (a, b) = (with_garbage(&world), world.device("b"));
+    b.join("clone", &["--set", "device-name=Old Phone"]).succeeds();
+    let preferred = world.get(MILESTONE)["tweak_values"]["PREFERRED"].clone();
+    save(&a, "new.md", "unseen by the other");
+    a.run(&["gc", "--if-devices-agree"]).exits(REFUSED).says("Old Phone").says("devices --forget");
+
+    let listed = a.run(&["devices", "--forget", "old phone ", "--json"]).succeeds().json();
+    assert_eq!(listed["devices"].as_array().unwrap().len(), 1);
+    let (own, milestone) = (listed["devices"][0]["node"].as_str().unwrap(), world.get(MILESTONE));
+    assert_eq!(milestone["accepted_nodes"], json!([own]));
+    for (entries, count) in [("node_info", 1), ("node_chunk_info", 1), ("tweak_values", 2)] {
+        assert_eq!(milestone[entries].as_object().unwrap().len(), count);
+    }
+    assert_eq!(milestone["tweak_values"]["PREFERRED"], preferred);
+    a.run(&["gc", "--if-devices-agree", "--no-compact"]).succeeds();
+
+    b.write("late.md", "written in retirement");
+    sync_in_turn([&b, &a]);
+    assert_in_step(&a, &b);
+    a.run(&["devices"]).succeeds().says("Old Phone");
+}
+
+#[test]
+fn only_one_other_device_is_ever_forgotten() {
+    let world = World::new();
+    let a = with_garbage(&world);
+    let own = a.run(&["devices", "--json"]).json()["devices"][0]["node"].as_str().unwrap().to_owned();
+    edit_milestone(&world, |milestone| {
+        for node in ["first", "second"] {
+            milestone["node_info"][node] = json!({ "device_name": "phone", "progress": "soon" });
+        }
+    });
+    world.assert_no_writes(|| {
+        a.run(&["devices", "--forget", "phone"]).exits(USAGE).says("first, second");
+        a.run(&["devices", "--forget", &own]).exits(USAGE).says("is this device");
+        a.run(&["devices", "--forget", "PREFERRED"]).exits(FAILED).says("no device");
+    });
+    a.run(&["devices", "--forget", "first"]).succeeds();
+    a.run(&["gc", "--yes"]).exits(REFUSED).says("second").says("devices --forget");
+    a.run(&["devices", "--forget", "phone"]).succeeds();
+    a.run(&["gc", "--yes", "--no-compact"]).succeeds();
+}
+
+#[test]
 fn devices_in_step_allow_a_run_on_a_schedule() {
     let world = World::new();
     let a = with_garbage(&world);

@@ -1,10 +1,12 @@
-use livesync::{CollectRequest, Collected, Compaction, Consent, now_ms};
+use livesync::{CollectRequest, Collected, Compaction, Consent, ErrorKind, now_ms};
 
 use crate::context::Context;
 use crate::failure::{Exit, Result};
 use crate::output::{confirm, count, out, safe, say, size};
 
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
+const ABOUT_DEVICES: &str =
+    "let every device sync; `livesync devices --forget ID` removes one that is retired";
 
 /// Free the space of chunks that no file needs
 ///
@@ -37,15 +39,22 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let ago = |days: u32| now_ms() - i64::from(days) * DAY_MS;
-    let request = |consent| CollectRequest {
-        consent,
-        history_since: args.keep_history.map(ago),
-        expire_deleted_before: args.expire_deleted.map(ago),
-        skip_compaction: args.no_compact,
+    let collect = async |consent| {
+        let request = CollectRequest {
+            consent,
+            history_since: args.keep_history.map(ago),
+            expire_deleted_before: args.expire_deleted.map(ago),
+            skip_compaction: args.no_compact,
+        };
+        // The check of the devices is a collection's only precondition.
+        context.call(request).await.map_err(|failure| match failure.kind {
+            ErrorKind::Precondition => failure.hint(ABOUT_DEVICES),
+            _ => failure,
+        })
     };
     let is_unattended = args.yes || args.if_devices_agree;
     if args.dry_run || !is_unattended {
-        let plan = context.call(request(Consent::DryRun)).await?;
+        let plan = collect(Consent::DryRun).await?;
         warn(&plan);
         let summary = format!(
             "{} of {} are unused, and {} would be forgotten.",
@@ -63,9 +72,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         say!("{summary}");
         confirm("Collect them?", false)?;
     }
-    let collected = context
-        .call(request(if args.if_devices_agree { Consent::IfDevicesAgree } else { Consent::Given }))
-        .await?;
+    let collected =
+        collect(if args.if_devices_agree { Consent::IfDevicesAgree } else { Consent::Given }).await?;
     if is_unattended {
         warn(&collected);
     }
@@ -75,6 +83,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
 
 fn warn(collected: &Collected) {
     collected.warnings.iter().for_each(|warning| say!("warning: {}", safe(warning)));
+    if !collected.warnings.is_empty() {
+        say!("hint: {ABOUT_DEVICES}");
+    }
 }
 
 fn show(

@@ -11,5 +11,5 @@ use crate::failure::{Exit, Result};
 pub struct Args {}
 
 pub async fn run(_: Args, context: &Context) -> Result<Exit> {
-    super::devices::show(context, Some(LockChange::MarkResolved)).await
+    super::devices::change_lock(context, Some(LockChange::MarkResolved)).await
 }

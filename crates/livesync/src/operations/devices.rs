@@ -1,5 +1,9 @@
 //! The milestone: who uses the database, and who may.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use datastructure::Milestone;
 use replicator::{Access, LockChange};
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +16,15 @@ pub struct DevicesRequest {
     pub change: Option<LockChange>,
 }
 
-/// The answer to a [`DevicesRequest`].
+/// Removes a retired device from the list, so that no garbage collection waits for it. It is no ban: a device that
+/// connects again is listed again, although a lock no longer accepts it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ForgetRequest {
+    /// Its id, or its name in any case.
+    pub device: String,
+}
+
+/// The answer to a [`DevicesRequest`] or a [`ForgetRequest`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Devices {
     /// Whether only accepted devices may sync.
@@ -62,23 +74,21 @@ impl Client {
                 self.peer.announce(Some(change), now_ms()).await?
             }
         };
-        let nodes: std::collections::BTreeSet<_> =
-            milestone.node_info.keys().chain(&milestone.accepted_nodes).collect();
-        let entry = |node: &String| {
-            let info = milestone.node_info.get(node).cloned().unwrap_or_default();
-            DeviceEntry {
-                node: node.clone(),
-                name: info.device_name,
-                vault: info.vault_name,
-                version: info.plugin_version,
-                last_connected: info.last_connected,
-                accepted: milestone.accepted_nodes.contains(node),
-                this_device: *node == self.config.node_id,
-            }
-        };
-        let mut devices: Vec<_> = nodes.into_iter().map(entry).collect();
-        devices.sort_by_key(|device| std::cmp::Reverse(device.last_connected));
-        Ok(Devices { locked: milestone.locked, devices })
+        Ok(self.devices_in(&milestone))
+    }
+
+    /// See [`ForgetRequest`].
+    pub async fn forget(
+        &self,
+        ForgetRequest { device }: ForgetRequest,
+        observer: &Observer,
+    ) -> Result<Devices, Error> {
+        self.ensure_writable()?;
+        let _turn = self.turn.lock().await;
+        let round = self.begin(self.round_options(observer)?).await?;
+        let listed = self.devices_in(&round.session().survey.milestone.clone().unwrap_or_default());
+        let milestone = self.peer.forget(retired(&listed.devices, device.trim())?).await?;
+        Ok(self.devices_in(&milestone))
     }
 
     /// See [`EncryptHiddenNamesRequest`].
@@ -96,5 +106,45 @@ impl Client {
             ));
         }
         Ok(self.peer.encrypt_hidden_names(now_ms()).await?)
+    }
+
+    fn devices_in(&self, milestone: &Milestone) -> Devices {
+        let nodes: BTreeSet<_> = milestone.node_info.keys().chain(&milestone.accepted_nodes).collect();
+        let entry = |node: &String| {
+            let info = milestone.node_info.get(node).cloned().unwrap_or_default();
+            DeviceEntry {
+                node: node.clone(),
+                name: info.device_name,
+                vault: info.vault_name,
+                version: info.plugin_version,
+                last_connected: info.last_connected,
+                accepted: milestone.accepted_nodes.contains(node),
+                this_device: *node == self.config.node_id,
+            }
+        };
+        let mut devices: Vec<_> = nodes.into_iter().map(entry).collect();
+        devices.sort_by_key(|device| Reverse(device.last_connected));
+        Devices { locked: milestone.locked, devices }
+    }
+}
+
+/// The one other node that `typed` names. A device gets a new id each time that it is set up, so names repeat.
+fn retired<'a>(devices: &'a [DeviceEntry], typed: &str) -> Result<&'a str, Error> {
+    let is_an_id = devices.iter().any(|device| device.node == typed);
+    let is_named = |device: &&DeviceEntry| match is_an_id {
+        true => device.node == typed,
+        false => !typed.is_empty() && device.name.trim().to_lowercase() == typed.to_lowercase(),
+    };
+    let named = || devices.iter().filter(is_named);
+    let others: Vec<_> =
+        named().filter(|device| !device.this_device).map(|device| &device.node[..]).collect();
+    match others[..] {
+        [node] => Ok(node),
+        [] if named().next().is_some() => Err(Error::Usage(format!("{typed} is this device"))),
+        [] => Err(Error::NotFound(format!("the database lists no device {typed}"))),
+        _ => Err(Error::Usage(format!(
+            "several devices are called {typed}; give one of the ids {}",
+            others.join(", ")
+        ))),
     }
 }

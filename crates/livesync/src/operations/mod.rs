@@ -18,7 +18,7 @@ mod verify;
 pub use crate::backup::{BackedUp, BackupRequest};
 pub use collect::{CollectRequest, Collected, Compaction, Consent};
 pub use conflicts::{Conflict, ConflictsRequest, Keep, ResolveRequest, Side};
-pub use devices::{DeviceEntry, Devices, DevicesRequest, EncryptHiddenNamesRequest};
+pub use devices::{DeviceEntry, Devices, DevicesRequest, EncryptHiddenNamesRequest, ForgetRequest};
 pub use edit::{Expected, PutRequest, RemoveRequest, Written, transfer_file};
 pub use files::{Content, Info, InfoRequest, ListRequest, Listed, ReadRequest};
 pub use log::{LogRequest, Logged};
