@@ -22,6 +22,63 @@ fn a_setting_that_cannot_work_is_refused_and_not_stored() {
     }
 }
 
+/// Puts `line` first in the settings file, in place of that of `key`.
+fn edit_setting(device: &Device, key: &str, line: &str) {
+    let text = device.text(".livesync/config.toml");
+    let others = text.lines().filter(|old| !old.starts_with(&format!("{key} =")));
+    device.write(".livesync/config.toml", [line].into_iter().chain(others).collect::<Vec<_>>().join("\n"));
+}
+
+#[test]
+fn a_setting_edited_by_hand_is_checked_alike_and_the_command_can_mend_it() {
+    let world = World::new();
+    let a = world.founder(&[]);
+    let url = a.run(&["config", "url"]).text();
+    for (key, value, words, mended) in [
+        ("url", r#""nonsense""#, "https://", url.trim()),
+        ("url", r#""http://ann:secret@127.0.0.1""#, "no account", url.trim()),
+        ("database", r#"" ""#, "a name", &world.database),
+        ("ignore-patterns", r#"["("]"#, "regular expression", ""),
+        ("timeout", "-1", "a whole number", "60"),
+    ] {
+        edit_setting(&a, key, &format!("{key} = {value}"));
+        for command in ["sync", "status", "config"] {
+            let refusal = a.run(&[command]).exits(FAILED).says("config.toml, line 1").says(words);
+            assert!(!refusal.all().contains("secret"));
+        }
+        a.run(&["config", key, mended]).succeeds();
+    }
+    a.assert_settled();
+    edit_setting(&a, "none", "max_size_mb = 7");
+    a.run(&["sync"]).exits(FAILED).says("`max-size-mb` stands twice");
+    edit_setting(&a, "max_size_mb", "pull-olny = true");
+    a.run(&["sync"]).exits(FAILED).says("no setting `pull-olny`");
+}
+
+#[test]
+fn a_settings_file_works_as_people_save_it() {
+    let world = World::new();
+    let a = world.founder(&[]);
+    a.run(&["config", "conflicts", "keep-both"]).succeeds();
+    let clean = a.run(&["config", "--json"]).json();
+    edit_setting(&a, "url", &format!("url = ' {}/_utils/ '", clean["url"].as_str().unwrap()));
+    edit_setting(&a, "conflicts", "Conflicts = 'Keep-Both'");
+    edit_setting(&a, "only", "only = ['']");
+    let text = a.text(".livesync/config.toml").replace('\n', "\r\n");
+    a.write(".livesync/config.toml", format!("\u{feff}{text}"));
+    assert_eq!(a.run(&["config", "--json"]).succeeds().json(), clean);
+    a.assert_settled();
+
+    let behind_a_proxy = format!("http://127.0.0.1/{}", world.database);
+    edit_setting(&a, "\u{feff}only", "ca-file = 'ca.pem'");
+    a.replace(".livesync/config.toml", "ca-file = \"\"", "");
+    edit_setting(&a, "url", &format!("url = '{behind_a_proxy}'"));
+    let read =
+        Run::of(a.binary().args(["config", "--json"]).current_dir(a.path("Folder 1"))).succeeds().json();
+    assert_eq!(read["url"], behind_a_proxy);
+    assert_eq!(read["ca-file"], a.root.canonicalize().unwrap().join("ca.pem").to_str().unwrap());
+}
+
 #[test]
 fn a_setting_is_understood_however_it_is_spelt() {
     let world = World::new();

@@ -136,34 +136,33 @@ impl Invitation {
 
     /// Makes a new database from a backup. Repeating it finishes an interrupted call.
     pub async fn restore_backup(&self, backup: &Path, observer: &Observer) -> Result<BackedUp, Error> {
-        let mut config =
-            Config { url: self.url.clone(), database: self.database.clone(), ..Config::default() };
-        self.settings.iter().try_for_each(|(key, words)| config.set(key, words))?;
-        let restored = restore_to_database(backup, self.credentials.database(&config)?, observer).await;
+        let database = self.credentials.database(&self.new_config(None)?)?;
+        let restored = restore_to_database(backup, database, observer).await;
         restored.map_err(|error| anonymous(error, &self.credentials))
     }
 
     /// The settings and secrets to use, which an earlier attempt in `dir` may have begun.
     fn resume(&self, dir: &Path, published: Option<&Fields>) -> Result<(Config, Credentials), Error> {
-        let (mut config, credentials) = match Config::load(dir) {
+        match Config::load_with(dir, &self.settings) {
             Ok(config) if (&config.url, &config.database) == (&self.url, &self.database) => {
                 let stored = Credentials::load(dir)?;
                 let headers =
                     if self.credentials.headers.is_empty() { stored.headers.clone() } else { Vec::new() };
-                (config, self.credentials.clone().or(Credentials { headers, ..stored }))
+                Ok((config, self.credentials.clone().or(Credentials { headers, ..stored })))
             }
-            Ok(other) => return Err(Error::OtherRemote(format!("{}/{}", other.url, other.database))),
-            Err(Error::NoVault(_)) => {
-                let (url, database, node_id) =
-                    (self.url.clone(), self.database.clone(), Device::new_node_id()?);
-                let mut config = Config { url, database, node_id, ..Config::default() };
-                published.into_iter().chain([&self.official]).for_each(|official| config.adopt(official));
-                (config, self.credentials.clone())
-            }
-            Err(error) => return Err(error),
-        };
+            Ok(other) => Err(Error::OtherRemote(format!("{}/{}", other.url, other.database))),
+            Err(Error::NoVault(_)) => Ok((self.new_config(published)?, self.credentials.clone())),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The user's settings over the plug-in's, over those that the database publishes.
+    fn new_config(&self, published: Option<&Fields>) -> Result<Config, Error> {
+        let (url, database, node_id) = (self.url.clone(), self.database.clone(), Device::new_node_id()?);
+        let mut config = Config { url, database, node_id, ..Config::default() };
+        published.into_iter().chain([&self.official]).for_each(|official| config.adopt(official));
         self.settings.iter().try_for_each(|(key, words)| config.set(key, words))?;
-        Ok((config, credentials))
+        Ok(config)
     }
 
     /// The client of a folder whose setup has finished, with this invitation's settings saved.
@@ -173,7 +172,7 @@ impl Invitation {
         config: &Config,
         credentials: &Credentials,
     ) -> Result<Option<Client>, Error> {
-        if Config::load(dir).is_err() {
+        if matches!(Config::load(dir), Err(Error::NoVault(_))) {
             return Ok(None);
         }
         config.save(dir)?;

@@ -30,10 +30,8 @@ pub struct Args {
 
 pub async fn run(Args { key, values }: Args, context: &Context) -> Result<Exit> {
     let root = context.root()?;
-    let mut config = Config::load(&root)?;
-    let key = key.map(|key| key.to_lowercase().replace('_', "-"));
-    match key.as_deref() {
-        None => context.print(&config.values(), |all| {
+    match key.as_deref().map(Config::key).as_deref() {
+        None => context.print(&Config::load(&root)?.values(), |all| {
             for (key, value) in all {
                 out!("{key} = {}", safe(value));
             }
@@ -53,19 +51,15 @@ pub async fn run(Args { key, values }: Args, context: &Context) -> Result<Exit> 
         Some(ENCRYPT_HIDDEN_NAMES) => {
             return Err(Failure::usage(format!("`{ENCRYPT_HIDDEN_NAMES}` can only be set to true")));
         }
+        Some(key) if values.is_empty() => context.print(&Config::load(&root)?.get(key)?, show)?,
         Some(key) => {
-            if !values.is_empty() || !config.values().contains_key(key) {
-                config.set(key, &values)?;
-                config.save(&root)?;
-                for folder in config
-                    .only
-                    .iter()
-                    .filter(|folder| key == "only" && !root.join(folder.trim_start_matches('/')).exists())
-                {
-                    say!("note: this vault has no folder {} yet", safe(folder));
-                }
+            let config = Config::load_with(&root, &[(key.to_owned(), values)])?;
+            config.save(&root)?;
+            let is_absent = |folder: &&String| !root.join(folder.trim_start_matches('/')).exists();
+            for folder in config.only.iter().filter(|_| key == "only").filter(is_absent) {
+                say!("note: this vault has no folder {} yet", safe(folder));
             }
-            context.print(&config.values()[key], show)?;
+            context.print(&config.get(key)?, show)?;
         }
     }
     Ok(Exit::Done)

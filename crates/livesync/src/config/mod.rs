@@ -1,0 +1,172 @@
+//! `.livesync/config.toml`: everything about a vault that is no secret.
+
+mod text;
+
+use std::path::PathBuf;
+
+use datastructure::Fields;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use vault_fs::Selection;
+
+pub(crate) const FILE: &str = "config.toml";
+/// The layout of the state folder and of what its files hold. A higher one is refused.
+const FORMAT_VERSION: u32 = 1;
+
+/// A vault's settings. The database's own settings come from the server.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Config {
+    /// The version of the state folder's layout.
+    pub format: u32,
+    /// This device's id in the milestone.
+    pub node_id: String,
+    /// The name under which other devices list this one.
+    pub device_name: String,
+    /// The server's base URL.
+    pub url: String,
+    /// The database's name.
+    pub database: String,
+    /// How the password is presented.
+    pub auth: Auth,
+    /// PEM certificates to trust beside the system's, or empty.
+    pub ca_file: PathBuf,
+    /// Seconds that the server may stay silent.
+    pub timeout: u64,
+    /// Which chunks are held here.
+    pub chunks: Chunks,
+    /// Whether nothing is ever written to the server.
+    pub pull_only: bool,
+    /// What happens to a conflict that cannot be merged.
+    pub conflicts: Conflicts,
+    /// Files above this many MiB are not synced. 0 lifts the limit.
+    pub max_size_mb: u64,
+    /// If there are any, only these folders are synced.
+    pub only: Vec<String>,
+    /// Whether `.obsidian` and other hidden files are synced.
+    pub hidden: bool,
+    /// Whether they may be sent to an obfuscated database that would show their names.
+    pub expose_hidden_names: bool,
+    /// The plug-in's `ignoreFiles`.
+    pub ignore_files: Vec<String>,
+    /// The plug-in's `syncOnlyRegEx`.
+    pub only_patterns: Vec<String>,
+    /// The plug-in's `syncIgnoreRegEx`.
+    pub ignore_patterns: Vec<String>,
+    /// The plug-in's `syncInternalFilesTargetPatterns`.
+    pub hidden_only_patterns: Vec<String>,
+    /// The plug-in's `syncInternalFilesIgnorePatterns`.
+    pub hidden_ignore_patterns: Vec<String>,
+}
+
+/// How a password is presented. JWT settings, where there are any, take its place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Auth {
+    /// With every request.
+    #[default]
+    Basic,
+    /// Once, for a session cookie.
+    Cookie,
+}
+
+/// Which chunks a device holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Chunks {
+    /// None: they are fetched when a file is written.
+    #[default]
+    OnDemand,
+    /// A full replica.
+    All,
+}
+
+/// What happens to a conflict that cannot be merged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Conflicts {
+    /// It stays in the revision tree until someone resolves it.
+    #[default]
+    Report,
+    /// Each losing side becomes a file of its own.
+    KeepBoth,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            format: FORMAT_VERSION,
+            node_id: String::new(),
+            device_name: gethostname::gethostname().to_string_lossy().into_owned(),
+            url: String::new(),
+            database: String::new(),
+            auth: Auth::default(),
+            ca_file: PathBuf::new(),
+            timeout: 60,
+            chunks: Chunks::default(),
+            pull_only: false,
+            conflicts: Conflicts::default(),
+            max_size_mb: 50,
+            only: Vec::new(),
+            hidden: false,
+            expose_hidden_names: false,
+            ignore_files: Vec::new(),
+            only_patterns: Vec::new(),
+            ignore_patterns: Vec::new(),
+            hidden_only_patterns: Vec::new(),
+            hidden_ignore_patterns: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    /// Takes over the plug-in's filters, from its settings or from those that a database publishes.
+    pub(crate) fn adopt(&mut self, official: &Fields) {
+        let list = |key: &str, separator: &str| {
+            let items = official.get(key)?.as_str()?.split(separator);
+            Some(items.map(|item| item.trim().to_owned()).filter(|item| !item.is_empty()).collect::<Vec<_>>())
+        };
+        if let Some(megabytes) = official.get("syncMaxSizeInMB").and_then(Value::as_f64) {
+            self.max_size_mb = (megabytes.ceil() as u32).into();
+        }
+        if let Some(is_used) = official.get("useIgnoreFiles").and_then(Value::as_bool) {
+            self.ignore_files = if is_used {
+                list("ignoreFiles", ",").unwrap_or(vec![".gitignore".to_owned()])
+            } else {
+                Vec::new()
+            };
+            self.ignore_files.retain(|name| !name.contains(['/', '\\']));
+        }
+        for (key, separator, patterns) in [
+            ("syncOnlyRegEx", "|[]|", &mut self.only_patterns),
+            ("syncIgnoreRegEx", "|[]|", &mut self.ignore_patterns),
+            ("syncInternalFilesTargetPatterns", ",", &mut self.hidden_only_patterns),
+            ("syncInternalFilesIgnorePatterns", ",", &mut self.hidden_ignore_patterns),
+        ] {
+            if let Some(sources) = list(key, separator) {
+                *patterns = sources.iter().map(|source| source.replace([' ', '\n'], "")).collect();
+            }
+        }
+    }
+
+    pub(crate) fn selection(&self, case_sensitive: bool) -> Selection {
+        Selection {
+            hidden: self.hidden,
+            only: self.only.clone(),
+            ignore_files: self.ignore_files.clone(),
+            only_patterns: self.only_patterns.clone(),
+            ignore_patterns: self.ignore_patterns.clone(),
+            hidden_only_patterns: self.hidden_only_patterns.clone(),
+            hidden_ignore_patterns: self.hidden_ignore_patterns.clone(),
+            case_sensitive,
+        }
+    }
+
+    pub(crate) fn reconciler_settings(&self) -> reconciler::Settings {
+        reconciler::Settings {
+            max_file_bytes: (self.max_size_mb > 0).then(|| self.max_size_mb.saturating_mul(1 << 20)),
+            keep_both: self.conflicts == Conflicts::KeepBoth,
+            expose_hidden_names: self.expose_hidden_names,
+        }
+    }
+}
