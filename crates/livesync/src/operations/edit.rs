@@ -147,12 +147,10 @@ impl Client {
         let place = reconciler::ports::Ledger::record(&*self.state, &id)?
             .synced
             .map_or(path.clone(), |synced| synced.path);
+        // In this order, an edit at any moment is either kept or fails the change.
+        let found = self.folder.probe(&place).map_err(refused)?;
         let keep = self.reconciler.has_unsynced_bytes(&id, &place)?;
-        let displaced = self.folder.probe(&place).map_err(refused)?.map(|found| Displaced {
-            path: place,
-            stat: found.stat,
-            keep,
-        });
+        let displaced = found.map(|found| Displaced { path: place, stat: found.stat, keep });
         for applied in self.folder.apply(vec![change(displaced)?]).map_err(reconciler::Error::from)? {
             report.kept.extend(
                 applied
