@@ -1,17 +1,18 @@
 //! One on-demand request, from the queue to delivery.
 
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use datastructure::ChunkId;
+use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until};
 
 use crate::delivery::Shared;
 use crate::outcome::one_each;
 use crate::ports::{Fetched, RemoteSource, Verdict};
-use crate::{ActivityGuard, Outcome, Unavailable, lock};
+use crate::{ActivityGuard, Outcome, Unavailable};
 
 /// How long a claim survives without progress. It bounds a leak, and is no estimate of how long a chunk takes.
 pub const FUSE: Duration = Duration::from_secs(5 * 60);
@@ -57,7 +58,7 @@ impl Claim {
     /// Returns `None` where it stops early.
     async fn request(&self, remote: &dyn RemoteSource) -> Option<()> {
         let turn = Arc::clone(&self.shared.turns).acquire_owned().await.ok()?;
-        lock(&self.held).as_mut()?.turn = Some(turn);
+        self.held.lock().as_mut()?.turn = Some(turn);
         self.progressed();
         self.shared.throttle().await;
         self.progressed();
@@ -85,8 +86,8 @@ impl Claim {
         }
         self.progressed();
 
-        let held = lock(&self.held).take();
-        let mut board = lock(&self.shared.board);
+        let held = self.held.lock().take();
+        let mut board = self.shared.board.lock();
         for (id, outcome) in ids.iter().zip(&outcomes) {
             // After the fuse the id may be under a newer claim, and only a chunk is still news.
             if held.is_some() || matches!(outcome, Outcome::Found(_)) {
@@ -99,9 +100,9 @@ impl Claim {
 
     /// Gives up the ids that arrived, or whose readers left, while this was queued.
     fn still_awaited(&self) -> Option<Vec<ChunkId>> {
-        let mut held = lock(&self.held);
+        let mut held = self.held.lock();
         let ids = &mut held.as_mut()?.ids;
-        let mut board = lock(&self.shared.board);
+        let mut board = self.shared.board.lock();
         ids.retain(|id| {
             let awaited = board.is_awaited(id);
             if !awaited {
@@ -113,9 +114,9 @@ impl Claim {
     }
 
     fn progressed(&self) {
-        if let Some(held) = lock(&self.held).as_mut() {
+        if let Some(held) = self.held.lock().as_mut() {
             held.progress = Instant::now();
-            *lock(&self.shared.queue_moved) = held.progress;
+            *self.shared.queue_moved.lock() = held.progress;
         }
     }
 
@@ -127,16 +128,16 @@ impl Claim {
 
     /// For a queued claim, the progress of those ahead of it counts as its own.
     fn deadline(&self) -> Option<Instant> {
-        lock(&self.held).as_ref().map(|held| match held.turn {
+        self.held.lock().as_ref().map(|held| match held.turn {
             Some(_) => held.progress + FUSE,
-            None => held.progress.max(*lock(&self.shared.queue_moved)) + FUSE,
+            None => held.progress.max(*self.shared.queue_moved.lock()) + FUSE,
         })
     }
 
     fn fail(&self, reason: Unavailable) {
-        let Some(held) = lock(&self.held).take() else { return };
+        let Some(held) = self.held.lock().take() else { return };
         let outcome = Outcome::Unavailable(reason);
-        let mut board = lock(&self.shared.board);
+        let mut board = self.shared.board.lock();
         held.ids.iter().for_each(|id| board.deliver(id, &outcome, true));
         drop(held);
     }

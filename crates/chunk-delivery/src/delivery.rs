@@ -1,7 +1,8 @@
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use datastructure::{Chunk, ChunkId};
+use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, sleep_until};
 
@@ -9,7 +10,7 @@ use crate::board::Board;
 use crate::claim::Claim;
 use crate::outcome::one_each;
 use crate::ports::{ChunkStore, RemoteSource};
-use crate::{Activity, Outcome, Unavailable, lock};
+use crate::{Activity, Outcome, Unavailable};
 
 /// Reads chunks from the store, the remote, or a replication under way. Dropping it cancels its requests.
 pub struct ChunkDelivery {
@@ -90,7 +91,7 @@ impl ChunkDelivery {
     /// One outcome for each id, in order. Ids may repeat. Requests run as tokio tasks, so dropping one read does
     /// not fail another that shares its ids.
     pub async fn read(&self, ids: &[ChunkId], options: ReadOptions) -> Vec<Outcome> {
-        let before = self.epochs(&lock(&self.shared.board));
+        let before = self.epochs(&self.shared.board.lock());
         let stored = match self.stored(ids).await {
             Ok(stored) => stored,
             Err(reason) => return vec![Outcome::Unavailable(reason); ids.len()],
@@ -110,7 +111,7 @@ impl ChunkDelivery {
     /// Hands chunks that replication has just stored to whoever waits for them. Only those are cloned.
     pub fn announce<'a>(&self, chunks: impl IntoIterator<Item = (ChunkId, &'a Chunk)>) {
         for (id, chunk) in chunks {
-            let mut board = lock(&self.shared.board);
+            let mut board = self.shared.board.lock();
             board.deliveries += 1;
             if board.is_awaited(&id) {
                 board.deliver(&id, &Outcome::Found(Arc::new(chunk.clone())), false);
@@ -127,7 +128,7 @@ impl ChunkDelivery {
         let wake = Arc::new(Notify::new());
         let remote = self.remote.as_ref().filter(|_| !options.prevent_remote_request);
         let (key, claimed, missed_a_producer) = {
-            let mut board = lock(&self.shared.board);
+            let mut board = self.shared.board.lock();
             // A producer that finished during the first read of the store is still owed a recheck.
             let missed_a_producer = self.epochs(&board) != before;
             let key = board.register(ids, Arc::clone(&wake));
@@ -146,7 +147,7 @@ impl ChunkDelivery {
             () = self.shared.closed() => Some(Unavailable::Cancelled),
             result = waiter.until_quiet(before.0, missed_a_producer) => result.err(),
         };
-        let mut outcomes = lock(&self.shared.board).leave(key, ids);
+        let mut outcomes = self.shared.board.lock().leave(key, ids);
         if let Some(reason) = interruption {
             let open = outcomes.iter_mut().filter(|outcome| !outcome.is_final());
             open.for_each(|outcome| *outcome = Outcome::Unavailable(reason.clone()));
@@ -199,7 +200,7 @@ impl Waiter<'_> {
                 },
                 Step::Recheck(ids) => {
                     let stored = self.delivery.stored(&ids).await?;
-                    let mut board = lock(&shared.board);
+                    let mut board = shared.board.lock();
                     for (id, chunk) in ids.iter().zip(stored).filter_map(|(id, chunk)| Some((id, chunk?))) {
                         board.deliver(id, &Outcome::Found(chunk), false);
                     }
@@ -209,7 +210,7 @@ impl Waiter<'_> {
     }
 
     fn next_step(&self, checked_at: &mut Option<(u64, u64)>) -> Step {
-        let board = lock(&self.delivery.shared.board);
+        let board = self.delivery.shared.board.lock();
         let (reader, counts) = (board.reader(self.key), self.delivery.shared.activity.counts());
         let now = (counts.finite_epoch, reader.claim_epoch);
         if reader.waiting == 0 {
@@ -227,7 +228,7 @@ impl Waiter<'_> {
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        lock(&self.delivery.shared.board).leave(self.key, self.ids);
+        self.delivery.shared.board.lock().leave(self.key, self.ids);
     }
 }
 
@@ -239,7 +240,7 @@ impl Shared {
 
     pub async fn throttle(&self) {
         let start = {
-            let mut next_start = lock(&self.next_start);
+            let mut next_start = self.next_start.lock();
             let start = Instant::now().max(*next_start);
             *next_start = start + self.config.interval;
             start

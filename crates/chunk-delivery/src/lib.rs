@@ -54,8 +54,3 @@ pub use activity::{Activity, ActivityGuard};
 pub use claim::FUSE;
 pub use delivery::{ChunkDelivery, Config, ReadOptions, Wait};
 pub use outcome::{Outcome, SharedError, Unavailable};
-
-/// No critical section here calls a collaborator, so the data behind a poisoned lock is still whole.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

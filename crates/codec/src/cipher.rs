@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use aes_gcm::aead::{AeadInPlace, KeyInit};
 use base64_simd::STANDARD as BASE64;
 use hex::FromHex;
+use parking_lot::Mutex;
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use ring::digest::{SHA256, digest};
 use ring::{hkdf, hmac};
@@ -107,12 +108,11 @@ impl Keyring {
     }
 
     fn key(&self, derivation: Derivation) -> Key {
-        let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(key) = cache().get(&derivation) {
+        if let Some(key) = self.cache.lock().get(&derivation) {
             return *key;
         }
         let key = self.stretch(derivation);
-        let mut cache = cache();
+        let mut cache = self.cache.lock();
         if cache.len() >= CACHED_KEYS {
             cache.clear();
         }

@@ -60,11 +60,6 @@ impl IdKey {
         hex::FromHex::from_hex(digits).map(Self).map_err(|_| KeyError::InvalidIdKey)
     }
 
-    /// The form that the plug-in shows to users.
-    pub fn recovery_code(&self) -> String {
-        format!("{}{}", Self::RECOVERY_PREFIX, self.to_hex())
-    }
-
     /// The form that settings hold.
     pub fn to_hex(&self) -> String {
         hex::encode(self.0)

@@ -3,7 +3,7 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{ChunkId, Fields, Namespace, PathError, VaultPath};
+use crate::{ChunkId, Fields, Namespace, Node, PathError, VaultPath};
 
 /// The decoded body of a replicated document. Its `Debug` form shows no content.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,13 @@ impl Entry {
             Self::File(metadata) => Some(metadata),
             _ => None,
         }
+    }
+}
+
+impl Node<Entry> {
+    /// The metadata, if this revision's body is held and is a file.
+    pub fn file(&self) -> Option<&Metadata> {
+        self.body.as_ref()?.as_file()
     }
 }
 
@@ -78,9 +85,14 @@ impl Metadata {
         Namespace::split(&self.path).0
     }
 
-    /// The path without its prefix, once it is known to stay inside a vault.
+    /// The path without its prefix, unchecked.
+    pub fn bare_path(&self) -> &str {
+        Namespace::split(&self.path).1
+    }
+
+    /// The same, once it is known to stay inside a vault.
     pub fn vault_path(&self) -> Result<VaultPath, PathError> {
-        VaultPath::new(Namespace::split(&self.path).1)
+        VaultPath::new(self.bare_path())
     }
 
     /// The children that need a chunk document, because Eden does not hold them.

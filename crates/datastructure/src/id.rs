@@ -56,8 +56,6 @@ impl DocId {
     pub const SYNC_PARAMETERS: &str = "_local/obsidian_livesync_sync_parameters";
     /// The lock, the devices and the shared settings. The misspelling is upstream's.
     pub const MILESTONE: &str = "_local/obsydian_livesync_milestone";
-    /// A device's own name for itself, which never leaves its local database.
-    pub const NODE_INFO: &str = "_local/obsydian_livesync_nodeinfo";
 
     /// What kind of document this id names.
     pub fn family(&self) -> Family {

@@ -108,7 +108,7 @@ impl History {
     }
 
     /// Whether any ancestor is known.
-    pub fn has_ancestors(&self) -> bool {
+    pub(crate) fn has_ancestors(&self) -> bool {
         !self.ancestors.is_empty()
     }
 }

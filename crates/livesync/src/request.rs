@@ -54,7 +54,7 @@ requests! {
     explain(ExplainRequest) -> Explanation;
     list(ListRequest) -> Vec<Listed>;
     info(InfoRequest) -> Info;
-    read(ReadRequest) -> Content;
+    read(ReadRequest) -> Listed;
     put(PutRequest) -> Written;
     remove(RemoveRequest) -> Written;
     conflicts(ConflictsRequest) -> Vec<Conflict>;

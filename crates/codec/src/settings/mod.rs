@@ -129,7 +129,7 @@ impl fmt::Debug for RemoteSettings {
 }
 
 /// Removes the white space, BOM and pairs of quotes that come along with pasted text.
-pub fn unquote(pasted: &str) -> &str {
+fn unquote(pasted: &str) -> &str {
     const PAIRS: [(char, char); 6] =
         [('"', '"'), ('\'', '\''), ('`', '`'), ('<', '>'), ('“', '”'), ('‘', '’')];
 

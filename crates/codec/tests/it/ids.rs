@@ -94,7 +94,10 @@ fn id_keys_come_from_codes_and_source_strings() {
     for case in each(&vectors("generation-13")["id_key"]["cases"]) {
         let key = IdKey::from_input(text(&case["input"])).ok();
         assert_eq!(json!(key.as_ref().map(IdKey::to_hex)), case["key"], "{case}");
-        assert_eq!(key.as_ref().and_then(|key| IdKey::from_input(&key.recovery_code()).ok()), key);
+        assert_eq!(
+            key.as_ref().and_then(|key| IdKey::from_input(&format!("sls-id-v1:{}", key.to_hex())).ok()),
+            key
+        );
     }
 }
 

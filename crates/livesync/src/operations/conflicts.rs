@@ -1,4 +1,4 @@
-use datastructure::{DocId, Namespace, Rev};
+use datastructure::{DocId, Rev};
 use reconciler::ports::Ledger;
 use reconciler::{Report, Resolution, Scope, Version, live_versions};
 use replicator::ports::Replica;
@@ -95,7 +95,7 @@ impl Client {
                     diff,
                 });
             }
-            conflicts.push(Conflict { path: Namespace::split(&first.file.path).1.to_owned(), sides });
+            conflicts.push(Conflict { path: first.file.bare_path().to_owned(), sides });
         }
         conflicts.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(conflicts)

@@ -71,9 +71,6 @@ pub struct ReadRequest {
     pub into: PathBuf,
 }
 
-/// The answer to a [`ReadRequest`].
-pub type Content = Listed;
-
 impl Listed {
     pub(crate) fn new(version: &Version, conflicted: bool) -> Self {
         let Metadata { path, size, mtime, .. } = &*version.file;
@@ -94,8 +91,7 @@ impl Client {
         _: &Observer,
     ) -> Result<Vec<Listed>, Error> {
         self.ensure_complete()?;
-        let prefix =
-            if prefix.starts_with('.') { format!("{}{prefix}", Namespace::Hidden.prefix()) } else { prefix };
+        let prefix = prefixed(&prefix);
         let is_wanted = |file: &Metadata| {
             file.path.starts_with(&prefix) && (all || file.namespace() == Namespace::split(&prefix).0)
         };
@@ -135,7 +131,7 @@ impl Client {
         &self,
         ReadRequest { path, rev, into }: ReadRequest,
         _: &Observer,
-    ) -> Result<Content, Error> {
+    ) -> Result<Listed, Error> {
         let (id, tree) = self.document(&path)?;
         let version = match rev {
             None => current(&tree).ok_or_else(|| deleted(&path))?,
@@ -161,11 +157,7 @@ impl Client {
     /// The same, even if it cannot be read.
     pub(crate) fn find(&self, path: &str) -> Result<Option<(DocId, RevTree<Entry>)>, Error> {
         self.ensure_complete()?;
-        let prefixed = if path.starts_with('.') {
-            format!("{}{path}", Namespace::Hidden.prefix())
-        } else {
-            path.to_owned()
-        };
+        let prefixed = prefixed(path);
         let (codec, mut found) = (self.peer.codec()?, Vec::new());
         if codec.can_derive_ids() {
             for id in codec.doc_id_candidates(&prefixed) {
@@ -202,6 +194,12 @@ impl Client {
             ))),
         }
     }
+}
+
+/// A path, or the start of one, as metadata records it.
+fn prefixed(typed: &str) -> String {
+    let namespace = if typed.starts_with('.') { Namespace::Hidden } else { Namespace::Vault };
+    [namespace.prefix(), typed].concat()
 }
 
 fn deleted(path: &str) -> Error {

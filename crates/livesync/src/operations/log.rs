@@ -89,16 +89,9 @@ impl Client {
             .await?;
         let mut log = Vec::new();
         for ((tree, node), version) in revisions.into_iter().zip(versions) {
-            let name = tree
-                .nodes()
-                .iter()
-                .rev()
-                .find_map(|node| node.body.as_ref()?.as_file())
-                .map_or(&path, |file| &file.path);
+            let named = node.file().or_else(|| tree.nodes().iter().rev().find_map(Node::file));
             let mut entry = Logged {
-                path: Namespace::split(version.as_ref().map_or(name, |version| &version.file.path))
-                    .1
-                    .to_owned(),
+                path: named.map_or(Namespace::split(&path).1, Metadata::bare_path).to_owned(),
                 rev: node.rev.clone(),
                 mtime: time_of(node),
                 size: version.as_ref().map(|version| version.file.size),
@@ -156,7 +149,7 @@ impl Client {
             return Ok(documents);
         }
         self.state.trees(|id, tree| {
-            let file = tree.leaves().into_iter().find_map(|leaf| leaf.body.as_ref()?.as_file());
+            let file = tree.leaves().into_iter().find_map(Node::file);
             let file = file.filter(|file| {
                 file.namespace() == Namespace::Vault
                     || (self.config.hidden && file.namespace() == Namespace::Hidden)
@@ -176,5 +169,5 @@ impl Client {
 }
 
 fn time_of(node: &Node<Entry>) -> Option<i64> {
-    Some(node.body.as_ref()?.as_file()?.mtime)
+    Some(node.file()?.mtime)
 }

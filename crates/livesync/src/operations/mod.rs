@@ -20,7 +20,7 @@ pub use collect::{CollectRequest, Collected, Compaction, Consent};
 pub use conflicts::{Conflict, ConflictsRequest, Keep, ResolveRequest, Side};
 pub use devices::{DeviceEntry, Devices, DevicesRequest, EncryptHiddenNamesRequest, ForgetRequest};
 pub use edit::{Expected, PutRequest, RemoveRequest, Written, transfer_file};
-pub use files::{Content, Info, InfoRequest, ListRequest, Listed, ReadRequest};
+pub use files::{Info, InfoRequest, ListRequest, Listed, ReadRequest};
 pub use log::{LogRequest, Logged};
 pub use repair::{RepairRequest, Repaired, Unrepaired};
 pub use restore::{RestoreRequest, Restored};

@@ -96,7 +96,7 @@ impl Client {
             round.republish(files.clone()).await?.into_iter().collect()
         };
         for (id, file) in files {
-            let path = Namespace::split(&file.path).1.to_owned();
+            let path = file.bare_path().to_owned();
             match failed.get(&id) {
                 Some(cause) => restored.unavailable.push(cause.clone().at(path)),
                 None if file.deleted => restored.removed.push(path),
@@ -154,7 +154,7 @@ impl Client {
         let mut documents = self.documents_at(&request.path)?;
         let is_one_file = documents.len() == 1;
         documents.retain(|(_, tree)| {
-            let is_later = |at| tree.winner().and_then(file_of).is_none_or(|file| file.mtime > at);
+            let is_later = |at| tree.winner().and_then(Node::file).is_none_or(|file| file.mtime > at);
             request.at.is_none_or(is_later) && !(undeletes && current(tree).is_some())
         });
         let mut present = HashSet::new();
@@ -186,8 +186,8 @@ impl Client {
                     let path = tree
                         .leaves()
                         .into_iter()
-                        .find_map(file_of)
-                        .map_or(id.as_str(), |file| Namespace::split(&file.path).1);
+                        .find_map(Node::file)
+                        .map_or(id.as_str(), Metadata::bare_path);
                     restored.unavailable.push(Cause::Compacted.at(path));
                 }
                 Wish::AsItIs => {}
@@ -197,19 +197,14 @@ impl Client {
     }
 }
 
-fn file_of(node: &Node<Entry>) -> Option<&Metadata> {
-    node.body.as_ref()?.as_file()
-}
-
 fn lineage(tree: &RevTree<Entry>) -> impl Iterator<Item = &Node<Entry>> {
     tree.winner().into_iter().flat_map(|winner| tree.lineage(&winner.rev))
 }
 
 /// An ordinary file's deletion still names its chunks, so it serves where the server has compacted its parent away.
 fn before_deletion(tree: &RevTree<Entry>) -> Wish<'_> {
-    let mut bodies = lineage(tree)
-        .filter(|node| !node.tombstone || node.body.as_ref().is_some_and(|body| body.as_file().is_some()))
-        .map_while(file_of);
+    let mut bodies =
+        lineage(tree).filter(|node| !node.tombstone || node.file().is_some()).map_while(Node::file);
     let last_seen = bodies.next();
     let has_content = |file: &&Metadata| {
         !file.deleted
@@ -223,7 +218,7 @@ fn as_of(tree: &RevTree<Entry>, at: i64) -> Wish<'_> {
     // Whatever its own date says, a revision was there before the one that replaced it.
     let (mut oldest, mut replaced_at) = (None, i64::MAX);
     for node in lineage(tree).filter(|node| !node.tombstone) {
-        match file_of(node) {
+        match node.file() {
             Some(file) if file.mtime.min(replaced_at - 1) > at => {
                 (oldest, replaced_at) = (Some(node), file.mtime.min(replaced_at));
             }

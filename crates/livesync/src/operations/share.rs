@@ -19,13 +19,11 @@ impl Client {
         let format = session.codec.format();
         let mut settings = format.to_tweaks();
         // The server may choose the values of these keys, but must not add others to a user's settings.
-        let published = session
-            .survey
-            .preferred()
-            .into_iter()
-            .flatten()
-            .filter(|(key, _)| format.to_tweaks().contains_key(*key));
-        settings.extend(published.map(|(key, value)| (key.clone(), value.clone())));
+        for (key, value) in &mut settings {
+            if let Some(published) = session.survey.preferred().and_then(|preferred| preferred.get(key)) {
+                value.clone_from(published);
+            }
+        }
         settings.insert("pathNormalizationVersion".to_owned(), u8::from(format.nfc).into());
         Ok(settings)
     }

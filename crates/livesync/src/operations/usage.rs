@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use datastructure::{ChunkId, ContentKind, DocId, Entry, Metadata, RemoteDoc, RevTree, Seq};
+use datastructure::{ChunkId, ContentKind, DocId, Entry, Metadata, Node, RemoteDoc, RevTree, Seq};
 use gc::{Retention, reachability};
 use reconciler::RoundOptions;
 use replicator::ports::Wanted;
@@ -134,7 +134,7 @@ fn note_uses(tree: &RevTree<Entry>, encrypted: bool, uses: &mut HashMap<u64, (Us
     let protected =
         reachability(tree, Retention::default()).map(|reachable| reachable.chunks).unwrap_or_default();
     let present = if current(tree).is_some() { Use::Live } else { Use::Deleted };
-    for file in tree.nodes().iter().filter_map(|node| node.body.as_ref()?.as_file()) {
+    for file in tree.nodes().iter().filter_map(Node::file) {
         for chunk in &file.children {
             let found = if protected.contains(chunk.as_str()) { present } else { Use::History };
             let known = uses.entry(key(chunk.as_str())).or_insert((found, stored_size(file, encrypted)));
