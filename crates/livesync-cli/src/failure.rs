@@ -60,9 +60,7 @@ impl Failure {
             return self.exit;
         }
         say!("{} {}", style("error:").for_stderr().red().bold(), safe(&self.message));
-        if let Some(hint) = self.hint {
-            say!("{} {hint}", style("hint:").for_stderr().cyan().bold());
-        }
+        self.hint.into_iter().for_each(output::hint);
         if let Some(remark) = crate::secrets::remark(self.kind) {
             say!("{} {remark}", style("note:").for_stderr().cyan().bold());
         }

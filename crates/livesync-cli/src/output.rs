@@ -64,6 +64,11 @@ pub fn diff(text: &str) -> Result<()> {
     Ok(())
 }
 
+/// What to do about it, on stderr.
+pub fn hint(text: &str) {
+    say!("{} {text}", console::style("hint:").for_stderr().cyan().bold());
+}
+
 pub fn is_terminal() -> bool {
     io::stdout().is_terminal()
 }

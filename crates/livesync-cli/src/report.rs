@@ -5,7 +5,7 @@ use livesync::{Action, ActionKind, Cause, Kept, Problem, Report};
 
 use crate::context::Context;
 use crate::failure::{Exit, Result};
-use crate::output::{count, is_terminal, out, safe, say};
+use crate::output::{self, count, is_terminal, out, safe, say};
 
 /// A terminal gets this many lines of a long list.
 const SHOWN: usize = 20;
@@ -75,7 +75,7 @@ pub fn problems(problems: &[Problem]) {
 pub fn hints(problems: &[Problem]) {
     let hints: std::collections::BTreeSet<_> =
         problems.iter().filter_map(|problem| hint(&problem.cause)).collect();
-    hints.iter().for_each(|hint| say!("{} {hint}", style("hint:").for_stderr().cyan().bold()));
+    hints.into_iter().for_each(output::hint);
 }
 
 fn hint(cause: &Cause) -> Option<&'static str> {

@@ -2,7 +2,7 @@ use livesync::{CollectRequest, Collected, Compaction, Consent, ErrorKind, now_ms
 
 use crate::context::Context;
 use crate::failure::{Exit, Result};
-use crate::output::{confirm, count, out, safe, say, size};
+use crate::output::{confirm, count, hint, out, safe, say, size};
 
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 const ABOUT_DEVICES: &str =
@@ -84,7 +84,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
 fn warn(collected: &Collected) {
     collected.warnings.iter().for_each(|warning| say!("warning: {}", safe(warning)));
     if !collected.warnings.is_empty() {
-        say!("hint: {ABOUT_DEVICES}");
+        hint(ABOUT_DEVICES);
     }
 }
 

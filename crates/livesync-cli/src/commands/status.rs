@@ -4,7 +4,7 @@ use livesync::{Cause, ErrorKind, ExplainRequest, Explanation, Problem, Status, S
 
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result, hint};
-use crate::output::{count, is_terminal, out, safe, say, time};
+use crate::output::{self, count, is_terminal, out, safe, time};
 use crate::report;
 
 /// Show what is in step, pending, held or in conflict
@@ -112,8 +112,6 @@ fn show(status: &Status) -> Result<()> {
         .as_ref()
         .and_then(|daemon| daemon.kind)
         .or(status.unfinished.then_some(ErrorKind::Unfinished));
-    if let Some(hint) = blocker.and_then(hint) {
-        say!("hint: {hint}");
-    }
+    blocker.and_then(hint).into_iter().for_each(output::hint);
     Ok(())
 }
