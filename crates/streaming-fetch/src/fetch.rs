@@ -7,8 +7,11 @@ use crate::framing::{Frame, Frames, Terminator};
 use crate::ports::{BatchWriter, ChangesFeed, Decoder};
 use crate::{Failure, FeedRequest, PageStyle, Stage};
 
-/// The most rows that one page asks for.
+/// The most rows that one page asks for, unless chunks are left out.
 pub const PAGE_ROWS: u64 = 10_000;
+/// CouchDB's own default, which no page reaches. When a filtered page does reach its limit, its `last_seq` can lie
+/// beyond a row that was never sent: a shard's next match is dropped, yet a rejected row behind it still counts.
+const ALL_ROWS: u64 = 1_000_000_000_000_000;
 
 /// A fetch and its collaborators.
 pub struct StreamingFetch<'a> {
@@ -27,7 +30,7 @@ pub struct StreamingFetch<'a> {
 pub struct Options {
     /// How pages are asked for.
     pub page_style: PageStyle,
-    /// Whether to fetch chunks as well.
+    /// Whether to fetch chunks as well. Without them, all rows come in one normal page, whatever the style.
     pub chunks: bool,
     /// Lets CouchDB leave out most rows' sequences, which about halves its work. A batch is checkpointed only if
     /// one of its rows carries a sequence, so [`PAGE_ROWS`] here means about one checkpoint a page.
@@ -75,15 +78,16 @@ impl StreamingFetch<'_> {
         mut report: impl FnMut(&Progress) + Send,
     ) -> Result<Fetched, Failure> {
         let Options { page_style, chunks, seq_interval, .. } = self.options;
+        let (page_style, most_rows) =
+            if chunks { (page_style, PAGE_ROWS) } else { (PageStyle::Normal, ALL_ROWS) };
         let continuous = page_style == PageStyle::Continuous;
-        let target = self.probe(Seq::now(), true).await?.1.last_seq;
+        let target = self.probe(Seq::now()).await?.1.last_seq;
         let mut progress = Progress { rows: 0, bytes: 0, total: 0, target };
         loop {
-            let (mut limit, mut row_promised) = (PAGE_ROWS, false);
-            // Normal pages need a probe only for the first estimate, which a filter would just slow down.
+            let (mut limit, mut row_promised) = (most_rows, false);
+            // Normal pages need a probe only for the first estimate.
             if continuous || progress.rows == 0 {
-                let unfiltered = chunks || !continuous;
-                let (rows, Terminator { pending, .. }) = self.probe(since.clone(), unfiltered).await?;
+                let (rows, Terminator { pending, .. }) = self.probe(since.clone()).await?;
                 let no_count =
                     || Failure::terminal(Stage::Protocol, "the changes feed gave no pending count");
                 let available = rows.saturating_add(pending.ok_or_else(no_count)?);
@@ -92,8 +96,8 @@ impl StreamingFetch<'_> {
                 }
                 progress.total = progress.rows.saturating_add(available);
                 report(&progress);
-                // `pending` ignores the filter, so under one only a returned row is a promise.
-                row_promised = chunks || (continuous && rows > 0);
+                // `pending` ignores the filter, so under one it promises nothing.
+                row_promised = chunks;
                 if continuous {
                     limit = available.min(PAGE_ROWS);
                 }
@@ -127,13 +131,13 @@ impl StreamingFetch<'_> {
     }
 
     /// Asks for one row, since releases disagree on what `limit=0` means.
-    async fn probe(&self, since: Seq, chunks: bool) -> Result<(u64, Terminator), Failure> {
+    async fn probe(&self, since: Seq) -> Result<(u64, Terminator), Failure> {
         let request = FeedRequest {
             style: PageStyle::Normal,
             since,
             limit: 1,
             include_docs: false,
-            chunks,
+            chunks: true,
             seq_interval: None,
         };
         let mut frames = Frames::open(self.feed, &request).await?;

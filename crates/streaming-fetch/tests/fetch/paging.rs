@@ -117,16 +117,14 @@ async fn normal_pages_follow_each_other_without_probes() {
 }
 
 #[tokio::test]
-async fn without_chunks_an_empty_page_fails_only_if_the_probe_returned_a_row() {
-    let options = Options { chunks: false, ..Options::default() };
-    let only_chunks_ahead =
-        Script::new(options).probes("0", 0, 9).streams("0", 9, body(continuous(&[], "end")));
-    only_chunks_ahead.checkpoints("end").succeeds(0, "end").await;
-    let promised = Script::new(options).probes("0", 1, 8).streams("0", 9, body(continuous(&[], "end")));
-    promised.fails(Stage::Transport, true).await;
-
-    let script = Script::new(Options { page_style: PageStyle::Normal, ..options }).probes("0", 1, 8);
-    script.streams("0", 10_000, body(normal(&[], "end", 0))).checkpoints("end").succeeds(0, "end").await;
+async fn without_chunks_one_page_has_no_reachable_limit_and_may_be_empty() {
+    for page_style in [PageStyle::Continuous, PageStyle::Normal] {
+        let script =
+            || Script::new(Options { page_style, chunks: false, ..Options::default() }).probes("0", 1, 8);
+        let page = |rows| script().streams("0", 10_u64.pow(15), body(normal(rows, "end", 0)));
+        page(&[]).checkpoints("end").succeeds(0, "end").await;
+        page(&[row("a")]).stores(&["a"], "at-a").checkpoints("end").succeeds(1, "end").await;
+    }
 }
 
 #[test]

@@ -85,14 +85,13 @@ impl Script {
     }
 
     pub fn probes(self, since: &str, rows: usize, pending: u64) -> Self {
-        let filter = if self.options.page_style == PageStyle::Normal { "" } else { self.filter() };
-        let query = format!("feed=normal&style=all_docs&since={since}&limit=1&include_docs=false{filter}");
+        let query = format!("feed=normal&style=all_docs&since={since}&limit=1&include_docs=false");
         self.answers(query, body(normal(&vec![row("probed"); rows], "probe-end", pending)))
     }
 
     pub fn streams(self, since: &str, limit: u64, page: ByteStream) -> Self {
-        let feed =
-            if self.options.page_style == PageStyle::Normal { "normal" } else { "continuous&timeout=1000" };
+        let is_normal = self.options.page_style == PageStyle::Normal || !self.options.chunks;
+        let feed = if is_normal { "normal" } else { "continuous&timeout=1000" };
         let query = format!(
             "feed={feed}&style=all_docs&since={since}&limit={limit}&include_docs=true{}",
             self.filter()
