@@ -70,7 +70,9 @@ impl Pair {
     /// Follows both feeds to their ends in pages, from where they were left or from the start.
     pub async fn same_feed(&mut self, query: &str, body: Value, limit: usize, resume: bool) {
         let mut feeds = Vec::new();
-        for side in &mut self.sides {
+        // CouchDB can skip a row when a filtered page reaches its limit.
+        let limits = [limit, if query.contains("filter=") { 1_000_000 } else { limit }];
+        for (side, limit) in self.sides.iter_mut().zip(limits) {
             let (mut since, mut rows) = (if resume { side.since.clone() } else { "0".into() }, Vec::new());
             loop {
                 let path = format!("/_changes?{query}&limit={limit}&since={since}");
@@ -135,6 +137,8 @@ fn normal(mut value: Value) -> Value {
             if members.get("error").is_some_and(|error| error != "not_found") {
                 members.remove("reason");
             }
+            // CouchDB 3.5 adds an empty list under a selector.
+            members.retain(|key, member| key != "_conflicts" || *member != json!([]));
             members.retain(|key, _| {
                 !["seq", "last_seq", "offset", "bookmark", "warning"].contains(&key.as_str())
             });
