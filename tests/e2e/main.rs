@@ -20,5 +20,6 @@ mod joining;
 mod mistakes;
 mod names;
 mod network;
+mod tls;
 #[cfg(feature = "real-couchdb")]
 mod with_couchdb;

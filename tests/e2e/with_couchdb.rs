@@ -81,7 +81,7 @@ fn tokens_signed_with_a_shared_secret_are_accepted() {
     };
     assert_usable(&world, |device| device.via(settings("HS256", SECRET)));
     world.device("c").via(settings("HS512", SECRET)).join("clone", &[]).succeeds();
-    world.device("d").via(settings("HS256", "d3Jvbmc=")).join("clone", &[]).exits(FAILED);
+    world.device("d").via(settings("HS256", "d3Jvbmc=")).join("clone", &[]).exits(FAILED).says("JWT's key");
     world.couch.call("DELETE", "_node/_local/_config/jwt_keys/hmac:e2e", &Value::Null).unwrap();
 }
 

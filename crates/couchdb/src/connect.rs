@@ -3,7 +3,6 @@
 use std::io;
 use std::path::Path;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -20,12 +19,9 @@ use hyper_util::client::legacy::connect::{Connect, Connected, Connection, HttpCo
 use hyper_util::client::legacy::{Client, ResponseFuture};
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
 use tower_service::Service;
 
-use crate::OptionsError;
+use crate::{OptionsError, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Below the keep-alive time of common proxies, so that a request seldom meets a closed connection.
@@ -63,13 +59,13 @@ pub(crate) fn transport(
     }
     Ok(match (server.scheme_str() == Some("https"), proxy) {
         (false, None) => pool(tcp),
-        (true, None) => pool(HttpsConnector::from((tcp, tls(ca_file)?))),
+        (true, None) => pool(HttpsConnector::from((tcp, tls::config(ca_file)?))),
         (true, Some(proxy)) => {
             let mut tunnel = Tunnel::new(proxy.uri().clone(), tcp);
             if let Some(credentials) = proxy.basic_auth() {
                 tunnel = tunnel.with_auth(credentials.clone());
             }
-            pool(HttpsConnector::from((tunnel, tls(ca_file)?)))
+            pool(HttpsConnector::from((tunnel, tls::config(ca_file)?)))
         }
         (false, Some(proxy)) => {
             let send = pool(Forwarding { tcp, proxy: proxy.uri().clone() });
@@ -89,28 +85,6 @@ fn pool(connector: impl Connect + Clone + Send + Sync + 'static) -> Transport {
         .pool_idle_timeout(POOL_IDLE)
         .build(connector);
     Box::new(move |request| client.request(request))
-}
-
-/// Trusts the system's roots, and those of `ca_file` too.
-fn tls(ca_file: Option<&Path>) -> Result<ClientConfig, OptionsError> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    if let Some(path) = ca_file {
-        let unusable = |reason: String| OptionsError::CaFile { path: path.to_owned(), reason };
-        let certificates =
-            CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        let (added, _) =
-            roots.add_parsable_certificates(certificates.map_err(|error| unusable(error.to_string()))?);
-        if added == 0 {
-            return Err(unusable("it holds no PEM certificate".to_owned()));
-        }
-    }
-    #[allow(
-        deprecated,
-        reason = "the rest of the project uses ring too; it lacks only post-quantum key exchange"
-    )]
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    Ok(builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth())
 }
 
 /// Connects to a proxy for plain HTTP, which takes whole URLs and no tunnel.

@@ -80,6 +80,11 @@ pub enum OptionsError {
         /// What is wrong with it.
         reason: String,
     },
+    /// The system's certificates, with what went wrong in reading them.
+    #[error(
+        "found no certificate authority to trust{0}; install the system's CA certificates, or check SSL_CERT_FILE"
+    )]
+    NoAuthorities(String),
     /// The proxy that the environment names.
     #[error("only http:// proxies are supported; check HTTPS_PROXY, HTTP_PROXY and ALL_PROXY")]
     Proxy,

@@ -50,7 +50,7 @@ impl ChangesFeed for Database {
 fn classified(error: RemoteError) -> Failure {
     let stage = match error {
         RemoteError::Unreachable(_) | RemoteError::Busy { .. } | RemoteError::Tls(_) => Stage::Transport,
-        RemoteError::Denied(_) => Stage::Authentication,
+        RemoteError::Denied(_) | RemoteError::TooManyLogins => Stage::Authentication,
         _ => Stage::Protocol,
     };
     let failure = Failure::terminal(stage, error.to_string());

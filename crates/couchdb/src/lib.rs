@@ -24,6 +24,7 @@ mod feed;
 mod jwt;
 mod remote;
 mod response;
+mod tls;
 
 pub use auth::Authentication;
 pub use connect::Proxy;

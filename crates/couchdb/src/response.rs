@@ -14,10 +14,16 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use streaming_fetch::Failure;
 
+use crate::tls;
+
 /// The most that an answer about many documents may hold. The caller then asks for fewer.
 pub(crate) const ANSWER_BYTES: usize = 16 << 20;
 const ERROR_BYTES: usize = 64 << 10;
 const REASON_CHARS: usize = 200;
+/// How CouchDB, from 3.4 on, and `livesync serve` begin to say so. The status is that of any other refusal.
+const LOCKOUTS: [&str; 2] = ["Account is temporarily locked", "This address is locked out"];
+/// CouchDB refuses a token of the wrong key as a bad request.
+const BAD_TOKENS: [&str; 3] = ["Bad HMAC", "Bad signature", "Unknown kid"];
 
 pub(crate) struct Response {
     pub status: StatusCode,
@@ -95,11 +101,20 @@ impl Response {
     pub async fn failure(mut self) -> (RemoteError, Option<String>) {
         let (status, retry_after) = (self.status.as_u16(), self.retry_after());
         let body = self.bytes(ERROR_BYTES).await.unwrap_or_default();
-        let reason = serde_json::from_slice::<Complaint>(&body).ok().map(|complaint| complaint.text());
+        let complaint = serde_json::from_slice::<Complaint>(&body).ok();
+        let reason = complaint.as_ref().map(Complaint::text);
+        // A node of a cluster that is down or in maintenance is reported with 412.
+        let is_node_down = complaint.is_some_and(|complaint| complaint.error == "nodedown");
         let error = match (status, reason.clone()) {
             (413, _) => RemoteError::TooLarge,
-            _ if Failure::from_status(status, retry_after).retryable => {
+            _ if is_node_down || Failure::from_status(status, retry_after).retryable => {
                 RemoteError::Busy { status, retry_after }
+            }
+            (403, Some(reason)) if LOCKOUTS.iter().any(|start| reason.starts_with(start)) => {
+                RemoteError::TooManyLogins
+            }
+            (400, Some(reason)) if BAD_TOKENS.contains(&reason.as_str()) => {
+                RemoteError::Denied(format!("it does not know the JWT's key ({reason})"))
             }
             (401 | 403, Some(reason)) => RemoteError::Denied(reason),
             (401 | 403 | 407, None) => {
@@ -138,10 +153,12 @@ pub(crate) fn unreachable(error: &(dyn Error + 'static)) -> RemoteError {
         Some(error) => error.get_ref().map(|inner| inner as _),
         None => error.source(),
     };
+    if let Some(error) = error.downcast_ref() {
+        return RemoteError::Tls(tls::explain(error));
+    }
     match inner {
-        _ if error.is::<rustls::Error>() => RemoteError::Tls(error.to_string()),
         _ if error.downcast_ref().is_some_and(hyper::Error::is_parse) => {
-            RemoteError::NotCouchDb("it is not HTTP".to_owned())
+            RemoteError::NotCouchDb("it is not HTTP; the address may need https://".to_owned())
         }
         Some(inner) => unreachable(inner),
         None => RemoteError::Unreachable(error.to_string()),

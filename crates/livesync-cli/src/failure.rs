@@ -91,8 +91,8 @@ fn exit(kind: ErrorKind) -> Exit {
     use ErrorKind::*;
     match kind {
         Usage | NoVault | NeedsAccount | NeedsUriPassphrase => Exit::Usage,
-        Config | NotFound | StoreDamaged | Denied | NoDatabase | Unreachable | Tls | NotCouchDb
-        | Undecodable | Other => Exit::Failed,
+        Config | NotFound | StoreDamaged | Denied | TooManyLogins | NoDatabase | Unreachable | Tls
+        | NotCouchDb | Undecodable | Other => Exit::Failed,
         OtherRemote | NewerFormat | Precondition | PullOnly | InUse | Unmounted | Paused | Unfinished
         | NeedsPassphrase | NeedsIdKey | WrongPassphrase | WrongIds | Empty | NotEmpty | Unsupported
         | SaltLost | Locked | Replaced | RolledBack | Incompatible | IncompleteMark => Exit::Refused,
@@ -129,6 +129,9 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         WrongIds => "nothing was written; check LIVESYNC_ID_KEY and the passphrase against the plug-in's",
         Denied => {
             "check the user and password (`livesync config password` replaces a stored one, and in a URL % is written %25); creating a database needs a server admin"
+        }
+        TooManyLogins => {
+            "this usually ends within 5 minutes; another device at the same address may be sending an old password"
         }
         NoDatabase => {
             "check the database's name; none was created. `livesync init` makes a new one, and `livesync rebuild` remakes a deleted one from this folder"

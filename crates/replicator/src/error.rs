@@ -101,6 +101,9 @@ pub enum RemoteError {
     /// HTTP 401 or 403, with the server's reason.
     #[error("the server refused the account: {0}")]
     Denied(String),
+    /// The server checks no password for a while, whoever caused the failures. Asking again does not prolong that.
+    #[error("the server has locked the account for a while, after too many failed logins")]
+    TooManyLogins,
     /// The database does not exist.
     #[error("the server has no such database")]
     NoDatabase,

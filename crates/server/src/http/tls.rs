@@ -3,6 +3,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
@@ -16,18 +17,21 @@ pub fn acceptor(Tls { certificate, key }: &Tls) -> Result<TlsAcceptor, StartErro
     // The parser's own message can quote the key.
     let private_key = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes())
         .map_err(|_| unusable(key, "it holds no unencrypted PEM private key"))?;
-    #[allow(
-        deprecated,
-        reason = "the rest of the project uses ring too; it lacks only post-quantum key exchange"
-    )]
-    let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    let config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private_key))
         .map_err(|error| match error {
             rustls::Error::InconsistentKeys(_) => unusable(key, "it is not the certificate's key"),
+            rustls::Error::InvalidCertificate(flaw) => unusable(certificate, flaw),
             error => unusable(key, error),
         })?;
     Ok(Arc::new(config).into())
+}
+
+/// The one that the program has installed, or else ring. rustls's own choice panics in a build that has two.
+#[allow(deprecated, reason = "only because ring has no post-quantum key exchange")]
+fn provider() -> Arc<CryptoProvider> {
+    CryptoProvider::get_default().cloned().unwrap_or_else(|| rustls::crypto::ring::default_provider().into())
 }
 
 fn read(path: &Path) -> Result<String, StartError> {
