@@ -21,15 +21,19 @@ const AFTER_CLOSE: Duration = Duration::from_millis(10);
 const AFTER_WRITE: Duration = Duration::from_millis(if platform::REPORTS_CLOSE { 10_000 } else { 1_000 });
 /// After the last removal. An editor may be about to put the file back, and a mass deletion should be seen whole.
 const AFTER_REMOVAL: Duration = Duration::from_millis(500);
-/// Files may appear in a new folder before it is watched.
+/// Files may appear in a new or renamed folder before it is watched.
 const AFTER_NEW_FOLDER: Duration = Duration::from_millis(200);
 /// Beyond this many paths, a scan of the whole vault is cheaper.
 const MOST_PATHS: usize = 2_000;
+/// A watch can end without a word: notify gives up on a new tree when part of it vanishes, and on Windows on any error.
+const RENEWAL: Duration = Duration::from_secs(240);
+/// Setting up a watch opens every folder, and enough of those overflow inotify's queue. Renewing would only repeat that.
+const OWN_OVERFLOW: Duration = Duration::from_secs(1);
 
 /// Watches a vault for as long as it lives.
 pub struct Watcher {
     shared: Arc<Shared>,
-    _events: RecommendedWatcher,
+    events: Mutex<RecommendedWatcher>,
 }
 
 /// What has come to rest.
@@ -57,6 +61,8 @@ struct Pending {
     removals_due: Option<Instant>,
     everything: bool,
     state: Vec<String>,
+    /// When the watch was set up, unless events have been lost since. One of them may have announced a folder.
+    sound_since: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -70,18 +76,18 @@ impl Watcher {
     /// Starts watching. `ignore_files` are the names of the plug-in's ignore files.
     pub fn new(root: &Path, ignore_files: Vec<String>) -> io::Result<Self> {
         let root = root.canonicalize()?;
-        let shared = Arc::new(Shared {
-            root: root.clone(),
-            ignore_files,
-            pending: Mutex::default(),
-            changed: Notify::new(),
-        });
-        let listener = shared.clone();
-        let config = Config::default().with_follow_symlinks(false);
-        let mut events =
-            RecommendedWatcher::new(move |event| listener.note(event), config).map_err(io::Error::other)?;
-        events.watch(&root, RecursiveMode::Recursive).map_err(io::Error::other)?;
-        Ok(Self { shared, _events: events })
+        let shared =
+            Arc::new(Shared { root, ignore_files, pending: Mutex::default(), changed: Notify::new() });
+        Ok(Self { events: Mutex::new(shared.subscribe()?), shared })
+    }
+
+    /// Watches afresh if some folder may have gone unwatched. Call it before each scan of the whole vault.
+    pub fn renew(&self) -> io::Result<()> {
+        let is_sound = self.shared.pending.lock().sound_since.is_some_and(|since| since.elapsed() < RENEWAL);
+        if !is_sound {
+            *self.events.lock() = self.shared.subscribe()?;
+        }
+        Ok(())
     }
 
     /// Whether a path, or a folder above it, is still on the move.
@@ -141,13 +147,30 @@ impl Pending {
 }
 
 impl Shared {
+    fn subscribe(self: &Arc<Self>) -> io::Result<RecommendedWatcher> {
+        let explain = |error: notify::Error| match error.kind {
+            notify::ErrorKind::MaxFilesWatch => {
+                io::Error::other("the system allows no more watches; raise fs.inotify.max_user_watches")
+            }
+            _ => io::Error::other(error),
+        };
+        let (listener, config) = (self.clone(), Config::default().with_follow_symlinks(false));
+        let mut events =
+            RecommendedWatcher::new(move |event| listener.note(event), config).map_err(explain)?;
+        events.watch(&self.root, RecursiveMode::Recursive).map_err(explain)?;
+        self.pending.lock().sound_since = Some(Instant::now());
+        Ok(events)
+    }
+
     fn note(&self, event: notify::Result<Event>) {
         match event {
             Ok(event) if !event.need_rescan() => {
                 event.paths.iter().for_each(|path| self.note_path(event.kind, path))
             }
-            _ => {
-                self.pending.lock().everything = true;
+            loss => {
+                let mut pending = self.pending.lock();
+                pending.sound_since.take_if(|since| loss.is_err() || since.elapsed() >= OWN_OVERFLOW);
+                pending.everything = true;
                 self.changed.notify_one();
             }
         }
@@ -159,6 +182,11 @@ impl Shared {
             // Each half of a rename is also reported by itself.
             EventKind::Access(_) | EventKind::Modify(ModifyKind::Name(RenameMode::Both)) => return,
             EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(RenameMode::From)) => None,
+            // macOS does not say which half it is.
+            EventKind::Modify(ModifyKind::Name(RenameMode::Any)) if !absolute.exists() => None,
+            EventKind::Modify(ModifyKind::Name(RenameMode::To)) if absolute.is_dir() => {
+                Some(AFTER_NEW_FOLDER)
+            }
             EventKind::Modify(ModifyKind::Name(RenameMode::To) | ModifyKind::Metadata(_)) => {
                 Some(AFTER_CLOSE)
             }

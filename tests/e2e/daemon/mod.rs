@@ -3,6 +3,7 @@
 mod live;
 mod outages;
 mod soak;
+mod watching;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -22,10 +23,13 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn start(device: &Device, options: &[&str]) -> Self {
+        Self::spawn(device, device.command(&["daemon", "--json"]).args(options))
+    }
+
+    fn spawn(device: &Device, command: &mut Command) -> Self {
         let [events, log] = ["events", "log"].map(|kind| device.root.with_extension(kind));
-        let mut command = device.command(&["daemon", "--json"]);
-        command.args(options).stdout(File::create(&events).unwrap()).stderr(File::create(&log).unwrap());
-        Self { process: Running::start(&mut command).unwrap(), events, log }
+        command.stdout(File::create(&events).unwrap()).stderr(File::create(&log).unwrap());
+        Self { process: Running::start(command).unwrap(), events, log }
     }
 
     /// One that has caught up.
@@ -54,7 +58,7 @@ impl Daemon {
         });
     }
 
-    pub fn signal(mut self, name: &str) -> ExitStatus {
+    pub fn send(&self, name: &str) {
         assert!(
             Command::new("sh")
                 .args(["-c", "kill -s \"$0\" \"$1\"", name, &self.pid()])
@@ -62,6 +66,14 @@ impl Daemon {
                 .unwrap()
                 .success()
         );
+    }
+
+    pub fn signal(self, name: &str) -> ExitStatus {
+        self.send(name);
+        self.await_exit()
+    }
+
+    pub fn await_exit(mut self) -> ExitStatus {
         eventually("the daemon has ended", || self.process.0.try_wait().unwrap().is_some());
         self.process.0.wait().unwrap()
     }

@@ -135,3 +135,51 @@ fn it_writes_nothing_to_a_locked_or_replaced_database() {
         assert!(a.has(&name));
     }
 }
+
+#[test]
+fn it_waits_out_a_lockout_but_never_repeats_a_refused_password() {
+    let world = World::new();
+    let (a, b) = world.pair();
+    let refuse = |status, error: &str, reason: &str| {
+        let body = serde_json::json!({ "error": error, "reason": reason }).to_string();
+        world.proxy.set_rule(move |_| Verdict::answer(status, &[], body.clone()));
+    };
+    refuse(403, "forbidden", "Account is temporarily locked due to multiple authentication failures");
+    a.run(&["sync"]).exits(FAILED).says("too many failed logins");
+    let daemon = Daemon::start(&b, &[]);
+    daemon.await_event("kind", "too_many_logins");
+    world.proxy.heal();
+    daemon.await_event("event", "online");
+
+    refuse(412, "nodedown", "progress not possible");
+    b.write("Meanwhile.md", "text\n");
+    daemon.await_event("state", "offline");
+    refuse(401, "unauthorized", "Name or password is incorrect.");
+    assert_eq!(daemon.await_exit().code(), Some(FAILED));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn it_resumes_once_a_full_disk_has_room_again() {
+    let world = World::new();
+    let (a, b) = world.pair();
+    // With the signal ignored, a write past the limit fails as on a full disk.
+    let (daemon, mut shell) = (b.command(&["daemon", "--json"]), testkit::livesync("sh".as_ref()));
+    shell.args(["-c", "trap '' XFSZ && exec \"$@\"", "sh"]).arg(daemon.get_program());
+    let daemon = Daemon::spawn(&b, shell.args(daemon.get_args()).envs(&b.env));
+    daemon.await_event("event", "online");
+    let limit_files = |bytes: &str| {
+        let limit = format!("--fsize={bytes}:");
+        assert!(Command::new("prlimit").args(["--pid", &daemon.pid(), &limit]).status().unwrap().success());
+    };
+    // The packs still have room, so it is the index that fails.
+    let packs = fs::read_dir(b.path(".livesync/store/packs")).unwrap();
+    let largest = packs.map(|pack| pack.unwrap().metadata().unwrap().len()).max().unwrap();
+    limit_files(&(largest + 5_000).to_string());
+    b.replace(&note(1), "second", "edited on a full disk");
+    daemon.await_event("state", "stopped");
+    limit_files("unlimited");
+    daemon.await_event("event", "online");
+    a.sync();
+    assert_in_step(&a, &b);
+}

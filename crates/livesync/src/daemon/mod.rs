@@ -27,6 +27,10 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
 const SOON: Duration = Duration::from_secs(1);
 /// How often the vault is scanned when it cannot be watched.
 const WITHOUT_WATCHER: Duration = Duration::from_secs(10);
+/// Each attempt takes up, for a moment, every watch that the system has left for other programs.
+const WATCH_RETRY: Duration = Duration::from_secs(300);
+/// After a failure that only opening the vault afresh can end.
+const BEFORE_REOPENING: Duration = Duration::from_secs(5);
 /// How long a round under way may go on after the signal to stop. Cutting it short loses nothing.
 const GRACE: Duration = Duration::from_secs(3);
 
@@ -74,7 +78,7 @@ pub async fn run(
                 }
             }
         }
-        // The settings have changed, or another copy of the vault has taken this one's place.
+        // The settings have changed, another copy of the vault has taken this one's place, or the client is spent.
         drop(client);
         client = loop {
             match open(root, &overrides).await {
@@ -108,15 +112,16 @@ impl Daemon<'_> {
     async fn run(self) -> Result<(), Error> {
         let settings = self.settings_state();
         let (mut scope, mut backoff, mut rescan_at) = (Scope::Everything, FIRST_BACKOFF, Instant::now());
+        let (mut watch_at, mut is_spent) = (Instant::now(), false);
         *self.live.watcher.write() = None;
         loop {
-            if self.must_reopen(&settings) {
+            if is_spent || self.must_reopen(&settings) {
                 // A request under way finishes first.
                 drop(self.client.turn.lock().await);
                 return Ok(());
             }
             if matches!(scope, Scope::Everything) {
-                rescan_at = Instant::now() + self.watch();
+                rescan_at = Instant::now() + self.watch(&mut watch_at);
             }
             let next = match self.round(scope).await {
                 Ok(is_settled) => {
@@ -136,7 +141,20 @@ impl Daemon<'_> {
                         error.kind(),
                         ErrorKind::Paused | ErrorKind::Unmounted | ErrorKind::Unfinished
                     );
-                    sleep(if is_local { SOON } else { backoff }).await;
+                    // A connection remembers its first refusal, and sled its first failed write.
+                    is_spent = match error.kind() {
+                        ErrorKind::TooManyLogins => true,
+                        ErrorKind::Other => {
+                            self.client.folder.is_mounted() && self.client.state.flush().is_err()
+                        }
+                        _ => false,
+                    };
+                    sleep(match () {
+                        () if is_spent => BEFORE_REOPENING,
+                        () if is_local => SOON,
+                        () => backoff,
+                    })
+                    .await;
                     backoff = LONGEST_BACKOFF.min(backoff * 2);
                     Scope::Everything
                 }
@@ -157,19 +175,21 @@ impl Daemon<'_> {
             .all(|problem| problem.cause != Cause::Changing))
     }
 
-    /// Starts the watcher if there is none, and gives the time until the next full scan.
-    fn watch(self) -> Duration {
+    /// Starts or renews the watcher, and gives the time until the next full scan.
+    fn watch(self, retry_at: &mut Instant) -> Duration {
         if let Some(interval) = self.options.interval {
             return interval;
         }
         let mut watcher = self.live.watcher.write();
-        if watcher.is_none() && self.client.folder.is_mounted() {
+        watcher.take_if(|watcher| watcher.renew().is_err());
+        if watcher.is_none() && *retry_at <= Instant::now() && self.client.folder.is_mounted() {
             match Watcher::new(&self.client.root, self.client.config.ignore_files.clone()) {
                 Ok(started) => *watcher = Some(Arc::new(started)),
-                Err(error) => tracing::warn!(
-                    "could not watch the vault, so it is scanned every {} s: {error}",
-                    WITHOUT_WATCHER.as_secs()
-                ),
+                Err(error) => {
+                    let seconds = WITHOUT_WATCHER.as_secs();
+                    tracing::warn!("could not watch the vault, so it is scanned every {seconds} s: {error}");
+                    *retry_at = Instant::now() + WATCH_RETRY;
+                }
             }
         }
         if watcher.is_some() { self.options.rescan } else { self.options.rescan.min(WITHOUT_WATCHER) }
