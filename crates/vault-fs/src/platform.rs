@@ -35,7 +35,7 @@ pub(crate) fn nanoseconds(time: SystemTime) -> i64 {
 
 /// Makes these files or folders durable. All lie on the file system of `root`.
 pub(crate) fn make_durable(root: &Path, paths: &[PathBuf]) -> io::Result<()> {
-    if paths.len() > FEW && sync_file_system(root)? {
+    if paths.len() > FEW && sync_together(root, paths)? {
         return Ok(());
     }
     // Windows cannot open a folder, and NTFS journals names by itself.
@@ -46,12 +46,21 @@ pub(crate) fn make_durable(root: &Path, paths: &[PathBuf]) -> io::Result<()> {
 }
 
 #[cfg(target_os = "linux")]
-fn sync_file_system(root: &Path) -> io::Result<bool> {
+fn sync_together(root: &Path, _: &[PathBuf]) -> io::Result<bool> {
     Ok(rustix::fs::syncfs(File::open(root)?).map(|()| true)?)
 }
 
-#[cfg(not(target_os = "linux"))]
-fn sync_file_system(_: &Path) -> io::Result<bool> {
+/// Here `sync_all` empties the drive's whole cache each time, and once at the end is enough.
+#[cfg(target_os = "macos")]
+fn sync_together(root: &Path, paths: &[PathBuf]) -> io::Result<bool> {
+    for path in paths.iter().filter(|path| path.is_file() || path.is_dir()) {
+        rustix::fs::fsync(File::open(path)?)?;
+    }
+    File::open(root)?.sync_all().map(|()| true)
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+fn sync_together(_: &Path, _: &[PathBuf]) -> io::Result<bool> {
     Ok(false)
 }
 
@@ -104,18 +113,57 @@ pub fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |dir| make_durable(dir, &[dir.to_owned()]))
 }
 
-/// The address of a local socket in `dir`. It holds for as long as the returned handle is kept.
-pub fn socket_address(dir: &Path, name: &str) -> io::Result<(PathBuf, Option<File>)> {
+/// The address of a local socket, which holds for as long as this is kept.
+pub struct SocketAddress {
+    /// What to bind or connect to.
+    pub path: PathBuf,
+    _shortcut: Option<Box<dyn Send + Sync>>,
+}
+
+/// The address of a local socket in `dir`.
+pub fn socket_address(dir: &Path, name: &str) -> io::Result<SocketAddress> {
     // An address has room for about 100 bytes, which a vault's path can exceed.
-    #[cfg(target_os = "linux")]
+    #[cfg(unix)]
     if dir.as_os_str().len() + name.len() > 100 {
-        use std::os::fd::AsRawFd;
-        let handle = File::open(dir)?;
-        return Ok((format!("/proc/self/fd/{}/{name}", handle.as_raw_fd()).into(), Some(handle)));
+        return if cfg!(target_os = "linux") { through_handle(dir, name) } else { through_link(dir, name) };
     }
-    if cfg!(windows) {
+    let path = if cfg!(windows) {
         let place = fs::canonicalize(dir)?.to_string_lossy().replace(['\\', '?', ':'], "-");
-        return Ok((format!(r"\\.\pipe\livesync{place}-{name}").into(), None));
+        format!(r"\\.\pipe\livesync{place}-{name}").into()
+    } else {
+        dir.join(name)
+    };
+    Ok(SocketAddress { path, _shortcut: None })
+}
+
+#[cfg(unix)]
+fn through_handle(dir: &Path, name: &str) -> io::Result<SocketAddress> {
+    let handle = File::open(dir)?;
+    let path = format!("/proc/self/fd/{}/{name}", std::os::fd::AsRawFd::as_raw_fd(&handle)).into();
+    Ok(SocketAddress { path, _shortcut: Some(Box::new(handle)) })
+}
+
+#[cfg(unix)]
+fn through_link(dir: &Path, name: &str) -> io::Result<SocketAddress> {
+    let scratch = tempfile::tempdir()?;
+    let link = scratch.path().join("d");
+    std::os::unix::fs::symlink(fs::canonicalize(dir)?, &link)?;
+    Ok(SocketAddress { path: link.join(name), _shortcut: Some(Box::new(scratch)) })
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::os::unix::net::{UnixListener, UnixStream};
+
+    use super::*;
+
+    #[test]
+    fn a_socket_in_a_deep_folder_is_reached_and_stays_there() {
+        let root = tempfile::tempdir().unwrap();
+        let dir = root.path().join("deep".repeat(40));
+        fs::create_dir(&dir).unwrap();
+        let _listener = UnixListener::bind(&through_link(&dir, "socket").unwrap().path).unwrap();
+        UnixStream::connect(&socket_address(&dir, "socket").unwrap().path).unwrap();
+        assert!(dir.join("socket").exists());
     }
-    Ok((dir.join(name), None))
 }

@@ -1,6 +1,5 @@
 //! Requests from other processes: one JSON line in, then lines of progress and one of outcome back.
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -31,7 +30,7 @@ enum Reply {
 /// The daemon's end. It lies in the state folder, which only the owner can enter.
 pub(crate) struct Socket {
     listener: Listener,
-    _address: Option<File>,
+    _address: platform::SocketAddress,
 }
 
 impl Socket {
@@ -41,14 +40,14 @@ impl Socket {
         let bind = || {
             platform::make_private(&dir)?;
             let _ = std::fs::remove_file(dir.join(NAME));
-            let (address, handle) = platform::socket_address(&dir, NAME)?;
+            let address = platform::socket_address(&dir, NAME)?;
             let listener = ListenerOptions::new()
-                .name(address.as_path().to_fs_name::<GenericFilePath>()?)
+                .name(address.path.as_path().to_fs_name::<GenericFilePath>()?)
                 .create_tokio()?;
-            if address.exists() {
-                platform::make_private(&address)?;
+            if address.path.exists() {
+                platform::make_private(&address.path)?;
             }
-            Ok(Self { listener, _address: handle })
+            Ok(Self { listener, _address: address })
         };
         bind().map_err(Error::at(&dir.join(NAME)))
     }
@@ -100,8 +99,8 @@ async fn answer(stream: Stream, client: Arc<Client>) -> io::Result<()> {
 }
 
 pub(crate) async fn connect(root: &Path) -> io::Result<Stream> {
-    let (address, _handle) = platform::socket_address(&root.join(STATE_DIR), NAME)?;
-    Stream::connect(address.as_path().to_fs_name::<GenericFilePath>()?).await
+    let address = platform::socket_address(&root.join(STATE_DIR), NAME)?;
+    Stream::connect(address.path.as_path().to_fs_name::<GenericFilePath>()?).await
 }
 
 pub(crate) async fn ask(root: &Path, request: &Request, observer: &Observer) -> Result<Value, Error> {
