@@ -17,6 +17,7 @@ mod harness;
 mod hostile;
 mod identity;
 mod joining;
+mod large;
 mod mistakes;
 mod names;
 mod network;

@@ -7,7 +7,7 @@ use codec::{AssembleError, Assembled, Assembler, BOM, inline_pieces};
 use datastructure::{Chunk, ChunkId, Metadata};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::batching::{Part, REQUEST_BYTES};
+use crate::batching::{Batch, Part, REQUEST_BYTES};
 use crate::content::{BASE_BYTES, BASE_LOT_BYTES, Finished, is_kept_as_base};
 use crate::{Cause, Checked, ContentKey, Digest, Error, Round, Sink};
 
@@ -35,13 +35,9 @@ impl<S: Sink> Line<S> {
         std::mem::take(&mut self.lacking_bom)
     }
 
-    pub fn take(
-        &mut self,
-        parts: Vec<Part>,
-        pieces: &mut impl Iterator<Item = Piece>,
-    ) -> Result<(Finished<S::Output>, u64), Error> {
-        let (mut finished, mut bytes) = (Vec::new(), 0);
-        for part in parts {
+    pub fn take(&mut self, batch: Batch, pieces: Vec<Piece>) -> Result<(Finished<S::Output>, u64), Error> {
+        let (mut pieces, mut finished, mut bytes) = (pieces.into_iter(), Vec::new(), 0);
+        for part in batch {
             let Part { index, file, .. } = &part;
             let pieces: Vec<_> = pieces.by_ref().take(part.chunks().count()).collect();
             let base =
@@ -70,7 +66,7 @@ impl<S: Sink> Line<S> {
             writer: self.sink.open().map_err(Cause::unwritable)?,
             assembler: Assembler::new(file),
             hasher: Xxh3::new(),
-            copy: (self.round.0.uses_bases && is_kept_as_base(file) && !is_local).then(Vec::new),
+            copy: (self.round.0.reads_locally && is_kept_as_base(file) && !is_local).then(Vec::new),
             any_matches: false,
             mismatch: None,
         };

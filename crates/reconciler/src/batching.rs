@@ -1,8 +1,4 @@
-//! How much content travels together.
-//!
-//! CouchDB keeps ids in a B-tree, and needs about half the time for small chunks that come in order of id. Ids are
-//! hashes, so that takes many chunks at once: small ones are gathered into large batches, which are then sorted and
-//! cut into requests.
+//! How much content travels in one request.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,18 +7,17 @@ use datastructure::{ChunkId, Metadata};
 
 pub(crate) const REQUEST_CHUNKS: usize = 1_000;
 pub(crate) const REQUEST_BYTES: u64 = 1 << 20;
-/// Chunks up to this size are small.
-const SMALL_BYTES: u64 = 2_048;
-/// A batch of small chunks holds this many requests' worth of bytes.
-const SMALL_DISCOUNT: u64 = 9;
-/// What a chunk or a file costs in memory even when it is empty.
-const OVERHEAD_BYTES: u64 = 128;
+/// Up to this size, the server spends more on finding a chunk than on its bytes.
+pub(crate) const SMALL_BYTES: u64 = 2_048;
 /// The default size of a binary chunk, for metadata that records no size.
 const ASSUMED_CHUNK_BYTES: u64 = 100 << 10;
 
-/// A chunk's part of a batch, which is full at [`REQUEST_BYTES`].
-pub(crate) fn weight(chunk_bytes: u64) -> u64 {
-    if chunk_bytes <= SMALL_BYTES { chunk_bytes.max(OVERHEAD_BYTES) / SMALL_DISCOUNT } else { chunk_bytes }
+/// What is fetched and assembled together.
+pub(crate) type Batch = Vec<Part>;
+
+/// A chunk's or a file's part of a request, which is full at [`REQUEST_BYTES`].
+pub(crate) fn weight(bytes: u64) -> u64 {
+    bytes.max(REQUEST_BYTES.div_ceil(REQUEST_CHUNKS as u64))
 }
 
 /// A run of one file's children.
@@ -43,6 +38,10 @@ impl Part {
             .filter(|id| !self.is_local && !self.file.eden.contains_key(*id))
     }
 
+    pub fn has_small_chunks(&self) -> bool {
+        chunk_bytes(&self.file) <= SMALL_BYTES
+    }
+
     /// An estimate.
     pub fn bytes(&self) -> u64 {
         chunk_bytes(&self.file).saturating_mul(self.children.len() as u64)
@@ -50,19 +49,23 @@ impl Part {
 }
 
 fn chunk_bytes(file: &Metadata) -> u64 {
-    if file.size == 0 { ASSUMED_CHUNK_BYTES } else { file.size.div_ceil(file.children.len().max(1) as u64) }
+    if file.size == 0 && !file.children.is_empty() {
+        ASSUMED_CHUNK_BYTES
+    } else {
+        file.size.div_ceil(file.children.len().max(1) as u64)
+    }
 }
 
 /// Cuts whole files into batches of parts, those with small chunks first.
-pub(crate) fn batches(mut files: Vec<Part>) -> Vec<Vec<Part>> {
-    files.sort_by_key(|whole| chunk_bytes(&whole.file) > SMALL_BYTES);
+pub(crate) fn batches(mut files: Vec<Part>) -> Vec<Batch> {
+    files.sort_by_key(|whole| !whole.has_small_chunks());
     let (mut batches, mut batch, mut filled) = (Vec::new(), Vec::new(), 0);
     for Part { index, file, mut children, is_local } in files {
         let each = weight(chunk_bytes(&file));
         loop {
             let room = if is_local { usize::MAX } else { (REQUEST_BYTES - filled).div_ceil(each) as usize };
             let taken = children.start..children.start + children.len().min(room);
-            filled = filled.saturating_add(each.saturating_mul(taken.len() as u64).max(OVERHEAD_BYTES));
+            filled = filled.saturating_add(each.saturating_mul(taken.len() as u64).max(weight(0)));
             children.start = taken.end;
             batch.push(Part { index, file: file.clone(), children: taken, is_local });
             if filled >= REQUEST_BYTES {

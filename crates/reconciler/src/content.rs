@@ -1,30 +1,26 @@
 //! From metadata to bytes: chunks are fetched in overlapping batches while earlier ones are assembled.
 
 use std::io::{self, Write};
-
 use std::sync::Arc;
 
 use chunk_delivery::{Outcome, ReadOptions, Unavailable};
-use datastructure::Metadata;
-use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, Stream, StreamExt, stream};
+use datastructure::{Chunk, ChunkId, Metadata};
+use futures_util::{FutureExt, StreamExt, stream};
 use replicator::RemoteError;
 use replicator::task::{blocking, overlapped};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, mpsc};
 
 use crate::assembly::{Line, Piece};
-use crate::batching::{Part, batches};
+use crate::batching::{Batch, Part, batches};
+use crate::prefetch::{Prefetched, windows};
 use crate::{Cause, ContentKey, Digest, Error, Round};
 
-/// Content that may be fetched ahead of its assembly: two batches of small chunks.
-const AHEAD_BYTES: u32 = 20 << 20;
-/// The part of that on its way: one such batch, since two that share the server would both end late.
-const FETCHING_BYTES: u32 = 10 << 20;
-const STEP_FILES: usize = 500;
+/// Content that may be in memory ahead of its assembly. It limits only batches of very large chunks.
+const AHEAD_BYTES: u32 = 16 << 20;
 /// Larger files are neither kept as merge bases nor merged.
 pub(crate) const BASE_BYTES: u64 = 16 << 20;
 /// Bases are saved in lots of this size, since each lot costs an `fsync`.
-pub(crate) const BASE_LOT_BYTES: usize = 4 << 20;
+pub(crate) const BASE_LOT_BYTES: usize = 2 << 20;
 
 /// Where assembled files go. It is called on a blocking thread, one file at a time.
 pub trait Sink: Send + 'static {
@@ -96,81 +92,95 @@ impl Round {
             let round = self.clone();
             let wholes: Result<_, _> =
                 blocking(move || files.into_iter().map(|file| round.whole(file)).collect()).await;
-            let mut fetched = overlapped(self.fetches(batches(wholes?)));
-            while let Some((batch, _room)) = fetched.next().await {
-                let (parts, pieces) = batch?;
-                let (mut parts, mut pieces) = (parts.into_iter(), pieces.into_iter());
-                // In steps, so that the first files of a large batch are placed while the rest are assembled.
-                while parts.len() > 0 {
-                    let step: Vec<_> = parts.by_ref().take(STEP_FILES).collect();
-                    let result;
-                    (result, line, pieces) =
-                        blocking(move || (line.take(step, &mut pieces), line, pieces)).await;
-                    let (finished, bytes) = result?;
-                    each(finished, bytes);
-                }
-            }
+            line = self.assemble_batches(batches(wholes?), line, &mut each).await?;
             files = line.go_round_again();
         }
         blocking(move || line.save_bases(0)).await
     }
 
-    /// A job for each batch, given out as there is room. Each result holds its room until it is dropped.
-    fn fetches(
+    async fn assemble_batches<S: Sink>(
         &self,
-        batches: Vec<Vec<Part>>,
-    ) -> impl Stream<Item = BoxFuture<'static, (Result<Batch, Error>, impl Send + use<>)>> + use<> {
-        let [ahead, fetching] =
-            [AHEAD_BYTES, FETCHING_BYTES].map(|bytes| Arc::new(Semaphore::new(bytes as usize)));
-        let admitted = stream::iter(batches).then(move |parts| {
-            let bytes = parts.iter().map(Part::bytes).fold(0, u64::saturating_add).min(FETCHING_BYTES.into());
-            let [room, turn] =
-                [&ahead, &fetching].map(|limit| limit.clone().acquire_many_owned(bytes as u32));
-            async move { (parts, room.await, turn.await) }
+        batches: Vec<Batch>,
+        mut line: Line<S>,
+        each: &mut impl FnMut(Finished<S::Output>, u64),
+    ) -> Result<Line<S>, Error> {
+        let (sender, mut receiver) = mpsc::channel(1);
+        let prefetching = async move {
+            for window in windows(batches) {
+                let prefetched = self.prefetch(&window).await?;
+                // The receiver is gone only if assembling has failed, which ends this too.
+                let _ = sender.send(window.into_iter().zip(std::iter::repeat(prefetched))).await;
+            }
+            Ok::<_, Error>(())
+        };
+        let (round, ahead) = (self.clone(), Arc::new(Semaphore::new(AHEAD_BYTES as usize)));
+        let windows = stream::poll_fn(move |context| receiver.poll_recv(context));
+        let admitted = windows.flat_map(stream::iter).then(move |(batch, prefetched): (Batch, _)| {
+            let bytes = batch.iter().map(Part::bytes).fold(0, u64::saturating_add).min(AHEAD_BYTES.into());
+            ahead.clone().acquire_many_owned(bytes as u32).map(move |room| (batch, prefetched, room))
         });
-        let round = self.clone();
-        admitted.map(move |(parts, room, turn)| {
-            let fetch = round.clone().fetch(parts).map(move |batch| {
-                drop(turn);
-                (batch, room)
-            });
-            fetch.boxed()
-        })
+        let mut fetched = overlapped(admitted.map(move |(batch, prefetched, room)| {
+            let round = round.clone();
+            async move { (round.pieces(&batch, prefetched).await, batch, room) }
+        }));
+        let assembling = async move {
+            while let Some((pieces, batch, _room)) = fetched.next().await {
+                let result;
+                (result, line) =
+                    blocking(move || (pieces.and_then(|pieces| line.take(batch, pieces)), line)).await;
+                let (finished, bytes) = result?;
+                each(finished, bytes);
+            }
+            Ok::<_, Error>(line)
+        };
+        // Windows that arrived before a failure are still assembled.
+        let (prefetched, line) = tokio::try_join!(prefetching.map(Ok), assembling)?;
+        prefetched.map(|()| line)
     }
 
     fn whole(&self, (index, file): (usize, Arc<Metadata>)) -> Result<Part, Error> {
-        let is_local = self.0.uses_bases
+        let is_local = self.0.reads_locally
             && is_kept_as_base(&file)
             && self.0.reconciler.ledger.has_base(ContentKey::of(&file))?;
         Ok(Part { index, children: 0..file.children.len(), file, is_local })
     }
 
-    /// The pieces of `parts` that need a chunk document, in order.
-    async fn fetch(self, parts: Vec<Part>) -> Result<Batch, Error> {
-        let mut ids: Vec<_> = parts.iter().flat_map(Part::chunks).cloned().collect();
-        ids.sort_unstable();
-        ids.dedup();
-        let codec = &self.0.session.codec;
-        let outcomes = self.0.session.chunks.read(&ids, ReadOptions::default()).await;
-        let pieces = ids.iter().cloned().zip(outcomes).map(|(id, outcome)| match outcome {
-            Outcome::Found(chunk) => Ok(Ok((codec.chunk_matches(&id, &chunk), chunk))),
-            Outcome::Absent => Ok(Err(Cause::MissingChunk(id))),
-            Outcome::Invalid(error) => Ok(Err(Cause::Damaged(format!("chunk {id}: {error}")))),
-            Outcome::Unavailable(Unavailable::Request(error)) => match error.downcast_ref::<RemoteError>() {
-                Some(error) => Err(error.clone().into()),
-                None => Err(Error::Delivery(Unavailable::Request(error))),
-            },
-            Outcome::Unavailable(other) => Err(Error::Delivery(other)),
+    /// The pieces of `batch` that need a chunk document, in order.
+    async fn pieces(&self, batch: &[Part], prefetched: Option<Arc<Prefetched>>) -> Result<Vec<Piece>, Error> {
+        let ids: Arc<[_]> = batch.iter().flat_map(Part::chunks).cloned().collect();
+        let spooled = match (prefetched, ids.clone()) {
+            (Some(prefetched), ids) => {
+                blocking(move || ids.iter().map(|id| prefetched.chunk(id)).collect::<io::Result<_>>()).await?
+            }
+            (None, _) => vec![None; ids.len()],
+        };
+        let wanted: Vec<_> =
+            ids.iter().zip(&spooled).filter(|(_, chunk)| chunk.is_none()).map(|(id, _)| id.clone()).collect();
+        let mut outcomes = self.0.session.chunks.read(&wanted, ReadOptions::default()).await.into_iter();
+        let pieces = ids.iter().zip(spooled).map(|(id, spooled)| {
+            let chunk = match spooled {
+                Some(chunk) => Ok(Arc::new(chunk)),
+                None => delivered(id, outcomes.next().unwrap_or(Outcome::Absent))?,
+            };
+            Ok(chunk.map(|chunk| (self.0.session.codec.chunk_matches(id, &chunk), chunk)))
         });
-        let sorted: Vec<_> = pieces.collect::<Result<_, _>>()?;
-        let wanted = parts.iter().flat_map(Part::chunks);
-        let pieces = wanted.map(|id| sorted[ids.partition_point(|other| other < id)].clone()).collect();
-        Ok((parts, pieces))
+        pieces.collect()
     }
 }
 
-/// Parts, and their pieces in order.
-type Batch = (Vec<Part>, Vec<Piece>);
+/// Tells what ends the round from what only stops one file.
+pub(crate) fn delivered(id: &ChunkId, outcome: Outcome) -> Result<Result<Arc<Chunk>, Cause>, Error> {
+    match outcome {
+        Outcome::Found(chunk) => Ok(Ok(chunk)),
+        Outcome::Absent => Ok(Err(Cause::MissingChunk(id.clone()))),
+        Outcome::Invalid(error) => Ok(Err(Cause::Damaged(format!("chunk {id}: {error}")))),
+        Outcome::Unavailable(Unavailable::Request(error)) => match error.downcast_ref::<RemoteError>() {
+            Some(error) => Err(error.clone().into()),
+            None => Err(Error::Delivery(Unavailable::Request(error))),
+        },
+        Outcome::Unavailable(other) => Err(Error::Delivery(other)),
+    }
+}
 
 struct InMemory;
 

@@ -53,10 +53,7 @@ impl Inner {
             }
             Err(cause) => (Step::Blocked(cause), synced, None),
         };
-        Ok(Some(Observed {
-            planned: Planned { id: id.clone(), label, step, stored, synced, problems },
-            subject,
-        }))
+        Ok(Some(Observed { planned: Planned { id: id.clone(), label, step, synced, problems }, subject }))
     }
 
     /// The paths that the present versions claim, once they are known to be safe and theirs.

@@ -8,7 +8,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::ports::Found;
 use crate::settle::Settlement;
-use crate::{ActionKind, Cause, ContentKey, Digest, Mode, Problem, Record, Synced, Version};
+use crate::{ActionKind, Cause, ContentKey, Digest, Mode, Problem, Synced, Version};
 
 /// Everything that the planner knows of one file.
 pub(crate) struct Subject {
@@ -57,8 +57,7 @@ pub(crate) struct Planned {
     /// The file's name for reports.
     pub label: String,
     pub step: Step,
-    /// The record as it is stored.
-    pub stored: Record,
+
     pub synced: Option<Synced>,
     /// Problems that stand whatever becomes of the step.
     pub problems: Vec<Problem>,

@@ -1,8 +1,7 @@
 //! Making a plan: the planner's decisions, with the reads of content that some of them need.
 
-use std::collections::BTreeMap;
-
 use datastructure::Namespace;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use replicator::task::blocking;
 
 use crate::gather::Work;
@@ -11,19 +10,23 @@ use crate::plan::{Planned, Seen, Step, Subject};
 use crate::round::Inner;
 use crate::{Cause, ContentKey, Error, Mode, Problem, Round};
 
-/// Trees are held in memory for this many documents at a time.
-const OBSERVED_AT_ONCE: usize = 2_000;
+/// Documents are observed in lots, on a thread each. Their trees are held in memory meanwhile.
+const LOT_DOCUMENTS: usize = 500;
+const LOTS_AT_ONCE: usize = 3;
 
 impl Round {
     pub(crate) async fn plan(&self, work: Work) -> Result<Vec<Planned>, Error> {
-        let (mut plan, mut work) = (Vec::with_capacity(work.len()), work.into_iter().peekable());
-        while work.peek().is_some() {
-            let (inner, lot): (_, BTreeMap<_, _>) =
-                (self.0.clone(), work.by_ref().take(OBSERVED_AT_ONCE).collect());
-            let observe =
-                move || lot.iter().filter_map(|(id, paths)| inner.observe(id, paths).transpose()).collect();
-            let observed: Result<Vec<_>, _> = blocking(observe).await;
-            let mut observed = observed?;
+        let (mut plan, mut work) = (Vec::with_capacity(work.len()), work.into_iter());
+        let lots = std::iter::from_fn(|| {
+            let (inner, lot): (_, Vec<_>) = (self.0.clone(), work.by_ref().take(LOT_DOCUMENTS).collect());
+            let is_empty = lot.is_empty();
+            let observe = move || -> Result<Vec<_>, _> {
+                lot.iter().filter_map(|(id, paths)| inner.observe(id, paths).transpose()).collect()
+            };
+            (!is_empty).then(|| blocking(observe))
+        });
+        let mut lots = stream::iter(lots).buffered(LOTS_AT_ONCE).boxed();
+        while let Some(mut observed) = lots.try_next().await? {
             self.compare_bytes(&mut observed).await?;
             for Observed { mut planned, subject } in observed {
                 if let Some(subject) = subject {

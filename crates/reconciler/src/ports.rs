@@ -1,6 +1,6 @@
 //! The vault, and this device's memory of it. Every call may block on the disk.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 
 use codec::Piece;
 use datastructure::{ChunkId, DocId, VaultPath};
@@ -29,6 +29,9 @@ pub trait Vault: Send + Sync {
     /// Begins a file outside the notes, for [`Self::apply`] to move into place.
     fn stage(&self) -> io::Result<Box<dyn Staging>>;
 
+    /// Opens an empty file outside the notes, which is gone once it is dropped.
+    fn scratch(&self) -> io::Result<Box<dyn Scratch>>;
+
     /// Deletes every staged file that was not applied.
     fn clear_staged(&self) -> io::Result<()>;
 
@@ -41,6 +44,11 @@ pub trait Staging: Write + Send {
     /// Closes it, with this modification time in Unix milliseconds.
     fn finish(self: Box<Self>, mtime_ms: i64) -> io::Result<Staged>;
 }
+
+/// Room on the disk for what is too large for memory.
+pub trait Scratch: Read + Write + Seek + Send {}
+
+impl<T: Read + Write + Seek + Send> Scratch for T {}
 
 /// The vault's own handle for a finished [`Staging`].
 #[derive(Debug)]

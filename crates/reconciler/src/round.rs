@@ -104,7 +104,8 @@ pub(crate) struct Inner {
     pub session: Session,
     pub options: RoundOptions,
     pub tally: Mutex<Tally>,
-    pub uses_bases: bool,
+    /// Whether merge bases and the replica may supply content.
+    pub reads_locally: bool,
 }
 
 impl Reconciler {
@@ -120,7 +121,7 @@ impl Reconciler {
             session,
             options,
             tally: Mutex::default(),
-            uses_bases: true,
+            reads_locally: true,
         }))
     }
 
@@ -142,7 +143,7 @@ impl Round {
     pub fn server_only(&self) -> Self {
         let Inner { reconciler, session, options, .. } = &*self.0;
         let (reconciler, session, options) = (reconciler.clone(), session.server_only(), options.clone());
-        Self(Arc::new(Inner { reconciler, session, options, tally: Mutex::default(), uses_bases: false }))
+        Self(Arc::new(Inner { reconciler, session, options, tally: Mutex::default(), reads_locally: false }))
     }
 
     /// Its connection.

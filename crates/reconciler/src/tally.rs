@@ -86,7 +86,7 @@ impl Inner {
             folders.extend(new.into_iter().map(Box::from));
         }
         let record = Record::from(synced);
-        if record != planned.stored || planned.step.kind().is_some() {
+        if planned.step.kind().is_some() || record != self.reconciler.ledger.record(&planned.id)? {
             self.reconciler.ledger.set_record(&planned.id, &record)?;
         }
         self.tally.lock().note_action(planned);
@@ -115,9 +115,10 @@ impl Inner {
 
     /// The step is not taken.
     pub fn block(&self, planned: &Planned, cause: Cause) -> Result<(), Error> {
-        let left_out = matches!(cause, Cause::LeftOut(_));
-        if left_out != planned.stored.left_out {
-            self.reconciler.ledger.set_record(&planned.id, &Record { left_out, ..planned.stored.clone() })?;
+        let (left_out, stored) =
+            (matches!(cause, Cause::LeftOut(_)), self.reconciler.ledger.record(&planned.id)?);
+        if left_out != stored.left_out {
+            self.reconciler.ledger.set_record(&planned.id, &Record { left_out, ..stored })?;
         }
         self.set_problems(&planned.id, problems_of(planned, cause))
     }

@@ -1,91 +1,106 @@
-//! Publishing this device's changes. Files are read and split while earlier chunks are on their way, and metadata
-//! follows once every chunk that it names is live.
+//! Publishing this device's changes. Metadata follows once every chunk that it names is live.
 
-use std::collections::{HashMap, HashSet};
-use std::io::Read;
+use std::collections::HashMap;
 
-use codec::{Piece, content_kind};
-use datastructure::{ContentKind, DocId, Document, Entry, History, LocalDoc, Metadata, Namespace, limits};
-use futures_util::{StreamExt, stream};
-use replicator::task::{blocking, overlapped};
+use codec::Piece;
+use datastructure::{DocId, Document, Entry, History, LocalDoc, Metadata, Namespace};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use replicator::task::{IN_FLIGHT, blocking, overlapped};
 use tokio::sync::mpsc;
 
-use crate::batching::{REQUEST_BYTES, REQUEST_CHUNKS, weight};
-use crate::content::{BASE_LOT_BYTES, is_kept_as_base};
-use crate::digest::{Digesting, hash_of};
+use crate::content::BASE_LOT_BYTES;
+use crate::digest::hash_of;
 use crate::plan::{Planned, Seen, Step};
+use crate::reader::Reader;
 use crate::round::Inner;
 use crate::{Cause, ContentKey, Error, Intent, Phase, Record, Round, Synced};
 
-/// So that empty files fill a batch too.
-const FILE_WEIGHT: u64 = 32;
-const LOT_FILES: usize = 1_000;
+/// Files are published in lots, since each lot costs an `fsync` and a request.
+const LOT_FILES: usize = 400;
 /// So that an interrupted upload of large files has something to show.
 const LOT_BYTES: u64 = 64 << 20;
 
 /// A revision whose chunks are on their way.
-struct Outgoing {
-    planned: Planned,
-    doc: LocalDoc,
+pub(crate) struct Outgoing {
+    pub planned: Planned,
+    pub doc: LocalDoc,
     /// What the file is in step with once it is published.
-    synced: Option<Synced>,
+    pub synced: Option<Synced>,
 }
 
 /// Pieces for one request, and the files that have no later piece.
 #[derive(Default)]
-struct Batch {
-    pieces: Vec<Piece>,
-    bytes: u64,
-    complete: Vec<Outgoing>,
-    bases: Vec<(ContentKey, Vec<u8>)>,
+pub(crate) struct Shipment {
+    pub pieces: Vec<Piece>,
+    pub bytes: u64,
+    pub complete: Vec<Outgoing>,
+    pub bases: Vec<(ContentKey, Vec<u8>)>,
+}
+
+impl Shipment {
+    fn is_a_lot(&self) -> bool {
+        let base_bytes: usize = self.bases.iter().map(|(_, bytes)| bytes.len()).sum();
+        self.complete.len() >= LOT_FILES || self.bytes >= LOT_BYTES || base_bytes >= BASE_LOT_BYTES
+    }
 }
 
 impl Round {
-    /// Carries out each [`Step::Upload`].
+    /// Carries out each [`Step::Upload`]. Reading, sending chunks and publishing metadata overlap.
     pub(crate) async fn upload(&self, uploads: Vec<Planned>) -> Result<(), Error> {
         let total = uploads.iter().filter_map(|planned| Some(planned.step.uploads()?.found.stat.size)).sum();
-        let (sender, mut receiver) = mpsc::channel(1);
-        let mut reader = Reader {
-            inner: self.0.clone(),
-            sender,
-            batch: Batch::default(),
-            filled: 0,
-            sent: HashSet::new(),
-        };
+        let ((sender, shipments), (lots, mut receiver)) = (mpsc::channel(1), mpsc::channel(1));
+        let reader = Reader::new(self.0.clone(), sender);
         let reading = blocking(move || reader.read_all(uploads));
+        let lots_to_publish = stream::poll_fn(move |context| receiver.poll_recv(context));
+        let publishing =
+            lots_to_publish.map(|lot| self.publish(lot)).buffered(IN_FLIGHT).boxed().try_collect();
+        // Lots that were complete before a failure are still published.
+        let shipping = self.ship(shipments, lots, total).map(Ok);
+        let ((), shipped, ()) = tokio::try_join!(reading, shipping, publishing)?;
+        shipped
+    }
 
-        let session = self.0.session.clone();
-        let is_first = session.began_without_chunks() && self.0.tally.lock().pass == 0;
-        let jobs =
-            stream::poll_fn(move |context| receiver.poll_recv(context)).map(move |mut batch: Batch| {
-                let (session, pieces) = (session.clone(), std::mem::take(&mut batch.pieces));
-                async move {
-                    let rejected = if is_first {
-                        session.push_new_chunks(pieces).await
-                    } else {
-                        session.push_chunks(pieces).await
-                    };
-                    rejected.map(|rejected| (batch, rejected))
-                }
-            });
-        let sending = async {
-            let (mut sent, mut rejected) = (overlapped(jobs), HashMap::new());
-            let (mut lot, mut done) = (Batch::default(), 0);
-            while let Some(result) = sent.next().await {
-                let (batch, rejections) = result?;
-                rejected.extend(rejections.into_iter().map(|rejection| (rejection.id, rejection.reason)));
-                (lot.bytes, done) = (lot.bytes + batch.bytes, done + batch.bytes);
-                self.0.progress(Phase::Uploading, done, total);
-                lot.complete.extend(batch.complete);
-                lot.bases.extend(batch.bases);
-                let base_bytes: usize = lot.bases.iter().map(|(_, bytes)| bytes.len()).sum();
-                if lot.complete.len() >= LOT_FILES || lot.bytes >= LOT_BYTES || base_bytes >= BASE_LOT_BYTES {
-                    self.publish(std::mem::take(&mut lot), &rejected).await?;
+    /// Makes the pieces live, and passes on the files that then have all of theirs.
+    async fn ship(
+        &self,
+        mut shipments: mpsc::Receiver<Shipment>,
+        lots: mpsc::Sender<Shipment>,
+        total: u64,
+    ) -> Result<(), Error> {
+        let is_first = self.0.session.began_without_chunks() && self.0.tally.lock().pass == 0;
+        let jobs = stream::poll_fn(move |context| shipments.poll_recv(context)).map(|mut shipment| {
+            let (session, pieces) = (self.0.session.clone(), std::mem::take(&mut shipment.pieces));
+            async move {
+                let rejections = match is_first {
+                    true => session.push_new_chunks(pieces).await?,
+                    false => session.push_chunks(pieces).await?,
+                };
+                Ok::<_, Error>((shipment, rejections))
+            }
+        });
+        let (mut shipped, mut rejected) = (overlapped(jobs), HashMap::new());
+        let (mut lot, mut done) = (Shipment::default(), 0);
+        while let Some((shipment, rejections)) = shipped.try_next().await? {
+            rejected.extend(rejections.into_iter().map(|rejection| (rejection.id, rejection.reason)));
+            (lot.bytes, done) = (lot.bytes + shipment.bytes, done + shipment.bytes);
+            self.0.progress(Phase::Uploading, done, total);
+            lot.bases.extend(shipment.bases);
+            for outgoing in shipment.complete {
+                let mut children = outgoing.doc.body.as_file().into_iter().flat_map(|file| &file.children);
+                match children.find_map(|id| rejected.get(id.as_str())) {
+                    Some(reason) => self.0.fail(&outgoing.planned, Cause::Rejected(reason.clone()))?,
+                    None => lot.complete.push(outgoing),
                 }
             }
-            self.publish(lot, &rejected).await
-        };
-        tokio::try_join!(reading, sending).map(drop)
+            if lot.is_a_lot() {
+                // The receiver is gone only if publishing has failed, which ends this too.
+                let _ = lots.send(std::mem::take(&mut lot)).await;
+            }
+        }
+        let _ = lots.send(lot).await;
+        // A chunk that several files share was counted once.
+        self.0.progress(Phase::Uploading, total, total);
+        Ok(())
     }
 
     /// Carries out each [`Step::Delete`].
@@ -106,32 +121,21 @@ impl Round {
                 return Ok(());
             }
             self.0.reconciler.ensure_mounted()?;
-            self.publish(Batch { complete, ..Batch::default() }, &HashMap::new()).await?;
+            self.publish(Shipment { complete, ..Shipment::default() }).await?;
         }
     }
 
-    async fn publish(
-        &self,
-        Batch { complete, bases, .. }: Batch,
-        rejected_chunks: &HashMap<DocId, String>,
-    ) -> Result<(), Error> {
+    async fn publish(&self, Shipment { complete, bases, .. }: Shipment) -> Result<(), Error> {
+        if complete.is_empty() {
+            return Ok(());
+        }
         let (mut docs, mut sent) = (Vec::new(), Vec::new());
         for Outgoing { planned, doc, synced } in complete {
-            let mut children = doc.body.as_file().into_iter().flat_map(|file| &file.children);
-            if let Some(reason) = children.find_map(|id| rejected_chunks.get(id.as_str())) {
-                self.0.fail(&planned, Cause::Rejected(reason.clone()))?;
-                continue;
-            }
             let intent = synced.clone().map_or_else(|| Intent::Delete(doc.rev().clone()), Intent::Upload);
-            self.0
-                .reconciler
-                .ledger
-                .set_record(&planned.id, &Record { intent: Some(intent), ..planned.synced.clone().into() })?;
+            let record = Record { intent: Some(intent), ..planned.synced.clone().into() };
+            self.0.reconciler.ledger.set_record(&planned.id, &record)?;
             docs.push(doc);
             sent.push((planned, synced));
-        }
-        if docs.is_empty() {
-            return Ok(());
         }
         let inner = self.0.clone();
         blocking(move || {
@@ -172,122 +176,10 @@ impl Inner {
 }
 
 impl Step {
-    fn uploads(&self) -> Option<&Seen> {
+    pub fn uploads(&self) -> Option<&Seen> {
         match self {
             Self::Upload { file, .. } => Some(file),
             _ => None,
         }
-    }
-}
-
-/// Reads and splits files on a blocking thread.
-struct Reader {
-    inner: std::sync::Arc<Inner>,
-    sender: mpsc::Sender<Batch>,
-    batch: Batch,
-    /// The weight of that batch.
-    filled: u64,
-    /// Hashes of the chunk ids that this or an earlier batch holds.
-    sent: HashSet<[u8; 16]>,
-}
-
-impl Reader {
-    fn read_all(&mut self, mut uploads: Vec<Planned>) -> Result<(), Error> {
-        // Text has the small chunks, which gain from being sent together.
-        uploads.sort_by_key(|planned| content_kind(&planned.label) != ContentKind::Text);
-        for planned in uploads {
-            let Step::Upload { file: seen, parent, ctime, .. } = &planned.step else { continue };
-            match self.read(seen, *ctime) {
-                _ if self.sender.is_closed() => return Ok(()),
-                Ok((file, digest)) => {
-                    let doc = self.inner.revision(&planned.id, parent.as_ref(), file);
-                    let synced = Some(seen.in_step_with(doc.rev(), digest));
-                    self.batch.complete.push(Outgoing { planned, doc, synced });
-                    self.filled += FILE_WEIGHT;
-                    self.send_if_full();
-                }
-                Err(cause) => self.inner.fail(&planned, cause)?,
-            }
-        }
-        self.send();
-        Ok(())
-    }
-
-    fn read(
-        &mut self,
-        Seen { path, found, .. }: &Seen,
-        ctime: Option<i64>,
-    ) -> Result<(Metadata, crate::Digest), Cause> {
-        let (inner, size, mtime) = (self.inner.clone(), found.stat.size, found.stat.mtime / 1_000_000);
-        let kind = content_kind(path.as_str());
-        let mut file = Metadata {
-            path: path.prefixed(),
-            kind,
-            size,
-            mtime,
-            ctime: ctime.unwrap_or(mtime),
-            ..Metadata::default()
-        };
-
-        let mut source = Digesting::new(inner.reconciler.vault.open(path).map_err(Cause::unreadable)?);
-        let mut base = is_kept_as_base(&file).then(Vec::new);
-        let split = match &mut base {
-            Some(bytes) => {
-                source.by_ref().take(size + 1).read_to_end(bytes).map_err(Cause::unreadable)?;
-                self.split(&mut file, &bytes[..])
-            }
-            None => self.split(&mut file, &mut source),
-        };
-        inner.ensure_unchanged(path, found)?;
-        split?;
-        self.batch.bases.extend(base.map(|bytes| (ContentKey::of(&file), bytes)));
-        Ok((file, source.digest()))
-    }
-
-    fn split(&mut self, file: &mut Metadata, source: impl Read) -> Result<(), Cause> {
-        let codec = self.inner.session.codec.clone();
-        for piece in codec.split(&file.path, file.size, source) {
-            let piece = piece?;
-            if file.children.len() == limits::CHILDREN {
-                return Err(Cause::Rejected(format!("a file may have at most {} chunks", limits::CHILDREN)));
-            }
-            file.children.push(piece.id.clone());
-            let length = piece.chunk.data.len() as u64;
-            self.batch.bytes += if file.kind == ContentKind::Text { length } else { length / 4 * 3 };
-            self.filled += weight(length);
-            if self.sent.insert(hash_of([piece.id.as_str()])) {
-                self.batch.pieces.push(piece);
-            }
-            self.send_if_full();
-            if self.sender.is_closed() {
-                return Err(Cause::Changing);
-            }
-        }
-        Ok(())
-    }
-
-    fn send_if_full(&mut self) {
-        if self.filled >= REQUEST_BYTES {
-            self.send();
-        }
-    }
-
-    /// Sends the batch as requests in order of id. Its files go with the last.
-    fn send(&mut self) {
-        let mut last = std::mem::take(&mut self.batch);
-        last.pieces.sort_unstable_by(|one, other| other.id.cmp(&one.id));
-        self.filled = 0;
-        while last.pieces.len() > REQUEST_CHUNKS {
-            let bytes = last.bytes / last.pieces.len() as u64 * REQUEST_CHUNKS as u64;
-            let pieces = last.pieces.drain(last.pieces.len() - REQUEST_CHUNKS..).rev().collect();
-            last.bytes -= bytes;
-            self.request(Batch { pieces, bytes, ..Batch::default() });
-        }
-        self.request(last);
-    }
-
-    fn request(&self, batch: Batch) {
-        // The receiver is gone only if sending has failed, and it reports that.
-        let _ = self.sender.blocking_send(batch);
     }
 }

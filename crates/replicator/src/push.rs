@@ -21,7 +21,7 @@ impl Session {
     /// first revision again would leave it dead without an error.
     pub async fn push_chunks(&self, pieces: Vec<Piece>) -> Result<Vec<Rejection>, Error> {
         let ids: Vec<DocId> = pieces.iter().map(|piece| piece.id.clone().into()).collect();
-        let presences = self.remote.lookup(&ids).await?;
+        let presences = self.lookup_all(&ids).await?;
         self.send_chunks(pieces.into_iter().zip(presences)).await
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datastructure::VaultPath;
 use parking_lot::Mutex;
 use reconciler::Cause;
-use reconciler::ports::{Applied, Change, Displaced, Found, Scan, Staged, Staging, Stat, Vault};
+use reconciler::ports::{Applied, Change, Displaced, Found, Scan, Scratch, Staged, Staging, Stat, Vault};
 
 use crate::faults::Fuse;
 
@@ -103,6 +103,10 @@ impl Vault for MemoryVault {
     fn stage(&self) -> io::Result<Box<dyn Staging>> {
         self.fuse.write()?;
         Ok(Box::new(Draft { bytes: Vec::new(), files: self.files.clone() }))
+    }
+
+    fn scratch(&self) -> io::Result<Box<dyn Scratch>> {
+        Ok(Box::new(Cursor::new(Vec::new())))
     }
 
     fn clear_staged(&self) -> io::Result<()> {

@@ -10,13 +10,16 @@ use std::time::SystemTime;
 use datastructure::VaultPath;
 use parking_lot::RwLock;
 use reconciler::Cause;
-use reconciler::ports::{Applied, Change, Found, Scan, Staging, Vault};
+use reconciler::ports::{Applied, Change, Found, Scan, Scratch, Staging, Vault};
 
 use crate::selection::Rules;
 use crate::{STATE_DIR, Selection, platform};
 
 /// The coarsest tick of any file system's clock, FAT's.
 const TICK_NS: u64 = 2_000_000_000;
+
+/// A scratch file goes to the disk only beyond this size.
+const SCRATCH_MEMORY_BYTES: usize = 16 << 20;
 
 /// A vault in a folder.
 pub struct Folder {
@@ -166,6 +169,10 @@ impl Vault for Folder {
 
     fn stage(&self) -> io::Result<Box<dyn Staging>> {
         self.new_staging()
+    }
+
+    fn scratch(&self) -> io::Result<Box<dyn Scratch>> {
+        Ok(Box::new(tempfile::spooled_tempfile_in(SCRATCH_MEMORY_BYTES, self.root.join(STATE_DIR))))
     }
 
     fn clear_staged(&self) -> io::Result<()> {
