@@ -21,6 +21,7 @@ use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tower_service::Service;
 
+use crate::preconnect::Preconnecting;
 use crate::{OptionsError, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -79,11 +80,14 @@ pub(crate) fn transport(
     })
 }
 
-fn pool(connector: impl Connect + Clone + Send + Sync + 'static) -> Transport {
+fn pool<C: Service<Uri>>(connector: C) -> Transport
+where
+    Preconnecting<C>: Connect + Clone + Send + Sync + 'static,
+{
     let client = Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(POOL_IDLE)
-        .build(connector);
+        .build(Preconnecting::new(connector));
     Box::new(move |request| client.request(request))
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -39,6 +39,8 @@ pub(crate) struct Inner {
     refusal: OnceCell<Option<RemoteError>>,
     /// The most that one write sends. It shrinks to what the server and any proxy accept.
     pub write_bytes: AtomicUsize,
+    /// Whether the feed's id filter may stand in for `_all_docs`, as learnt from the database's information.
+    pub has_quick_id_filter: AtomicBool,
 }
 
 /// How to reach a server.
@@ -125,6 +127,7 @@ impl Database {
             timeout: options.timeout,
             refusal: OnceCell::new(),
             write_bytes,
+            has_quick_id_filter: false.into(),
         })))
     }
 

@@ -22,6 +22,8 @@ mod connect;
 mod database;
 mod feed;
 mod jwt;
+mod lookup;
+mod preconnect;
 mod remote;
 mod response;
 mod tls;

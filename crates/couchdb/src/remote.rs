@@ -10,10 +10,11 @@ use hyper::{Method, StatusCode};
 use replicator::RemoteError;
 use replicator::ports::{Change, Changes, DatabaseInfo, Presence, Rejection, Remote, Wanted};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::Database;
 use crate::database::encoded;
+use crate::lookup::FILTERED_IDS;
 use crate::response::{ANSWER_BYTES, Complaint};
 
 /// A proxy may close the connection on a body that it finds too large. Below this size, assume another cause.
@@ -26,7 +27,7 @@ impl Remote for Database {
         let number = |pointer| info.pointer(pointer).and_then(Value::as_u64);
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let no_database = || RemoteError::NotCouchDb("that address is no database".to_owned());
-        Ok(DatabaseInfo {
+        let info = DatabaseInfo {
             documents: number("/doc_count").ok_or_else(no_database)?,
             tombstones: number("/doc_del_count").unwrap_or(0),
             update_seq: info.get("update_seq").map(text).ok_or_else(no_database)?,
@@ -35,7 +36,10 @@ impl Remote for Database {
             file_bytes: number("/sizes/file").unwrap_or(0),
             active_bytes: number("/sizes/active").unwrap_or(0),
             is_compacting: info["compact_running"] == true,
-        })
+        };
+        // A replica's feed may lag. Before 3.3, which brought the start time, more than 100 ids make it read every row.
+        self.0.has_quick_id_filter.store(info.is_single_copy && info.started.is_some(), Ordering::Relaxed);
+        Ok(info)
     }
 
     async fn changes(
@@ -44,19 +48,6 @@ impl Remote for Database {
         limit: usize,
         wait: Option<Duration>,
     ) -> Result<Changes, RemoteError> {
-        #[derive(Deserialize)]
-        struct Page {
-            results: Vec<Row>,
-            last_seq: Seq,
-            pending: Option<u64>,
-        }
-        #[derive(Deserialize)]
-        struct Row {
-            id: DocId,
-            changes: Vec<Leaf>,
-            #[serde(default)]
-            deleted: bool,
-        }
         let feed =
             wait.map(|wait| format!("&feed=longpoll&timeout={}", wait.as_millis())).unwrap_or_default();
         let since = encoded(since.as_since());
@@ -65,9 +56,9 @@ impl Remote for Database {
             self.url()
         );
         let response = self.send_to(Method::GET, &url, Bytes::new(), wait.unwrap_or_default()).await?;
-        let Page { results, last_seq, pending } = response.json(limits::DOCUMENT_BYTES).await?;
+        let FeedPage { results, last_seq, pending } = response.json(limits::DOCUMENT_BYTES).await?;
         let has_more = results.len() >= limit || pending != Some(0);
-        let change = |Row { id, changes, deleted }| Change {
+        let change = |FeedRow { id, changes, deleted }| Change {
             id,
             leaves: changes.into_iter().map(|leaf| leaf.rev).collect(),
             deleted,
@@ -95,24 +86,11 @@ impl Remote for Database {
     }
 
     async fn lookup(&self, ids: &[DocId]) -> Result<Vec<Presence>, RemoteError> {
-        #[derive(Deserialize)]
-        struct Row {
-            key: DocId,
-            value: Option<Leaf>,
-            error: Option<String>,
+        if FILTERED_IDS.contains(&ids.len()) && self.0.has_quick_id_filter.load(Ordering::Relaxed) {
+            self.lookup_in_feed(ids).await
+        } else {
+            self.lookup_by_keys(ids).await
         }
-        let response = self.send(Method::POST, "/_all_docs", json!({ "keys": ids }).to_string()).await?;
-        let Rows::<Row> { rows } = response.json(ANSWER_BYTES).await?;
-        if !rows.iter().map(|row| &row.key).eq(ids) {
-            return Err(RemoteError::Protocol("_all_docs did not answer for each key in order".to_owned()));
-        }
-        let presence = |row: Row| match (row.value, row.error.as_deref()) {
-            (Some(Leaf { rev, deleted: true }), _) => Ok(Presence::Dead(rev)),
-            (Some(_), _) => Ok(Presence::Live),
-            (None, Some("not_found")) => Ok(Presence::Absent),
-            (None, _) => Err(RemoteError::Busy { status: 500, retry_after: None }),
-        };
-        rows.into_iter().map(presence).collect()
     }
 
     async fn fetch(&self, wanted: &[(DocId, Wanted)], ancestry: bool) -> Result<Vec<RemoteDoc>, RemoteError> {
@@ -232,15 +210,30 @@ impl Remote for Database {
 }
 
 #[derive(Deserialize)]
-struct Rows<R> {
-    rows: Vec<R>,
+pub(crate) struct FeedPage {
+    pub results: Vec<FeedRow>,
+    last_seq: Seq,
+    pending: Option<u64>,
 }
 
 #[derive(Deserialize)]
-struct Leaf {
-    rev: Rev,
+pub(crate) struct FeedRow {
+    pub id: DocId,
+    pub changes: Vec<Leaf>,
     #[serde(default)]
-    deleted: bool,
+    pub deleted: bool,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Rows<R> {
+    pub rows: Vec<R>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Leaf {
+    pub rev: Rev,
+    #[serde(default)]
+    pub deleted: bool,
 }
 
 /// A request with as many of `docs` as fit in `limit` bytes, and at least one.

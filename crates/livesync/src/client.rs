@@ -128,11 +128,15 @@ impl Client {
 
     /// The handshake for an ordinary round. The caller holds the turn.
     pub(crate) async fn begin(&self, options: RoundOptions) -> Result<Round, Error> {
+        Ok(self.reconciler.round(self.peer.connect(self.admit(&options)?, options.now_ms).await?, options))
+    }
+
+    /// The checks before a handshake, and the access to ask for.
+    pub(crate) fn admit(&self, options: &RoundOptions) -> Result<Access, Error> {
         self.reconciler.ensure_mounted()?;
         self.setup().may_sync()?;
         self.suspend(Suspension::NONE);
-        let access = if self.config.pull_only || options.dry_run { Access::Read } else { Access::Write };
-        Ok(self.reconciler.round(self.peer.connect(access, options.now_ms).await?, options))
+        Ok(if self.config.pull_only || options.dry_run { Access::Read } else { Access::Write })
     }
 
     /// A round that can only read content, and needs no handshake.

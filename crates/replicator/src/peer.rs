@@ -7,6 +7,7 @@ use std::time::Duration;
 use chunk_delivery::{Activity, ChunkDelivery};
 use codec::{Codec, Format, Secrets};
 use datastructure::{DocId, Milestone};
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -14,8 +15,9 @@ use tokio::time::Instant;
 use crate::admission::{declare, ensure_salt};
 use crate::bulk::BatchSizes;
 use crate::milestone::{self, Announcement};
-use crate::ports::{Remote, Replica};
+use crate::ports::{Changes, Remote, Replica};
 use crate::proof::{Sample, fingerprint};
+use crate::pull::PAGE_ROWS;
 use crate::survey::{get, put};
 use crate::task::blocking;
 use crate::{Device, Error, Examined, LockChange, Membership, Refusal, Survey, chunks};
@@ -80,6 +82,8 @@ pub(crate) struct Shared {
     /// Whether revisions have travelled since the marker was written.
     pub has_moved: AtomicBool,
     pub batch_sizes: BatchSizes,
+    /// The page of the feed that came with the handshake.
+    pub first_page: Mutex<Option<Changes>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -139,6 +143,17 @@ impl Peer {
         Ok(session)
     }
 
+    /// As [`Self::connect`], for a caller whose next step is [`Session::pull`]. The pull's first request goes with
+    /// the handshake's, which saves a round trip.
+    pub async fn connect_to_pull(&self, access: Access, now_ms: i64) -> Result<Session, Error> {
+        let since = self.replica.checkpoint()?;
+        // If it fails, the pull asks again and reports that.
+        let peek = self.remote.changes(&since, PAGE_ROWS, None).map(|page| Ok(page.ok()));
+        let (session, page) = tokio::try_join!(biased; self.connect(access, now_ms), peek)?;
+        *session.shared.first_page.lock() = page;
+        Ok(session)
+    }
+
     /// A session without a handshake, for reading content: it sends nothing unless a chunk is not held here.
     pub fn reader(&self) -> Result<Session, Error> {
         Ok(self.session(self.codec()?, Access::Read, Survey::default()))
@@ -187,6 +202,7 @@ impl Peer {
             checked: Mutex::new(Instant::now()),
             has_moved: false.into(),
             batch_sizes: BatchSizes::default(),
+            first_page: Mutex::default(),
         });
         Session {
             remote,

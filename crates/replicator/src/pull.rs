@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::ports::{Change, Wanted};
 use crate::{Error, RemoteError, Session};
 
-const PAGE_ROWS: usize = 10_000;
+pub(crate) const PAGE_ROWS: usize = 10_000;
 /// The ids that are not chunks lie on either side of `h:`.
 const METADATA_RANGES: [(&str, Option<&str>); 2] = [("", Some("h:")), ("h;", None)];
 
@@ -41,8 +41,12 @@ impl Session {
         let mut pulled = Pulled { checkpoint: None, dead_chunks: HashSet::new() };
         let mut since = self.replica.checkpoint()?;
         loop {
-            // Dropping chunk rows here costs the server a sixth of what a selector would.
-            let page = self.remote.changes(&since, PAGE_ROWS, None).await?;
+            let first_page = self.shared.first_page.lock().take();
+            let page = match first_page {
+                Some(page) => page,
+                // Dropping chunk rows here costs the server a sixth of what a selector would.
+                None => self.remote.changes(&since, PAGE_ROWS, None).await?,
+            };
             if page.rows.is_empty() {
                 return Ok(pulled);
             }

@@ -22,9 +22,9 @@ impl Client {
     ) -> Result<Report, Error> {
         let _turn = self.turn.lock().await;
         let is_deletion_allowed = std::sync::Arc::new(move |_: &str| allow_deletions);
-        let round = self
-            .begin(RoundOptions { dry_run, is_deletion_allowed, ..self.round_options(observer)? })
-            .await?;
+        let options = RoundOptions { dry_run, is_deletion_allowed, ..self.round_options(observer)? };
+        let session = self.peer.connect_to_pull(self.admit(&options)?, options.now_ms).await?;
+        let round = self.reconciler.round(session, options);
         if !dry_run {
             return self.run_until_settled(&round, Scope::Everything).await;
         }

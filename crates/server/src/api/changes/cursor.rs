@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datastructure::{DocId, Fields};
 use hyper::Method;
-use local_store::{Database, Stored};
+use local_store::{Database, StoreError, Stored};
 use serde_json::Value;
 
 use super::Kind;
@@ -16,6 +16,11 @@ use crate::http::reply::Page;
 use crate::http::request::Request;
 use crate::http::{Refusal, Result};
 use crate::selector::Selector;
+
+/// As in CouchDB, a filter of this many ids looks them up, and a longer one reads the whole feed.
+const LOOKED_UP_IDS: usize = 1_000;
+
+type Changes<'a> = Box<dyn Iterator<Item = Result<(DocId, Stored), StoreError>> + 'a>;
 
 /// It reads on to the database's end as that moves. A document that changes meanwhile may therefore be listed
 /// twice, but is never left out.
@@ -73,7 +78,7 @@ impl Cursor {
     /// The next page of rows.
     pub fn read(&mut self, database: &Database) -> Result<Vec<u8>> {
         let counts = database.counts();
-        let mut changes = database.changes(self.position, counts.seq);
+        let mut changes = self.filter.candidates(database, self.position, counts.seq)?;
         while self.rows < self.limit && !self.page.is_full() {
             let Some((id, stored)) = changes.next().transpose()? else {
                 self.position = counts.seq;
@@ -134,6 +139,22 @@ impl Cursor {
 }
 
 impl Filter {
+    /// The changes that may match, oldest first.
+    fn candidates<'a>(&self, database: &'a Database, since: u64, until: u64) -> Result<Changes<'a>> {
+        match self {
+            Self::Ids(ids) if ids.len() <= LOOKED_UP_IDS => {
+                let mut changes = Vec::new();
+                for id in ids {
+                    let stored = database.get(id)?.filter(|stored| stored.seq > since && stored.seq <= until);
+                    changes.extend(stored.map(|stored| (id.clone(), stored)));
+                }
+                changes.sort_by_key(|(_, stored)| stored.seq);
+                Ok(Box::new(changes.into_iter().map(Ok)))
+            }
+            _ => Ok(Box::new(database.changes(since, until))),
+        }
+    }
+
     async fn new(app: &App, request: &mut Request) -> Result<Self> {
         let Some(name) = request.query.text("filter").map(str::to_owned) else { return Ok(Self::None) };
         let mut body: Fields =
