@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,6 +16,9 @@ pub const FORMAT_VERSION: u32 = 1;
 
 /// sled counts only serialised bytes against this, and really uses several times as much.
 const CACHE_BYTES: u64 = 8 << 20;
+
+/// The end of a pack, which other devices are about to ask for, stays in the system's cache as it is written.
+const CACHED_TAIL_BYTES: u64 = 32 << 20;
 
 pub(crate) struct Disk {
     index: sled::Db,
@@ -116,6 +120,11 @@ impl Medium for Disk {
         let offset = file.seek(SeekFrom::End(0))?;
         file.write_all(bytes)?;
         file.sync_data()?;
+        uncache(
+            file,
+            offset.saturating_sub(CACHED_TAIL_BYTES)
+                ..(offset + bytes.len() as u64).saturating_sub(CACHED_TAIL_BYTES),
+        );
         Ok(offset)
     }
 
@@ -195,3 +204,15 @@ impl IndexFiles {
 fn sync_dir(dir: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
 }
+
+/// Lets a long upload reuse the same memory, in place of filling the system's cache with bodies that were only written.
+#[cfg(target_os = "linux")]
+fn uncache(file: &File, bytes: Range<u64>) {
+    if let Some(length) = std::num::NonZeroU64::new(bytes.end - bytes.start) {
+        // It is only advice.
+        let _ = rustix::fs::fadvise(file, bytes.start, Some(length), rustix::fs::Advice::DontNeed);
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn uncache(_: &File, _: Range<u64>) {}
