@@ -12,6 +12,7 @@ use testkit::{Running, vault, wait_until};
 use walkdir::WalkDir;
 
 use super::floor::{self, seconds};
+use super::median;
 use super::stage::{Stage, append_line};
 use super::usage::Usage;
 use super::workload::Workload::{self, Aged, Conflict, Huge, Media};
@@ -110,23 +111,29 @@ impl Case {
     }
 
     pub fn measure(&self, stage: &mut Stage, repeat: u8, round_trip: Option<Duration>) -> Result<Outcome> {
-        let mut median = |round_trip| {
-            stage.proxy.set_round_trip(round_trip);
-            let samples: Result<Vec<_>> = (0..repeat).map(|_| (self.run)(stage)).collect();
-            stage.proxy.set_round_trip(Duration::ZERO);
-            let mut samples = samples?;
-            samples.sort_by(|one, other| one.usage.wall.total_cmp(&other.usage.wall));
-            anyhow::Ok(samples[samples.len() / 2])
+        // The machine's pace drifts, so each run is ranked against what was measured right beside it.
+        let run = || {
+            let near = (self.run)(stage)?;
+            let far = round_trip.map(|round_trip| {
+                stage.proxy.set_round_trip(round_trip);
+
+                let far = (self.run)(stage);
+                stage.proxy.set_round_trip(Duration::ZERO);
+
+                far.map(|far| (far, round_trip))
+            });
+            Ok(Outcome { near, far: far.transpose()? })
         };
-        let near = median(Duration::ZERO)?;
-        let far = round_trip.map(|round_trip| median(round_trip).map(|sample| (sample, round_trip)));
-        Ok(Outcome { near, far: far.transpose()? })
+        median(repeat, run, |Outcome { near, far }| match far {
+            Some((far, _)) => far.usage.wall - near.usage.wall,
+            None => near.usage.wall / near.floor.unwrap_or(1.0),
+        })
     }
 }
 
 fn init(stage: &mut Stage) -> Result<Sample> {
     let (floor, copy, database) =
-        (stage.floors()?.bulk_docs, stage.folder()?, format!("{}-init", stage.database));
+        (stage.floors()?.bulk_docs()?, stage.folder()?, format!("{}-init", stage.database));
     for path in vault::paths(&stage.origin()) {
         // A link leaves nothing for the disk to write back during the timing.
         let target = copy.path().join(&path);
@@ -139,7 +146,9 @@ fn init(stage: &mut Stage) -> Result<Sample> {
 }
 
 fn clone(stage: &mut Stage, chunks: &str) -> Result<Sample> {
-    let (floor, folder) = (stage.floors()?.read(), stage.folder()?);
+    // Its clone is compared with that of `notes`.
+    let floor = (stage.workload != Aged).then(|| stage.floors()?.read()).transpose()?;
+    let folder = stage.folder()?;
     let usage = stage.clone_into(folder.path(), &["--chunks", chunks])?;
     let differences = vault::differences(&stage.origin(), folder.path());
     ensure!(
@@ -152,8 +161,7 @@ fn clone(stage: &mut Stage, chunks: &str) -> Result<Sample> {
     let bytes: u64 = entries.filter_map(|entry| entry.metadata().ok()).map(|metadata| metadata.len()).sum();
     let state = (stage.workload == Media && chunks == "on-demand")
         .then_some(bytes as f64 / stage.vault_bytes()? as f64);
-    // A full replica of `aged` moves ten times the documents of its floor.
-    Ok(Sample { usage, floor: (stage.workload != Aged).then_some(floor), state })
+    Ok(Sample { usage, floor, state })
 }
 
 fn unchanged(stage: &mut Stage) -> Result<Sample> {

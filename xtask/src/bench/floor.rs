@@ -14,16 +14,25 @@ const CONNECTIONS: usize = 4;
 const BATCH_DOCS: usize = 1_000;
 const BATCH_BYTES: usize = 4_000_000;
 
-/// Seconds to move every document of a database.
-#[derive(Clone, Copy)]
+/// The requests that move every document of a database. Each method times them afresh, in seconds.
 pub struct Floors {
-    pub feed: f64,
-    pub bulk_get: f64,
-    pub bulk_docs: f64,
+    couch: Couch,
+    database: String,
+    reads: Vec<String>,
+    writes: Vec<String>,
 }
 
+/// Takes one of them.
+pub type Floor = fn(&Floors) -> Result<f64>;
+
 impl Floors {
-    pub fn measure(couch: &Couch, database: &str) -> Result<Self> {
+    pub const ALL: [(&str, Floor); 3] = [
+        ("floor: feed", Self::feed),
+        ("floor: _bulk_get", Self::bulk_get),
+        ("floor: _bulk_docs", Self::bulk_docs),
+    ];
+
+    pub fn prepare(couch: &Couch, database: &str) -> Result<Self> {
         let (mut reads, mut writes) = (Vec::new(), Vec::new());
         let (mut batch, mut bytes) = (Vec::new(), 0);
         let mut docs = documents(couch, database, "include_docs=true")?.into_iter().peekable();
@@ -37,16 +46,25 @@ impl Floors {
                 bytes = 0;
             }
         }
-        let feed = format!("{database}/_changes?include_docs=true&style=all_docs&seq_interval=10000");
-        Ok(Self {
-            feed: seconds(|| drain(couch, "GET", &feed, ""))?,
-            bulk_get: seconds(|| post_all(couch, &format!("{database}/_bulk_get"), &reads))?,
-            bulk_docs: in_scratch(couch, database, |path| seconds(|| post_all(couch, path, &writes)))?,
-        })
+        Ok(Self { couch: couch.clone(), database: database.to_owned(), reads, writes })
     }
 
-    pub fn read(self) -> f64 {
-        self.feed.min(self.bulk_get)
+    /// The quicker way to read.
+    pub fn read(&self) -> Result<f64> {
+        Ok(self.feed()?.min(self.bulk_get()?))
+    }
+
+    pub fn bulk_docs(&self) -> Result<f64> {
+        in_scratch(&self.couch, &self.database, |path| seconds(|| post_all(&self.couch, path, &self.writes)))
+    }
+
+    fn feed(&self) -> Result<f64> {
+        let path = format!("{}/_changes?include_docs=true&style=all_docs&seq_interval=10000", self.database);
+        seconds(|| drain(&self.couch, "GET", &path, ""))
+    }
+
+    fn bulk_get(&self) -> Result<f64> {
+        seconds(|| post_all(&self.couch, &format!("{}/_bulk_get", self.database), &self.reads))
     }
 }
 

@@ -15,6 +15,7 @@ use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 
 use self::cases::CASES;
+use self::floor::Floors;
 use self::stage::Stage;
 use self::table::Table;
 use self::workload::Workload;
@@ -64,6 +65,13 @@ fn names() -> Vec<&'static str> {
     CASES.iter().map(|case| case.name).chain(["floor", "library"]).collect()
 }
 
+/// The run that `figure` ranks in the middle.
+fn median<T>(runs: u8, mut run: impl FnMut() -> Result<T>, figure: fn(&T) -> f64) -> Result<T> {
+    let mut runs = (0..runs).map(|_| run()).collect::<Result<Vec<_>>>()?;
+    runs.sort_by(|one, other| figure(one).total_cmp(&figure(other)));
+    Ok(runs.swap_remove(runs.len() / 2))
+}
+
 pub fn run(options: &Options) -> Result<()> {
     if cfg!(debug_assertions) {
         // The floors, the proxy and the libraries run in this process, so it must be optimised too.
@@ -84,8 +92,10 @@ pub fn run(options: &Options) -> Result<()> {
         for &workload in workloads {
             let mut stage = Stage::new(&binary, &server.couch, workload, options)?;
             table.begin(backend, workload, &stage.summary()?);
-            if wanted("floor") {
-                table.floors(stage.floors()?);
+            for (name, floor) in
+                Floors::ALL.into_iter().filter(|_| wanted("floor") && workload != Workload::Aged)
+            {
+                table.floor(name, median(options.repeat, || floor(stage.floors()?), |seconds| *seconds)?);
             }
             for case in cases.iter().filter(|case| (case.applies)(workload)) {
                 let outcome =

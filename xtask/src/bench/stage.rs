@@ -51,9 +51,9 @@ impl<'a> Stage<'a> {
         vault::paths(&origin).iter().map(|path| Ok(fs::metadata(origin.join(path))?.len())).sum()
     }
 
-    pub fn floors(&mut self) -> Result<Floors> {
-        let floors = self.floors.map_or_else(|| Floors::measure(&self.couch, &self.database), Ok)?;
-        Ok(*self.floors.insert(floors))
+    pub fn floors(&mut self) -> Result<&Floors> {
+        let floors = self.floors.take().map_or_else(|| Floors::prepare(&self.couch, &self.database), Ok)?;
+        Ok(self.floors.insert(floors))
     }
 
     pub fn scaled(&self, amount: usize) -> usize {

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::Backend;
 use super::cases::{Case, Far, Outcome, Sample, Target};
-use super::floor::Floors;
+
 use super::workload::Workload;
 
 /// How much faster than CouchDB the embedded server should be.
@@ -42,20 +42,13 @@ impl Table {
         );
     }
 
-    pub fn floors(&mut self, floors: Floors) {
+    pub fn floor(&mut self, name: &'static str, wall: f64) {
         let Some((backend, workload)) = self.section else { return };
-        let rows = [
-            ("floor: feed", floors.feed),
-            ("floor: _bulk_get", floors.bulk_get),
-            ("floor: _bulk_docs", floors.bulk_docs),
-        ];
-        for (name, wall) in rows {
-            let couchdb =
-                self.walls.get(&(Backend::Couchdb, workload, name)).filter(|_| backend == Backend::Embedded);
-            let limit = couchdb.map(|couchdb| (wall / couchdb, 1.0 / EMBEDDED_SPEED_UP, "× CouchDB"));
-            println!("{name:<22}{wall:>9.3}{:37}  {}", "", self.judge(limit));
-            self.walls.insert((backend, workload, name), wall);
-        }
+        let couchdb =
+            self.walls.get(&(Backend::Couchdb, workload, name)).filter(|_| backend == Backend::Embedded);
+        let limit = couchdb.map(|couchdb| (wall / couchdb, 1.0 / EMBEDDED_SPEED_UP, "× CouchDB"));
+        println!("{name:<22}{wall:>9.3}{:37}  {}", "", self.judge(limit));
+        self.walls.insert((backend, workload, name), wall);
     }
 
     pub fn case(&mut self, case: &Case, outcome: Result<Outcome>) {
@@ -71,8 +64,10 @@ impl Table {
         let on_notes =
             |name| self.walls.get(&(backend, Workload::Notes, name)).map(|notes| near.usage.wall / notes);
         let of_clone = on_notes("clone");
-        let mut limits =
-            case.target.map(|target| limits(target, near, workload, of_clone)).unwrap_or_default();
+        // The embedded server's floor, or a tiny vault's, is below what writing the files takes.
+        let has_floor = backend == Backend::Couchdb && workload.is_standard();
+        let target = case.target.filter(|target| has_floor || !matches!(target, Target::Floor(_)));
+        let mut limits = target.map(|target| limits(target, near, workload, of_clone)).unwrap_or_default();
         limits.extend(match (workload, case.name) {
             (Workload::Aged, "clone") => of_clone.map(|ratio| (ratio, AGED_FACTOR, "× notes")),
             (Workload::Tenfold, name) => on_notes(name).map(|ratio| (ratio, TENFOLD_FACTOR, "× notes")),

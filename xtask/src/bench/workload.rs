@@ -43,6 +43,11 @@ impl Workload {
         if matches!(self, Self::Tenfold | Self::Huge) { 200.0 } else { 100.0 }
     }
 
+    /// Whether the targets that are multiples of a floor were set for it.
+    pub fn is_standard(self) -> bool {
+        matches!(self, Self::Notes | Self::Mixed | Self::Media | Self::Aged)
+    }
+
     /// Whether `init` of its vault gives its database.
     pub fn is_fresh(self) -> bool {
         !matches!(self, Self::Aged | Self::Legacy | Self::Revisions | Self::Conflict | Self::Huge)
@@ -74,11 +79,7 @@ impl Workload {
         }
         stage.init(&origin, &stage.database)?;
         match self {
-            Self::Aged => {
-                // Its floors are those of the files alone.
-                stage.floors()?;
-                add_dead_chunks(stage)?;
-            }
+            Self::Aged => add_dead_chunks(stage)?,
             Self::Revisions => {
                 for _ in 1..stage.scaled(1_000) {
                     stage.edit(&origin, 1)?;
