@@ -11,6 +11,7 @@ use local_store::{Database, Store, StoreError};
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use crate::account::random_hex;
 use crate::http::{Refusal, Result};
@@ -25,6 +26,8 @@ pub(crate) struct Catalogue {
     databases: RwLock<BTreeMap<String, Arc<Db>>>,
     /// Held to create or delete, so that lookups never wait for the disk.
     changing: Mutex<()>,
+    /// Cancelled once the store has failed to flush. sled then repeats that error until it is opened again.
+    pub broken: CancellationToken,
 }
 
 pub(crate) struct Db {
@@ -33,6 +36,7 @@ pub(crate) struct Db {
     /// Signals each new sequence number, and the database's end.
     pub changed: watch::Sender<()>,
     store: Arc<Store>,
+    broken: CancellationToken,
     database: Arc<Database>,
     /// A writer holds it until its write is durable. Otherwise a peer could checkpoint past a change, or skip
     /// sending a revision, that a crash then takes back.
@@ -60,10 +64,11 @@ enum State {
 
 impl Catalogue {
     pub fn open(dir: &Path) -> Result<Self, StoreError> {
-        let store = Arc::new(Store::open(dir)?);
-        let databases = store.names().into_iter().map(|name| Ok((name.clone(), Db::open(&store, name)?)));
+        let (store, broken) = (Arc::new(Store::open(dir)?), CancellationToken::new());
+        let databases =
+            store.names().into_iter().map(|name| Ok((name.clone(), Db::open(&store, &broken, name)?)));
         let databases = RwLock::new(databases.collect::<Result<_, StoreError>>()?);
-        Ok(Self { store, databases, changing: Mutex::new(()) })
+        Ok(Self { store, databases, changing: Mutex::new(()), broken })
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -92,7 +97,8 @@ impl Catalogue {
                 "The database already exists.",
             ));
         }
-        let db = Db::open(&self.store, name.to_owned())?;
+        let db =
+            Db::open(&self.store, &self.broken, name.to_owned()).inspect_err(|_| self.broken.cancel())?;
         self.databases.write().insert(name.to_owned(), db);
         Ok(())
     }
@@ -103,13 +109,13 @@ impl Catalogue {
         *db.state.write() = State::Deleted;
         db.changed.send_replace(());
         let _packs = db.packs.lock();
-        self.store.delete(name)?;
+        self.store.delete(name).inspect_err(|_| self.broken.cancel())?;
         Ok(())
     }
 }
 
 impl Db {
-    fn open(store: &Arc<Store>, name: String) -> Result<Arc<Self>, StoreError> {
+    fn open(store: &Arc<Store>, broken: &CancellationToken, name: String) -> Result<Arc<Self>, StoreError> {
         let database = store.database(&name)?;
         let identity = match database.local(IDENTITY)? {
             Some(record) => serde_json::from_slice(&record)
@@ -126,6 +132,7 @@ impl Db {
             identity,
             changed: watch::Sender::new(()),
             store: store.clone(),
+            broken: broken.clone(),
             database,
             state: RwLock::new(State::Open),
             is_compacting: AtomicBool::new(false),
@@ -147,7 +154,7 @@ impl Db {
         let before = self.database.counts().seq;
         *state = State::Unflushed;
         let outcome = change(&self.database);
-        self.store.flush()?;
+        self.store.flush().inspect_err(|_| self.broken.cancel())?;
         *state = State::Open;
         if self.database.counts().seq != before {
             self.changed.send_replace(());
@@ -204,9 +211,7 @@ impl State {
         match self {
             Self::Open => Ok(()),
             Self::Deleted => Err(Refusal::no_database()),
-            Self::Unflushed => {
-                Err(Refusal::internal("a write could not be made durable; restart the server"))
-            }
+            Self::Unflushed => Err(Refusal::internal("a write could not be made durable")),
         }
     }
 }

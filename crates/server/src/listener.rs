@@ -27,6 +27,7 @@ const GRACE: Duration = Duration::from_secs(5);
 const TURNED_AWAY: usize = 32;
 /// Bounds a request's head, and what each slow reader keeps in memory.
 const BUFFER_BYTES: usize = 64 << 10;
+const REOPEN_PAUSE: Duration = Duration::from_secs(1);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// A server that holds its folder and its port. Connections queue until [`Self::run`].
@@ -35,6 +36,7 @@ pub struct Server {
     address: SocketAddr,
     tls: Option<TlsAcceptor>,
     app: Arc<App>,
+    options: Arc<Options>,
     generated_password: Option<SecretString>,
 }
 
@@ -47,10 +49,9 @@ impl Server {
         let unavailable = |source| StartError::Listen { address: options.listen, source };
         let listener = TcpListener::bind(options.listen).await.map_err(unavailable)?;
         let address = listener.local_addr().map_err(unavailable)?;
-        let opened = tokio::task::spawn_blocking(move || App::open(&options)).await;
-        let (app, generated_password) =
-            opened.map_err(|error| StartError::Store(std::io::Error::from(error).into()))??;
-        Ok(Self { listener, address, tls, app: Arc::new(app), generated_password })
+        let options = Arc::new(options);
+        let (app, generated_password) = open(&options).await?;
+        Ok(Self { listener, address, tls, app: Arc::new(app), options, generated_password })
     }
 
     /// Where it listens.
@@ -74,14 +75,69 @@ impl Server {
     }
 
     /// Serves until `shutdown` ends. Then it ends the feeds, finishes the writes and releases the folder.
+    ///
+    /// After a write that could not be made durable, as on a full disk, it does the same and opens the folder again.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let Self { listener, tls, app, .. } = self;
-        let (mut shutdown, mut admitted, mut turned_away) = (pin!(shutdown), JoinSet::new(), JoinSet::new());
+        let Self { listener, tls, mut app, options, .. } = self;
+        let mut shutdown = pin!(shutdown);
         loop {
-            let accepted = tokio::select! {
-                () = &mut shutdown => break,
-                accepted = listener.accept() => accepted,
+            let mut connections = Connections::default();
+            let is_broken = tokio::select! {
+                () = &mut shutdown => false,
+                () = app.catalogue.broken.cancelled() => true,
+                never = connections.accept(&listener, &tls, &app) => match never {},
             };
+            if !is_broken {
+                drop(listener);
+                return connections.finish(app).await;
+            }
+            tracing::error!("a write could not be made durable; opening the databases again");
+            connections.finish(app).await;
+            tokio::select! {
+                () = &mut shutdown => return,
+                reopened = reopen(&options) => app = Arc::new(reopened),
+            }
+        }
+    }
+}
+
+async fn open(options: &Arc<Options>) -> Result<(App, Option<SecretString>), StartError> {
+    let options = options.clone();
+    let opened = tokio::task::spawn_blocking(move || App::open(&options)).await;
+    opened.map_err(|error| StartError::Store(std::io::Error::from(error).into()))?
+}
+
+async fn reopen(options: &Arc<Options>) -> App {
+    let mut reported = String::new();
+    loop {
+        sleep(REOPEN_PAUSE).await;
+        match open(options).await {
+            Ok((app, _)) => return app,
+            Err(error) if error.to_string() == reported => {}
+            Err(error) => {
+                reported = error.to_string();
+                tracing::error!("{reported}; trying again");
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Connections {
+    admitted: JoinSet<()>,
+    turned_away: JoinSet<()>,
+}
+
+impl Connections {
+    async fn accept(
+        &mut self,
+        listener: &TcpListener,
+        tls: &Option<TlsAcceptor>,
+        app: &Arc<App>,
+    ) -> Infallible {
+        let Self { admitted, turned_away } = self;
+        loop {
+            let accepted = listener.accept().await;
             while admitted.try_join_next().or_else(|| turned_away.try_join_next()).is_some() {}
             match accepted {
                 Ok((stream, from)) => {
@@ -99,11 +155,13 @@ impl Server {
                 }
             }
         }
-        drop(listener);
+    }
+
+    async fn finish(mut self, app: Arc<App>) {
         app.stopping.cancel();
-        let _ = timeout(GRACE, async { while admitted.join_next().await.is_some() {} }).await;
-        admitted.shutdown().await;
-        turned_away.shutdown().await;
+        let _ = timeout(GRACE, async { while self.admitted.join_next().await.is_some() {} }).await;
+        self.admitted.shutdown().await;
+        self.turned_away.shutdown().await;
         app.jobs.close();
         app.jobs.wait().await;
     }

@@ -8,7 +8,10 @@ use testkit::Running;
 use super::*;
 
 fn serve(host: &Device, address: &str) -> (Running, Value) {
-    let mut command = host.binary();
+    serve_by(host.binary(), host, address)
+}
+
+fn serve_by(mut command: std::process::Command, host: &Device, address: &str) -> (Running, Value) {
     command.args(["serve", "--json", "--listen", address]).arg(&host.root);
     let (mut server, mut line) = (Running::start(command.stdout(Stdio::piped())).unwrap(), String::new());
     BufReader::new(server.0.stdout.take().unwrap()).read_line(&mut line).unwrap();
@@ -48,4 +51,32 @@ fn it_stops_cleanly_when_asked_to() {
     let (mut server, _) = serve(&Device::new(folder.path().join("data"), String::new()), "127.0.0.1:0");
     assert!(std::process::Command::new("kill").arg(server.0.id().to_string()).status().unwrap().success());
     assert_eq!(server.0.wait().unwrap().code(), Some(0));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn it_resumes_once_a_full_disk_has_room_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let host = Device::new(folder.path().join("data"), String::new());
+    // With the signal ignored, a write past the limit fails as on a full disk.
+    let mut shell = testkit::livesync("sh".as_ref());
+    shell.args(["-c", "trap '' XFSZ && exec \"$@\"", "sh"]).arg(host.binary().get_program());
+    let (server, started) = serve_by(shell, &host, "127.0.0.1:0");
+    let (url, password) = (started["url"].as_str().unwrap(), started["password"].as_str().unwrap());
+    let couch = testkit::Couch::new(&url.replace("//", &format!("//admin:{password}@"))).unwrap();
+    let put = |id: &str| couch.call("PUT", &format!("db/{id}"), &json!({}));
+    let limit_files = |bytes: &str| {
+        let (pid, limit) = (server.0.id().to_string(), format!("--fsize={bytes}:"));
+        assert!(
+            std::process::Command::new("prlimit").args(["--pid", &pid, &limit]).status().unwrap().success()
+        );
+    };
+    couch.call("PUT", "db", &Value::Null).unwrap();
+    put("before").unwrap();
+    // The pack still has room, so it is the index that fails.
+    limit_files("50");
+    assert!(put("refused").is_err());
+    limit_files("unlimited");
+    testkit::wait_until("the server takes writes again", || put("after").is_ok()).unwrap();
+    assert!(couch.has("db/before") && couch.has("db/after"));
 }
