@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
-use std::ops::Range;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
+use crate::platform::{sync_dir, uncache};
 use crate::{Medium, PackId, Pair, StoreError};
 
 /// The layout of the folder, the keys, the records and the packs. A higher one is refused.
@@ -33,7 +34,8 @@ impl Disk {
     pub fn open(dir: &Path) -> Result<Self, StoreError> {
         let packs_dir = dir.join("packs");
         fs::create_dir_all(&packs_dir)?;
-        let lock = File::options().create(true).append(true).open(dir.join("lock"))?;
+        // Windows cannot lock a file that is open only for appending.
+        let lock = File::options().create(true).read(true).append(true).open(dir.join("lock"))?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => StoreError::InUse,
             TryLockError::Error(error) => error.into(),
@@ -199,20 +201,3 @@ impl IndexFiles {
         self.log.sync_data()
     }
 }
-
-/// Windows cannot open a folder, and NTFS journals names by itself.
-fn sync_dir(dir: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
-}
-
-/// Lets a long upload reuse the same memory, in place of filling the system's cache with bodies that were only written.
-#[cfg(target_os = "linux")]
-fn uncache(file: &File, bytes: Range<u64>) {
-    if let Some(length) = std::num::NonZeroU64::new(bytes.end - bytes.start) {
-        // It is only advice.
-        let _ = rustix::fs::fadvise(file, bytes.start, Some(length), rustix::fs::Advice::DontNeed);
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn uncache(_: &File, _: Range<u64>) {}

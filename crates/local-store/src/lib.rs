@@ -32,6 +32,7 @@ mod keys;
 mod medium;
 mod memory;
 mod pack;
+mod platform;
 mod sequence;
 mod store;
 
@@ -41,4 +42,5 @@ pub use error::StoreError;
 pub use medium::{Medium, PackId, Pair};
 pub use memory::Memory;
 pub use pack::Body;
+pub use platform::sync_dir;
 pub use store::Store;

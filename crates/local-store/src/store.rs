@@ -33,6 +33,13 @@ impl Store {
                 Arc::new(Database::open(medium.clone(), postcard::from_bytes(&number)?)?),
             );
         }
+        // A crash can cut a deletion short. Packs under a number that the index never gave out are left alone.
+        let last = last_number(&*medium)?;
+        for (pack, _) in medium.packs()? {
+            if pack.database <= last && databases.values().all(|database| database.number != pack.database) {
+                medium.remove_pack(pack)?;
+            }
+        }
         Ok(Self { medium, databases: Mutex::new(databases) })
     }
 
@@ -42,20 +49,13 @@ impl Store {
         if let Some(database) = databases.get(name) {
             return Ok(database.clone());
         }
-        let counter = Table::Header.key(CATALOGUE, "");
-        let last: u32 =
-            self.medium.get(&counter)?.map_or(Ok(CATALOGUE), |last| postcard::from_bytes(&last))?;
+        let last = last_number(&*self.medium)?;
         let number = postcard::to_stdvec(&(last + 1))?;
-        self.medium.set(&counter, Some(&number))?;
+        self.medium.set(&Table::Header.key(CATALOGUE, ""), Some(&number))?;
         self.medium.set(&Table::Catalogue.key(CATALOGUE, name), Some(&number))?;
         let database = Arc::new(Database::open(self.medium.clone(), last + 1)?);
         databases.insert(name.to_owned(), database.clone());
         Ok(database)
-    }
-
-    /// The database of this name, if there is one.
-    pub fn existing(&self, name: &str) -> Option<Arc<Database>> {
-        self.databases.lock().get(name).cloned()
     }
 
     /// The names of all databases, in order.
@@ -91,4 +91,9 @@ impl Store {
     pub fn flush(&self) -> Result<(), StoreError> {
         self.medium.flush()
     }
+}
+
+fn last_number(medium: &dyn Medium) -> Result<u32, StoreError> {
+    let counter = medium.get(&Table::Header.key(CATALOGUE, ""))?;
+    Ok(counter.map_or(Ok(CATALOGUE), |last| postcard::from_bytes(&last))?)
 }

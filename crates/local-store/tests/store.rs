@@ -177,3 +177,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_packs_of_a_deleted_database_go_at_the_next_opening_and_no_others() {
+    let medium = Arc::new(Memory::default());
+    let store = Store::on(medium.clone()).unwrap();
+    for name in ["deleted", "kept"] {
+        store.database(name).unwrap().put(&[doc("a", &History::root([1; 16]), "body")]).unwrap();
+    }
+    store.delete("deleted").unwrap();
+    let [left_by_a_crash, unknown] = [1, 9].map(|database| PackId { database, generation: 0 });
+    [left_by_a_crash, unknown].iter().for_each(|pack| _ = medium.append(*pack, b"body").unwrap());
+
+    Store::on(medium.clone()).unwrap();
+    assert_eq!(medium.packs().unwrap().iter().map(|(pack, _)| pack.database).collect::<Vec<_>>(), [2, 9]);
+}

@@ -1,8 +1,10 @@
 //! The server's folder: `format`, `account.json`, `store/` (a `local-store`) and `uploads/`.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+
+use local_store::sync_dir;
 
 use crate::StartError;
 
@@ -77,11 +79,6 @@ fn create_private(dir: &Path) -> Result<(), StartError> {
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(dir).map_err(at(dir))
-}
-
-/// Windows cannot open a folder.
-fn sync_dir(dir: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
 }
 
 fn at(path: &Path) -> impl Fn(io::Error) -> StartError {

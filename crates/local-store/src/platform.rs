@@ -1,0 +1,23 @@
+//! What differs between operating systems.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+
+/// Makes the names in a folder durable. Windows cannot open a folder, and NTFS journals names by itself.
+pub fn sync_dir(dir: &Path) -> io::Result<()> {
+    if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
+}
+
+/// Lets a long upload reuse the same memory, in place of filling the system's cache with bodies that were only written.
+#[cfg(target_os = "linux")]
+pub(crate) fn uncache(file: &File, bytes: Range<u64>) {
+    if let Some(length) = std::num::NonZeroU64::new(bytes.end - bytes.start) {
+        // It is only advice.
+        let _ = rustix::fs::fadvise(file, bytes.start, Some(length), rustix::fs::Advice::DontNeed);
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn uncache(_: &File, _: Range<u64>) {}
