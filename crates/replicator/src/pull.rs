@@ -51,7 +51,7 @@ impl Session {
                 return Ok(pulled);
             }
             self.shared.has_moved.store(true, Ordering::Relaxed);
-            let (mut chunks, mut others) = (Vec::new(), Vec::new());
+            let (mut chunks, mut others, mut listed) = (Vec::new(), Vec::new(), Vec::new());
             for Change { id, leaves, deleted } in page.rows {
                 let wanted = match id.family() {
                     Family::Design | Family::Local => continue,
@@ -64,12 +64,15 @@ impl Session {
                     }
                     Family::Control | Family::Metadata(_) => &mut others,
                 };
-                if !self.replica.unknown(&id, leaves)?.is_empty() {
-                    wanted.push((id, Wanted::Leaves));
+                let unknown = self.replica.unknown(&id, leaves)?;
+                if !unknown.is_empty() {
+                    wanted.push((id.clone(), Wanted::Leaves));
+                    listed.push((id, unknown));
                 }
             }
             self.copy(chunks, accept).await?;
             self.copy(others, accept).await?;
+            self.ensure_arrived(listed)?;
 
             since = page.last_seq;
             if pulled.saw_dead_chunks() {
@@ -114,6 +117,19 @@ impl Session {
     pub async fn pull_revisions(&self, revisions: Vec<(DocId, Rev)>) -> Result<(), Error> {
         let wanted = revisions.into_iter().map(|(id, rev)| (id, Wanted::Revision(rev))).collect();
         self.copy(wanted, accept).await
+    }
+
+    /// On a cluster the feed can list a revision that the copy which is then read does not have yet. The checkpoint
+    /// must not pass it. A chunk can be asked for later, so only metadata counts.
+    fn ensure_arrived(&self, listed: Vec<(DocId, Vec<Rev>)>) -> Result<(), Error> {
+        let may_lag = !self.survey.info.is_single_copy;
+        for (id, revs) in listed.iter().filter(|(id, _)| may_lag && id.family() != Family::Chunk) {
+            let tree = self.replica.tree(id)?;
+            if revs.iter().any(|rev| tree.get(rev).is_none()) {
+                return Err(RemoteError::Busy { status: 503, retry_after: None }.into());
+            }
+        }
+        Ok(())
     }
 
     async fn list_all(&self, start: &str, end: Option<&str>) -> Result<Vec<DocId>, RemoteError> {

@@ -74,6 +74,11 @@ fn peer(mut local: MockLocal, most: usize) -> (Peer, Requests) {
     local.expect_membership().returning(move || Ok(Some(membership.clone())));
     local.expect_checkpoint().returning(|| Ok(Seq::start()));
     local.expect_unknown().returning(|_, revs| Ok(revs));
+    local.expect_tree().returning(|id| {
+        let mut tree = RevTree::default();
+        tree.insert(&document(id).history, false, None);
+        Ok(tree)
+    });
     let device = Device { node: "node".into(), name: "name".into(), vault: "vault".into() };
     let options = PeerOptions { device, secrets: Default::default(), all_chunks: true };
     let peer = Peer::new(Arc::new(server), Arc::new(local), options);
@@ -138,4 +143,14 @@ async fn failure_to_store_chunks_holds_back_metadata_and_checkpoint() {
     let (peer, requests) = peer(local, 2);
     assert!(peer.reader().unwrap().pull().await.is_err());
     assert_eq!((requests.lock().len(), peer.activity().finite_count()), (1, 0));
+}
+
+#[tokio::test]
+async fn listed_revision_that_does_not_arrive_holds_back_the_checkpoint() {
+    let mut local = MockLocal::new();
+    local.expect_put().returning(|_| Ok(()));
+    local.expect_tree().returning(|_| Ok(RevTree::default()));
+    local.expect_set_checkpoint().never();
+    let pulled = peer(local, 2).0.reader().unwrap().pull().await;
+    assert!(matches!(pulled, Err(replicator::Error::Remote(error)) if error.is_transient()));
 }
