@@ -105,9 +105,7 @@ impl Reconciler {
     ) -> Result<bool, Error> {
         let id = self.id_for(codec, replica, path)?;
         let synced = self.ledger.record(&id)?.synced;
-        if self.ledger.pending()?.iter().any(|(pending, _)| *pending == id)
-            || self.memory.lock().folders.contains(path.as_str())
-        {
+        if self.ledger.is_pending(&id)? || self.memory.lock().folders.contains(path.as_str()) {
             return Ok(true);
         }
         let Scan { files, skipped } = self.vault.scan(Some(path))?;

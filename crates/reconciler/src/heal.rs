@@ -9,19 +9,19 @@ use replicator::task::blocking;
 use replicator::{Access, Pulled};
 use tokio::sync::mpsc;
 
-use crate::batching::{REQUEST_BYTES, REQUEST_CHUNKS};
+use crate::batching::{REQUEST_BYTES, weight};
 use crate::round::Inner;
 use crate::{ContentKey, Error, Round, live_versions};
 
 impl Round {
     /// Makes these chunks live where they are not, and returns those that this device cannot produce.
     pub async fn revive(&self, ids: Vec<ChunkId>) -> Result<HashSet<ChunkId>, Error> {
-        let missing: HashSet<_> = self.0.session.missing_chunks(ids).await?.into_iter().collect();
+        let missing = self.0.session.missing_chunks(ids).await?;
         if missing.is_empty() || self.0.session.access == Access::Read {
             return Ok(missing);
         }
         let (sender, mut receiver) = mpsc::channel(1);
-        let mut search = Search { inner: self.0.clone(), missing, found: Vec::new(), sender };
+        let mut search = Search { inner: self.0.clone(), missing, found: Vec::new(), filled: 0, sender };
         let searching = blocking(move || search.run().map(|()| search.missing));
         let sending = async {
             let mut rejected = Vec::new();
@@ -70,6 +70,8 @@ struct Search {
     inner: std::sync::Arc<Inner>,
     missing: HashSet<ChunkId>,
     found: Vec<Piece>,
+    /// Their weight.
+    filled: u64,
     sender: mpsc::Sender<Vec<Piece>>,
 }
 
@@ -126,15 +128,16 @@ impl Search {
 
     fn offer(&mut self, piece: Piece) {
         if self.missing.remove(&piece.id) {
+            self.filled += weight(piece.chunk.data.len() as u64);
             self.found.push(piece);
-            let bytes: usize = self.found.iter().map(|piece| piece.chunk.data.len()).sum();
-            if self.found.len() >= REQUEST_CHUNKS || bytes as u64 >= REQUEST_BYTES {
+            if self.filled >= REQUEST_BYTES {
                 self.send();
             }
         }
     }
 
     fn send(&mut self) {
+        self.filled = 0;
         if !self.found.is_empty() {
             // The receiver is gone only if sending has failed, and it reports that.
             let _ = self.sender.blocking_send(std::mem::take(&mut self.found));

@@ -143,6 +143,9 @@ pub trait Ledger: Send + Sync {
     /// The documents that need attention or another try.
     fn pending(&self) -> Result<Vec<(DocId, Vec<Problem>)>, StorageError>;
 
+    /// Whether [`Self::pending`] lists a document.
+    fn is_pending(&self, id: &DocId) -> Result<bool, StorageError>;
+
     /// Replaces a document's problems. With none it is no longer pending.
     fn set_pending(&self, id: &DocId, problems: &[Problem]) -> Result<(), StorageError>;
 

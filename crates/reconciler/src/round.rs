@@ -164,7 +164,7 @@ impl Round {
         self.add_pending(&mut work, is_everything).await?;
 
         let mut seen_at = Work::new();
-        for _ in 0..PASSES {
+        for pass in 0..=PASSES {
             let (changed, mark) = session.replica.changed_since(reconciler.ledger.mark()?)?;
             for id in changed {
                 work.entry(id).or_default();
@@ -182,6 +182,10 @@ impl Round {
             self.hold_mass_deletions(&mut plan).await?;
             if options.dry_run {
                 return Ok(self.0.preview(&plan));
+            }
+            // What is still not at rest is reported, and the next round takes it up.
+            for planned in plan.iter_mut().filter(|planned| pass == PASSES && planned.step.kind().is_some()) {
+                planned.step = Step::Blocked(Cause::Changing);
             }
             let unfetched = std::mem::take(&mut tally.lock().unfetched);
             self.revive(unfetched.into_iter().collect()).await?;

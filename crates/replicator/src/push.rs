@@ -40,7 +40,7 @@ impl Session {
     pub async fn missing_chunks(
         &self,
         ids: impl IntoIterator<Item = ChunkId>,
-    ) -> Result<Vec<ChunkId>, Error> {
+    ) -> Result<HashSet<ChunkId>, Error> {
         let ids: Vec<DocId> = ids.into_iter().map(DocId::from).collect();
         let presences = self.lookup_all(&ids).await?;
         let missing = ids.into_iter().zip(presences).filter(|(_, presence)| *presence != Presence::Live);

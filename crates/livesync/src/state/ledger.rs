@@ -33,6 +33,10 @@ impl Ledger for State {
         self.values(PENDING)
     }
 
+    fn is_pending(&self, id: &DocId) -> Result<bool, StorageError> {
+        stored(|| Ok(self.ledger.local(&format!("{PENDING}{id}"))?.is_some()))
+    }
+
     fn set_pending(&self, id: &DocId, problems: &[Problem]) -> Result<(), StorageError> {
         self.set_value(&format!("{PENDING}{id}"), (!problems.is_empty()).then_some(&problems))
     }
