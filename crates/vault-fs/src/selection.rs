@@ -75,8 +75,14 @@ impl Rules {
         let (ordinary, hidden) = selection.expressions()?;
         let mut selection = selection.clone();
         selection.only.iter_mut().for_each(|folder| {
-            *folder = comparable(folder.trim().trim_start_matches("./").trim_matches('/'))
+            // No synced name holds a backslash, so one here was typed as a separator.
+            let names = folder.trim().split(['/', '\\']).filter(|name| !matches!(*name, "" | "."));
+            *folder = comparable(&names.collect::<Vec<_>>().join("/"))
         });
+        if selection.only.iter().any(String::is_empty) {
+            // It names the vault itself.
+            selection.only.clear();
+        }
         Ok(Self {
             root: root.to_owned(),
             ignore: ignore_files::own(root)?,

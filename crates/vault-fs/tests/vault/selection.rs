@@ -20,7 +20,7 @@ fn hidden_files_are_synced_on_request_but_never_state_git_or_credentials() {
 
 #[test]
 fn only_takes_whole_folders_however_they_are_typed() {
-    for typed in ["Work/Plans", "./work/plans/", " /Work/Plans"] {
+    for typed in ["Work/Plans", "./work/plans/", " /Work/Plans", r".\Work\Plans\"] {
         let selection = Selection { only: strings(&[typed]), ..Selection::default() };
         let vault = Fixture::new(selection, &["a.md", "Work/a.md", "Work/Plans/a.md", "Work/Plans 2/a.md"]);
         assert_eq!(vault.synced(), ["Work/Plans/a.md"], "{typed}");
@@ -40,4 +40,12 @@ fn expressions_are_javascripts_and_may_be_inverted() {
         assert_eq!(Fixture::new(selection, &["a.md", "b.MD", "c.png", "x/a.md"]).synced(), synced);
     }
     assert!(Selection { hidden_only_patterns: strings(&["("]), ..Selection::default() }.check().is_err());
+}
+
+#[test]
+fn only_the_vault_itself_is_everything() {
+    for typed in [".", "/", "./"] {
+        let selection = Selection { only: strings(&["Work", typed]), ..Selection::default() };
+        assert_eq!(Fixture::new(selection, &["a.md", "x/a.md"]).synced(), ["a.md", "x/a.md"], "{typed}");
+    }
 }
