@@ -35,13 +35,13 @@ pub enum Authentication {
     Jwt(Jwt),
 }
 
-pub(crate) enum Credentials {
+pub(crate) enum Login {
     Fixed(Option<HeaderValue>),
-    Session { login: SecretString, cookie: Mutex<Option<HeaderValue>> },
+    Session { request: SecretString, cookie: Mutex<Option<HeaderValue>> },
     Token(Box<Signer>),
 }
 
-impl Credentials {
+impl Login {
     pub fn new(authentication: Authentication) -> Result<Self, OptionsError> {
         Ok(match authentication {
             Authentication::Anonymous => Self::Fixed(None),
@@ -51,7 +51,7 @@ impl Credentials {
             ))),
             Authentication::Cookie { user, password } => {
                 let login = serde_json::json!({ "name": user, "password": password.expose_secret() });
-                Self::Session { login: login.to_string().into(), cookie: Mutex::default() }
+                Self::Session { request: login.to_string().into(), cookie: Mutex::default() }
             }
             Authentication::Jwt(jwt) => Self::Token(Box::new(Signer::new(jwt)?)),
         })
@@ -100,7 +100,7 @@ mod tests {
             let text = |key: &str| case[key].as_str().unwrap();
             let basic =
                 Authentication::Basic { user: text("username").into(), password: text("password").into() };
-            assert_eq!(Credentials::new(basic).unwrap().header().unwrap().1, text("header"));
+            assert_eq!(Login::new(basic).unwrap().header().unwrap().1, text("header"));
         }
     }
 }

@@ -14,7 +14,7 @@ use replicator::RemoteError;
 use secrecy::ExposeSecret;
 use tokio::sync::OnceCell;
 
-use crate::auth::{Credentials, sensitive};
+use crate::auth::{Login, sensitive};
 use crate::connect::{Transport, transport};
 use crate::response::{Response, unreachable};
 use crate::{Authentication, Proxy};
@@ -32,7 +32,7 @@ pub(crate) struct Inner {
     pub server: String,
     pub url: String,
     transport: Transport,
-    credentials: Credentials,
+    login: Login,
     headers: HeaderMap,
     timeout: Duration,
     /// Set by the first answer, to its refusal if it refused the account.
@@ -116,13 +116,13 @@ impl Database {
             let (name, value) = header.ok_or(OptionsError::Header(name))?;
             headers.insert(name, value);
         }
-        let credentials = Credentials::new(options.authentication)?;
+        let login = Login::new(options.authentication)?;
         let write_bytes = FIRST_WRITE_BYTES.into();
         Ok(Self(Arc::new(Inner {
             server,
             url,
             transport,
-            credentials,
+            login,
             headers,
             timeout: options.timeout,
             refusal: OnceCell::new(),
@@ -183,16 +183,17 @@ impl Database {
         body: Bytes,
         patience: Duration,
     ) -> Result<Response, RemoteError> {
-        if let Credentials::Session { login, .. } = &self.0.credentials {
-            if self.0.credentials.header().is_some() {
+        if let Login::Session { request, .. } = &self.0.login {
+            if self.0.login.header().is_some() {
                 let response = self.send_once(method.clone(), url, body.clone(), patience).await?;
                 // An expired cookie counts as anonymous.
                 if response.status != StatusCode::UNAUTHORIZED {
                     return Ok(response);
                 }
             }
-            let (session, login) = (format!("{}/_session", self.0.server), login.expose_secret().to_owned());
-            self.send_once(Method::POST, &session, login.into(), Duration::ZERO).await?.accept().await?;
+            let (session, request) =
+                (format!("{}/_session", self.0.server), request.expose_secret().to_owned());
+            self.send_once(Method::POST, &session, request.into(), Duration::ZERO).await?.accept().await?;
         }
         self.send_once(method, url, body, patience).await
     }
@@ -209,13 +210,13 @@ impl Database {
         let mut request = Request::new(Full::new(body));
         *request.method_mut() = method;
         *request.uri_mut() = url.parse().map_err(|_| RemoteError::TooLarge)?;
-        request.headers_mut().extend(self.0.credentials.header());
+        request.headers_mut().extend(self.0.login.header());
         request.headers_mut().extend(self.0.headers.clone());
 
         let response = tokio::time::timeout(deadline, (self.0.transport)(request)).await;
         let response =
             response.map_err(|_| Response::silent(deadline))?.map_err(|error| unreachable(&error))?;
-        self.0.credentials.remember(response.headers());
+        self.0.login.remember(response.headers());
         Ok(Response::new(response, silence))
     }
 }

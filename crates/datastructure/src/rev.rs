@@ -89,6 +89,11 @@ impl History {
         Self::new(Rev::from_digest(self.rev.generation.saturating_add(1), digest), self.revs())
     }
 
+    /// A child of `parent`, or else a first revision.
+    pub fn after(parent: Option<&Self>, digest: [u8; 16]) -> Self {
+        parent.map_or_else(|| Self::root(digest), |parent| parent.child(digest))
+    }
+
     pub(crate) fn new(rev: Rev, ancestors: impl Iterator<Item = Rev>) -> Self {
         Self { rev, ancestors: ancestors.map(|rev| rev.hash).take(limits::REVISIONS - 1).collect() }
     }

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use crate::ports::{BoxError, Remote};
@@ -8,7 +9,8 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_secs(2);
 
 /// How the server's compaction went. The chunks are collected whichever it is.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Compaction {
     /// It finished.
     Completed,
@@ -16,8 +18,8 @@ pub enum Compaction {
     Skipped,
     /// It was not seen to finish within two minutes, and may still be running.
     TimedOut,
-    /// It could not be started or watched.
-    Failed(BoxError),
+    /// It could not be started or watched, for this reason.
+    Failed(String),
 }
 
 pub(crate) async fn compact(remote: &dyn Remote) -> Compaction {
@@ -29,11 +31,11 @@ pub(crate) async fn compact(remote: &dyn Remote) -> Compaction {
             sleep(POLL).await;
             idle_readings = if remote.is_compacting().await? { 0 } else { idle_readings + 1 };
         }
-        Ok(())
+        Ok::<_, BoxError>(())
     };
     match timeout(PATIENCE, finish).await {
         Ok(Ok(())) => Compaction::Completed,
-        Ok(Err(error)) => Compaction::Failed(error),
+        Ok(Err(error)) => Compaction::Failed(error.to_string()),
         Err(_) => Compaction::TimedOut,
     }
 }

@@ -3,7 +3,7 @@ use std::fmt;
 use datastructure::DocId;
 
 use crate::ports::BoxError;
-use crate::{DeviceError, UnreadableRevision};
+use crate::{DeviceError, Devices, UnreadableRevision};
 
 /// Why a collection stopped.
 #[derive(Debug, thiserror::Error)]
@@ -11,9 +11,9 @@ pub enum GcError {
     /// The devices' progress cannot be judged. No confirmation overrides this.
     #[error(transparent)]
     Devices(#[from] DeviceError),
-    /// The confirmation was refused.
+    /// The confirmation was refused for these devices.
     #[error("the collection was not confirmed")]
-    Declined,
+    Declined(Devices),
     /// Some chunks in use may be unknown.
     #[error("cannot tell which chunks {:?} needs", .document.as_str())]
     IncompleteMark {

@@ -40,7 +40,7 @@ pub fn reachability(
     let mut needed = Vec::new();
     match leaves.as_slice() {
         [] => {}
-        [only] if file(only).is_some_and(|file| has_expired(file, retention)) => {
+        [only] if only.file().is_some_and(|file| has_expired(file, retention)) => {
             reachable.expired = Some(&only.rev)
         }
         [winner, losers @ ..] => {
@@ -69,10 +69,6 @@ pub fn reachability(
         reachable.chunks.extend(children(node).ok_or_else(|| UnreadableRevision(node.rev.clone()))?);
     }
     Ok(reachable)
-}
-
-fn file(node: &Node<Entry>) -> Option<&Metadata> {
-    node.body.as_ref()?.as_file()
 }
 
 /// Other namespaces belong to features that keep their own records, and an `mtime` of 0 dates nothing.

@@ -72,7 +72,7 @@ impl Gc<'_> {
         self.remote.replicate(Direction::Both).await.map_err(Step::Sync.failed())?;
         let devices = self.devices().await?;
         if !confirmation.confirm(&devices).await.map_err(Step::Confirm.failed())? {
-            return Err(GcError::Declined);
+            return Err(GcError::Declined(devices));
         }
         Plan::mark(self.inventory, devices, self.options.retention).await
     }

@@ -211,7 +211,7 @@ async fn silent_device_or_differing_progress_needs_more_than_the_unattended_defa
 
 #[tokio::test]
 async fn refused_confirmation_stops_before_collection() {
-    assert!(matches!(Script::asks(false).run().await, Err(GcError::Declined)));
+    assert!(matches!(Script::asks(false).run().await, Err(GcError::Declined(_))));
 }
 
 #[tokio::test]

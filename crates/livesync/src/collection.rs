@@ -11,6 +11,7 @@ use reconciler::Round;
 use replicator::RemoteError;
 use replicator::ports::{Replica, Wanted};
 
+use crate::history::histories;
 use crate::{Error, State};
 
 const CHUNK_PAGE: usize = 10_000;
@@ -34,12 +35,6 @@ pub struct Collection {
 }
 
 impl Collection {
-    /// Copies every leaf that the server lists, so that the mark does not rest on earlier pulls alone.
-    pub async fn refresh(&self) -> Result<(), Error> {
-        self.round.session().pull_by_listing(Vec::new(), |_, _| Ok::<_, Error>(())).await?;
-        Ok(self.round.pull().await?)
-    }
-
     pub(crate) async fn chunk_page(&self, after: Option<ChunkId>) -> Result<Vec<StoredChunk>, Error> {
         let start = after.as_ref().map_or("h:", ChunkId::as_str);
         let listed = if self.all_chunks {
@@ -101,29 +96,6 @@ impl Collection {
             .await?;
         Ok(std::mem::take(&mut trees.lock()))
     }
-}
-
-/// Documents with the bodies of up to `depth` revisions on each branch, as far as this device or the server has them.
-pub(crate) async fn histories(
-    session: &replicator::Session,
-    state: &State,
-    ids: Vec<DocId>,
-    depth: usize,
-) -> Result<Vec<(DocId, RevTree<Entry>)>, Error> {
-    let mut wanted = Vec::new();
-    for id in &ids {
-        let tree = state.tree(id)?;
-        let revs = tree
-            .leaves()
-            .into_iter()
-            .flat_map(|leaf| tree.lineage(&leaf.rev).take(depth))
-            .map(|node| node.rev.clone());
-        wanted.extend(state.unknown(id, revs.collect())?.into_iter().map(|rev| (id.clone(), rev)));
-    }
-    wanted.sort();
-    wanted.dedup();
-    session.pull_revisions(wanted).await?;
-    ids.into_iter().map(|id| Ok((id.clone(), state.whole_tree(&id)?))).collect()
 }
 
 #[async_trait]

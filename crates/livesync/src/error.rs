@@ -158,7 +158,7 @@ impl Error {
             Self::Config(_) | Self::Options(_) => Kind::Config,
             Self::NotFound(_) => Kind::NotFound,
             Self::Precondition(_) | Self::Rebuild(RebuildError::Declined) => Kind::Precondition,
-            Self::Collection(gc::GcError::Devices(_) | gc::GcError::Declined) => Kind::Precondition,
+            Self::Collection(gc::GcError::Devices(_) | gc::GcError::Declined(_)) => Kind::Precondition,
             Self::Collection(gc::GcError::IncompleteMark { after_sweep: false, .. }) => Kind::IncompleteMark,
             Self::NeedsAccount => Kind::NeedsAccount,
             Self::PullOnly => Kind::PullOnly,

@@ -27,6 +27,7 @@ pub mod daemon;
 mod error;
 mod fetch;
 mod handle;
+mod history;
 mod invitation;
 mod operations;
 mod rebuild;

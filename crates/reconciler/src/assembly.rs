@@ -12,7 +12,7 @@ use crate::content::{BASE_BYTES, BASE_LOT_BYTES, Finished, is_kept_as_base};
 use crate::{Cause, Checked, ContentKey, Digest, Error, Round, Sink};
 
 /// A chunk, and whether it matches its id.
-pub(crate) type Piece = Result<(bool, Arc<Chunk>), Cause>;
+pub(crate) type Delivered = Result<(bool, Arc<Chunk>), Cause>;
 
 /// Assembles files in order, across batches.
 pub(crate) struct Line<S: Sink> {
@@ -35,7 +35,11 @@ impl<S: Sink> Line<S> {
         std::mem::take(&mut self.lacking_bom)
     }
 
-    pub fn take(&mut self, batch: Batch, pieces: Vec<Piece>) -> Result<(Finished<S::Output>, u64), Error> {
+    pub fn take(
+        &mut self,
+        batch: Batch,
+        pieces: Vec<Delivered>,
+    ) -> Result<(Finished<S::Output>, u64), Error> {
         let (mut pieces, mut finished, mut bytes) = (pieces.into_iter(), Vec::new(), 0);
         for part in batch {
             let Part { index, file, .. } = &part;
@@ -121,7 +125,7 @@ struct Assembly<W> {
 }
 
 impl<W: Write> Assembly<W> {
-    fn add(&mut self, Part { file, children, .. }: &Part, pieces: Vec<Piece>) -> Result<u64, Cause> {
+    fn add(&mut self, Part { file, children, .. }: &Part, pieces: Vec<Delivered>) -> Result<u64, Cause> {
         let (mut bytes, mut written, mut pieces) = (Vec::new(), 0, pieces.into_iter());
         for piece in inline_pieces(file).into_iter().filter(|_| children.start == 0) {
             self.assembler.push(piece, &mut bytes).map_err(damaged)?;

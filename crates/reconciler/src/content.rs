@@ -10,7 +10,7 @@ use replicator::RemoteError;
 use replicator::task::{blocking, overlapped};
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::assembly::{Line, Piece};
+use crate::assembly::{Delivered, Line};
 use crate::batching::{Batch, Part, batches};
 use crate::prefetch::{Prefetched, windows};
 use crate::{Cause, ContentKey, Digest, Error, Round};
@@ -146,7 +146,11 @@ impl Round {
     }
 
     /// The pieces of `batch` that need a chunk document, in order.
-    async fn pieces(&self, batch: &[Part], prefetched: Option<Arc<Prefetched>>) -> Result<Vec<Piece>, Error> {
+    async fn pieces(
+        &self,
+        batch: &[Part],
+        prefetched: Option<Arc<Prefetched>>,
+    ) -> Result<Vec<Delivered>, Error> {
         let ids: Arc<[_]> = batch.iter().flat_map(Part::chunks).cloned().collect();
         let spooled = match (prefetched, ids.clone()) {
             (Some(prefetched), ids) => {

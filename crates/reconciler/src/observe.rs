@@ -29,10 +29,8 @@ impl Inner {
         let live = live_versions(&tree);
         let synced = recorded(&stored, &tree);
 
-        let remote_path = live
-            .iter()
-            .find(|version| !version.file.deleted)
-            .map(|version| Namespace::split(&version.file.path).1);
+        let remote_path =
+            live.iter().find(|version| !version.file.deleted).map(|version| version.file.bare_path());
         let local_path = seen_at.first().or(synced.as_ref().map(|synced| &synced.path));
         let label = local_path.map(VaultPath::as_str).or(remote_path).unwrap_or(id.as_str()).to_owned();
         let mut problems = Vec::new();

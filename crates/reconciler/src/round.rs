@@ -212,6 +212,12 @@ impl Round {
         Ok(())
     }
 
+    /// As [`Self::pull`], but it first copies every leaf that the server lists, and so rests on no earlier pull.
+    pub async fn pull_all(&self) -> Result<(), Error> {
+        self.0.session.pull_by_listing(Vec::new(), |_, _| Ok::<_, Error>(())).await?;
+        self.pull().await
+    }
+
     /// A full round retries every pending path. A watcher's round retries those that a moment may have cured.
     async fn add_pending(&self, work: &mut Work, is_everything: bool) -> Result<(), Error> {
         let pending = self.0.tally.lock().pending.clone();

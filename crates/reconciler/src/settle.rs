@@ -251,7 +251,7 @@ impl Round {
                 return Ok(Err(cause));
             }
             let digest = hash_of([id.as_str(), &origin, &ContentKey::of(&file).to_string()]);
-            let history = parent.map_or_else(|| History::root(digest), |parent| parent.child(digest));
+            let history = History::after(parent.as_ref(), digest);
             docs.push(Document { id, history, tombstone: false, body: Entry::File(file) });
         }
         Ok(Ok(docs))

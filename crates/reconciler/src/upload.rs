@@ -170,7 +170,7 @@ impl Inner {
         let unique =
             format!("{} {} {:?}", self.options.random, self.tally.lock().pass, parent.map(History::rev));
         let digest = hash_of([unique.as_str(), id.as_str()]);
-        let history = parent.map_or_else(|| History::root(digest), |parent| parent.child(digest));
+        let history = History::after(parent, digest);
         Document { id: id.clone(), history, tombstone: false, body: Entry::File(file) }
     }
 }

@@ -14,7 +14,7 @@ pub struct Version {
 impl Version {
     /// A node of `tree`, if it holds a file's metadata.
     pub fn of(tree: &RevTree<Entry>, node: &Node<Entry>) -> Option<Self> {
-        let file = Arc::new(node.body.as_ref()?.as_file()?.clone());
+        let file = Arc::new(node.file()?.clone());
         Some(Self { history: tree.history(&node.rev), file })
     }
 

@@ -1,7 +1,7 @@
 use async_trait::async_trait;
 use datastructure::Milestone;
 use gc::ports::{BoxError, Direction};
-use gc::{Gc, GcError, Retention, Step};
+use gc::{Compaction, Gc, GcError, Retention, Unattended};
 use reconciler::{Phase, Progress, RoundOptions, Scope};
 use replicator::Survey;
 use replicator::ports::Remote;
@@ -58,20 +58,6 @@ pub struct Collected {
     pub bytes_after: u64,
 }
 
-/// How the server's compaction went. The chunks are collected whichever it is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Compaction {
-    /// It finished.
-    Completed,
-    /// It was not asked for.
-    Skipped,
-    /// It may still be running.
-    TimedOut,
-    /// It could not be started or watched, for this reason.
-    Failed(String),
-}
-
 impl Client {
     /// See [`CollectRequest`].
     pub async fn collect(&self, request: CollectRequest, observer: &Observer) -> Result<Collected, Error> {
@@ -99,12 +85,15 @@ impl Client {
         let server = Server { client: self, collection: &collection };
         let gc = Gc { remote: &server, inventory: &collection, sweeper: &collection, options };
         if dry_run {
-            collection.refresh().await?;
+            collection.round.pull_all().await?;
             return Ok(Collected::planned(gc.dry_run().await?, bytes_before));
         }
 
-        let plan = gc.plan(&consent).await.map_err(|error| match error {
-            GcError::Failed { step: Step::Confirm, source } => Error::Precondition(source.to_string()),
+        let answer = if consent == Consent::Given { Unattended::Always } else { Unattended::IfDevicesAgree };
+        let plan = gc.plan(&answer).await.map_err(|error| match error {
+            GcError::Declined(devices) => {
+                Error::Precondition(format!("the devices do not agree: {}", warnings(&devices).join("; ")))
+            }
             error => error.into(),
         })?;
         let planned = Collected::planned(plan.summary(), bytes_before);
@@ -117,12 +106,7 @@ impl Client {
             collected: report.collected,
             revived: report.revived,
             expired_files: report.expired_files,
-            compaction: match report.compaction {
-                gc::Compaction::Completed => Compaction::Completed,
-                gc::Compaction::Skipped => Compaction::Skipped,
-                gc::Compaction::TimedOut => Compaction::TimedOut,
-                gc::Compaction::Failed(error) => Compaction::Failed(error.to_string()),
-            },
+            compaction: report.compaction,
             bytes_after: self.remote().info().await?.file_bytes,
             ..planned
         })
@@ -175,17 +159,6 @@ fn warnings(devices: &gc::Devices) -> Vec<String> {
     silent.chain(behind).collect()
 }
 
-/// Where it refuses, it says why.
-#[async_trait]
-impl gc::ports::Confirmation for Consent {
-    async fn confirm(&self, devices: &gc::Devices) -> Result<bool, BoxError> {
-        match *self == Self::Given || devices.agree() {
-            true => Ok(true),
-            false => Err(format!("the devices do not agree: {}", warnings(devices).join("; ")).into()),
-        }
-    }
-}
-
 struct Server<'a> {
     client: &'a Client,
     collection: &'a Collection,
@@ -197,7 +170,7 @@ impl gc::ports::Remote for Server<'_> {
         match direction {
             Direction::Both => {
                 self.client.run_until_settled(&self.collection.round, Scope::Everything).await?;
-                self.collection.refresh().await?;
+                self.collection.round.pull_all().await.map_err(Error::from)?;
             }
             Direction::Pull => self.collection.round.pull().await.map_err(Error::from)?,
             Direction::Push => {}

@@ -9,7 +9,7 @@ use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
 
 use super::files::current;
-use crate::collection::histories;
+use crate::history::histories;
 use crate::{Client, Error, Observer};
 
 /// The history of a file, a folder or the vault, newest first, as far as this device or the server still has it.

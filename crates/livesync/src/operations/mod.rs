@@ -16,11 +16,12 @@ mod usage;
 mod verify;
 
 pub use crate::backup::{BackedUp, BackupRequest};
-pub use collect::{CollectRequest, Collected, Compaction, Consent};
+pub use collect::{CollectRequest, Collected, Consent};
 pub use conflicts::{Conflict, ConflictsRequest, Keep, ResolveRequest, Side};
 pub use devices::{DeviceEntry, Devices, DevicesRequest, EncryptHiddenNamesRequest, ForgetRequest};
 pub use edit::{Expected, PutRequest, RemoveRequest, Written, transfer_file};
 pub use files::{Info, InfoRequest, ListRequest, Listed, ReadRequest};
+pub use gc::Compaction;
 pub use log::{LogRequest, Logged};
 pub use repair::{RepairRequest, Repaired, Unrepaired};
 pub use restore::{RestoreRequest, Restored};

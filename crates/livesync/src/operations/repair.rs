@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mender::Mender;
 use super::verify::Fault;
-use crate::collection::histories;
+use crate::history::histories;
 use crate::{Client, Error, Observer, quiet};
 
 /// How far back to look for a revision that can be read.

@@ -5,7 +5,7 @@ use reconciler::{Cause, ContentKey, Problem, Report, RoundOptions, Scope};
 use serde::{Deserialize, Serialize};
 
 use super::files::current;
-use crate::collection::histories;
+use crate::history::histories;
 use crate::{Client, Error, Observer, now_ms};
 
 /// Brings back an earlier state as new revisions, so that a restore can itself be undone.

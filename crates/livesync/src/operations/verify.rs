@@ -52,8 +52,7 @@ impl Client {
 
     /// All metadata, once the replica is known to have every leaf that the server lists.
     pub(crate) async fn listed_documents(&self, round: &Round) -> Result<Vec<DocId>, Error> {
-        round.session().pull_by_listing(Vec::new(), |_, _| Ok::<_, Error>(())).await?;
-        round.pull().await?;
+        round.pull_all().await?;
         Ok(self
             .state
             .changed_since(0)?

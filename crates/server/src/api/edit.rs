@@ -136,5 +136,5 @@ fn successor(tree: &RevTree<Body>, named: Option<&History>, doc: &Submitted) -> 
     hash.update(&[doc.tombstone.into()]);
     hash.update(&doc.body);
     let digest = *hash.finish().as_ref().first_chunk()?;
-    Some(parent.map_or(History::root(digest), |parent| parent.child(digest)))
+    Some(History::after(parent.as_ref(), digest))
 }
