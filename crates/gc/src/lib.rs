@@ -24,6 +24,7 @@
 mod compaction;
 mod devices;
 mod error;
+mod garbage;
 mod plan;
 pub mod ports;
 mod reachability;

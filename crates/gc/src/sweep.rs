@@ -1,11 +1,9 @@
-use std::pin::pin;
-
 use datastructure::ChunkId;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::Gc;
-use crate::plan::{Garbage, chunk_pages};
-use crate::ports::{BoxError, StoredChunk};
+use crate::garbage::Garbage;
+use crate::ports::BoxError;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Swept {
@@ -14,21 +12,18 @@ pub(crate) struct Swept {
 }
 
 impl Gc<'_> {
-    /// Lists the chunks again, since the plan holds no ids, and collects several batches at once.
+    /// Collects several batches at once.
     pub(crate) async fn sweep(
         &self,
         garbage: &Garbage,
         mut report: impl FnMut(u64),
     ) -> Result<Swept, BoxError> {
-        let batches_of = |page: Vec<StoredChunk>| {
-            let dead = page.into_iter().filter(|chunk| garbage.size(&chunk.id, &chunk.rev).is_some());
-            let ids: Vec<_> = dead.map(|chunk| chunk.id).collect();
-            let batches: Vec<_> = ids.chunks(self.options.batch_size.max(1)).map(<[_]>::to_vec).collect();
-            stream::iter(batches).map(Ok::<_, BoxError>)
-        };
-        let batches = chunk_pages(self.inventory).map_ok(batches_of).try_flatten().boxed();
-        let collecting = batches.map_ok(|ids| self.collect(garbage, ids));
-        let mut collected = pin!(collecting.try_buffer_unordered(self.options.concurrency.max(1)));
+        let mut ids = garbage.chunks().map(|(id, _)| ChunkId::new(id));
+        let batches = std::iter::from_fn(|| {
+            let batch: Vec<_> = ids.by_ref().take(self.options.batch_size.max(1)).collect();
+            (!batch.is_empty()).then(|| self.collect(garbage, batch))
+        });
+        let mut collected = stream::iter(batches).buffer_unordered(self.options.concurrency.max(1)).boxed();
         let mut swept = Swept::default();
         while let Some(batch) = collected.try_next().await? {
             swept =

@@ -88,10 +88,7 @@ impl Gc<'_> {
         }
 
         let sweep_and_push = async {
-            let swept = match plan.garbage.is_empty() {
-                true => Default::default(),
-                false => self.sweep(&plan.garbage, progress).await.map_err(Step::Sweep.failed())?,
-            };
+            let swept = self.sweep(&plan.garbage, progress).await.map_err(Step::Sweep.failed())?;
             self.remote.replicate(Direction::Push).await.map_err(Step::Push.failed())?;
             Ok::<_, GcError>(swept)
         };

@@ -117,8 +117,7 @@ impl Script {
     }
 
     fn keeps(kept: Result<Vec<(ChunkId, RevTree<()>)>, BoxError>) -> Self {
-        let mut script =
-            Self::asks(true).lists_chunks().reads_feed(0, using("h:used")).rereads(1, None).lists_chunks();
+        let mut script = Self::asks(true).lists_chunks().reads_feed(0, using("h:used")).rereads(1, None);
         next!(script.expect_keep).withf(|ids| ids == [ChunkId::new("h:dead")]).return_once(|_| kept);
         script
     }
