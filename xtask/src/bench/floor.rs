@@ -72,8 +72,8 @@ impl Floors {
 pub fn collection(couch: &Couch, database: &str, dead: usize) -> Result<f64> {
     const CHUNKS: &str = "start_key=%22h:%22&end_key=%22h%3B%22";
     let listing = seconds(|| drain(couch, "GET", &format!("{database}/_all_docs?{CHUNKS}"), ""))?;
-    let rows = documents(couch, database, &format!("{CHUNKS}&limit={dead}"))?;
-    let bodies = |fields: Value| -> Vec<String> {
+    let mut rows = documents(couch, database, &format!("{CHUNKS}&limit={dead}"))?;
+    let bodies = |rows: &[Value], fields: Value| -> Vec<String> {
         let doc = |row: &Value| {
             let mut doc = fields.clone();
             doc["_id"] = row["id"].clone();
@@ -83,8 +83,11 @@ pub fn collection(couch: &Couch, database: &str, dead: usize) -> Result<f64> {
         batches.map(|docs| json!({ "new_edits": false, "docs": docs }).to_string()).collect()
     };
     let [first, second] = ["a", "b"].map(|digit| digit.repeat(32));
-    let live = bodies(json!({ "_rev": format!("1-{first}"), "type": "leaf", "data": "" }));
-    let ended = bodies(json!({ "_revisions": { "start": 2, "ids": [second, first] }, "_deleted": true }));
+    let ended =
+        bodies(&rows, json!({ "_revisions": { "start": 2, "ids": [second, first] }, "_deleted": true }));
+    // Dead chunks pile up in no order of id. Ending them then rewrites the whole index of sequences.
+    fastrand::shuffle(&mut rows);
+    let live = bodies(&rows, json!({ "_rev": format!("1-{first}"), "type": "leaf", "data": "" }));
     in_scratch(couch, database, |path| {
         post_all(couch, path, &live)?;
         Ok(listing + seconds(|| post_all(couch, path, &ended))?)
