@@ -3,7 +3,6 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
-
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,7 +17,8 @@ pub const FORMAT_VERSION: u32 = 1;
 /// sled counts only serialised bytes against this, and really uses several times as much.
 const CACHE_BYTES: u64 = 8 << 20;
 
-/// The end of a pack, which other devices are about to ask for, stays in the system's cache as it is written.
+/// The end of a pack, which other devices are about to ask for, stays in the system's cache as it is written. Dropping
+/// the rest lets a long upload reuse the same memory.
 const CACHED_TAIL_BYTES: u64 = 32 << 20;
 
 pub(crate) struct Disk {
@@ -172,18 +172,20 @@ impl Medium for Disk {
 struct IndexFiles {
     log: File,
     blobs_dir: PathBuf,
-    /// With their lengths, since one may be caught half written.
-    synced_blobs: Mutex<HashSet<(PathBuf, u64)>>,
+    /// With their lengths, since one may be caught half written. A failure leaves `None` for good: the system reports
+    /// it only once, and a later sync would vouch for a log with a hole.
+    synced_blobs: Mutex<Option<HashSet<(PathBuf, u64)>>>,
 }
 
 impl IndexFiles {
     fn open(dir: &Path) -> io::Result<Self> {
         let log = File::options().write(true).open(dir.join("db"))?;
-        Ok(Self { log, blobs_dir: dir.join("blobs"), synced_blobs: Mutex::default() })
+        Ok(Self { log, blobs_dir: dir.join("blobs"), synced_blobs: Mutex::new(Some(HashSet::new())) })
     }
 
     fn sync(&self) -> io::Result<()> {
-        let mut synced = self.synced_blobs.lock();
+        let mut synced_blobs = self.synced_blobs.lock();
+        let synced = synced_blobs.take().ok_or_else(|| io::Error::other("an earlier flush failed"))?;
         // sled may remove a blob at any time.
         let entries = fs::read_dir(&self.blobs_dir)?.flatten();
         let blobs: HashSet<_> =
@@ -191,13 +193,19 @@ impl IndexFiles {
         for (path, _) in blobs.difference(&synced) {
             match File::options().write(true).open(path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
-                blob => blob?.sync_data()?,
+                blob => sync_or_uncache(&blob?)?,
             }
         }
         if !blobs.is_subset(&synced) {
             sync_dir(&self.blobs_dir)?;
         }
-        *synced = blobs;
-        self.log.sync_data()
+        sync_or_uncache(&self.log)?;
+        *synced_blobs = Some(blobs);
+        Ok(())
     }
+}
+
+/// Linux keeps the pages that it failed to write, and the next opening must see only what the disk has.
+fn sync_or_uncache(file: &File) -> io::Result<()> {
+    file.sync_data().inspect_err(|_| uncache(file, 0..file.metadata().map_or(0, |metadata| metadata.len())))
 }

@@ -10,7 +10,7 @@ pub fn sync_dir(dir: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
 }
 
-/// Lets a long upload reuse the same memory, in place of filling the system's cache with bodies that were only written.
+/// Drops these bytes from the system's cache, unless they are waiting to be written.
 #[cfg(target_os = "linux")]
 pub(crate) fn uncache(file: &File, bytes: Range<u64>) {
     if let Some(length) = std::num::NonZeroU64::new(bytes.end - bytes.start) {

@@ -37,7 +37,8 @@ impl Store {
         let last = last_number(&*medium)?;
         for (pack, _) in medium.packs()? {
             if pack.database <= last && databases.values().all(|database| database.number != pack.database) {
-                medium.remove_pack(pack)?;
+                // It only frees space, which is no reason to stay closed.
+                let _ = medium.remove_pack(pack);
             }
         }
         Ok(Self { medium, databases: Mutex::new(databases) })

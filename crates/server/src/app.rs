@@ -22,7 +22,7 @@ const WRITERS: usize = 2;
 
 pub(crate) struct App {
     pub catalogue: Catalogue,
-    pub gate: Gate,
+    pub gate: Arc<Gate>,
     pub uploads: Uploads,
     pub limits: Limits,
     pub stopping: CancellationToken,
@@ -36,15 +36,32 @@ impl App {
     /// Also returns the password, if it had to be generated.
     pub fn open(options: &Options) -> Result<(Self, Option<SecretString>), StartError> {
         let folder = Folder::open(&options.dir)?;
+        Self::start(&folder, options, || {
+            let (account, generated) = HashedAccount::settle(&folder, &options.account)?;
+            let password = generated.as_ref().or(options.account.password.as_ref());
+            Ok((Arc::new(Gate::new(account, password, options)?), generated))
+        })
+    }
+
+    /// Opens the databases again, for the same logins. A folder that has gone is not made anew.
+    pub fn reopen(options: &Options, gate: Arc<Gate>) -> Result<Self, StartError> {
+        Ok(Self::start(&Folder::existing(&options.dir)?, options, || Ok((gate, None)))?.0)
+    }
+
+    /// `gate` comes last, since a generated password is shown only once.
+    fn start(
+        folder: &Folder,
+        options: &Options,
+        gate: impl FnOnce() -> Result<(Arc<Gate>, Option<SecretString>), StartError>,
+    ) -> Result<(Self, Option<SecretString>), StartError> {
         let catalogue = Catalogue::open(&folder.store())?;
         let jobs = TaskTracker::new();
         let start = |name, count| Workers::start(name, count, jobs.clone()).map_err(StoreError::from);
         let (readers, writers) = (start("server-read", READERS)?, start("server-write", WRITERS)?);
-        let (account, generated) = HashedAccount::settle(&folder, &options.account)?;
-        let password = generated.as_ref().or(options.account.password.as_ref());
+        let (gate, generated) = gate()?;
         let app = Self {
             catalogue,
-            gate: Gate::new(account, password, options)?,
+            gate,
             uploads: Uploads::new(folder.uploads(), options.limits.idle),
             limits: options.limits,
             stopping: CancellationToken::new(),

@@ -31,6 +31,12 @@ impl Folder {
         Ok(folder)
     }
 
+    /// As [`Self::open`], but only if the folder is still there.
+    pub fn existing(dir: &Path) -> Result<Self, StartError> {
+        fs::metadata(dir.join("format")).map_err(at(dir))?;
+        Self::open(dir)
+    }
+
     pub fn store(&self) -> PathBuf {
         self.0.join("store")
     }

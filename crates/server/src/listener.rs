@@ -18,6 +18,7 @@ use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 
 use crate::app::App;
+use crate::http::gate::Gate;
 use crate::http::{self, tls};
 use crate::{Options, StartError};
 
@@ -50,7 +51,7 @@ impl Server {
         let listener = TcpListener::bind(options.listen).await.map_err(unavailable)?;
         let address = listener.local_addr().map_err(unavailable)?;
         let options = Arc::new(options);
-        let (app, generated_password) = open(&options).await?;
+        let (app, generated_password) = open(&options, App::open).await?;
         Ok(Self { listener, address, tls, app: Arc::new(app), options, generated_password })
     }
 
@@ -92,32 +93,47 @@ impl Server {
                 return connections.finish(app).await;
             }
             tracing::error!("a write could not be made durable; opening the databases again");
+            let gate = app.gate.clone();
             connections.finish(app).await;
             tokio::select! {
                 () = &mut shutdown => return,
-                reopened = reopen(&options) => app = Arc::new(reopened),
+                reopened = reopen(&options, gate) => app = Arc::new(reopened),
+                never = hang_up(&listener) => match never {},
             }
         }
     }
 }
 
-async fn open(options: &Arc<Options>) -> Result<(App, Option<SecretString>), StartError> {
+async fn open<T: Send + 'static>(
+    options: &Arc<Options>,
+    how: impl FnOnce(&Options) -> Result<T, StartError> + Send + 'static,
+) -> Result<T, StartError> {
     let options = options.clone();
-    let opened = tokio::task::spawn_blocking(move || App::open(&options)).await;
+    let opened = tokio::task::spawn_blocking(move || how(&options)).await;
     opened.map_err(|error| StartError::Store(std::io::Error::from(error).into()))?
 }
 
-async fn reopen(options: &Arc<Options>) -> App {
+async fn reopen(options: &Arc<Options>, gate: Arc<Gate>) -> App {
     let mut reported = String::new();
     loop {
         sleep(REOPEN_PAUSE).await;
-        match open(options).await {
-            Ok((app, _)) => return app,
+        let gate = gate.clone();
+        match open(options, |options| App::reopen(options, gate)).await {
+            Ok(app) => return app,
             Err(error) if error.to_string() == reported => {}
             Err(error) => {
                 reported = error.to_string();
                 tracing::error!("{reported}; trying again");
             }
+        }
+    }
+}
+
+/// Spares clients the wait for their timeout.
+async fn hang_up(listener: &TcpListener) -> Infallible {
+    loop {
+        if listener.accept().await.is_err() {
+            sleep(ACCEPT_PAUSE).await;
         }
     }
 }

@@ -80,3 +80,25 @@ fn it_resumes_once_a_full_disk_has_room_again() {
     testkit::wait_until("the server takes writes again", || put("after").is_ok()).unwrap();
     assert!(couch.has("db/before") && couch.has("db/after"));
 }
+
+#[cfg(unix)]
+#[test]
+fn it_waits_for_a_folder_that_has_gone_and_makes_no_new_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let [data, away] = ["data", "away"].map(|name| folder.path().join(name));
+    let host = Device::new(data.clone(), String::new());
+    let (_server, started) = serve_by(host.binary(), &host, "127.0.0.1:0");
+    let (url, password) = (started["url"].as_str().unwrap(), started["password"].as_str().unwrap());
+    let couch = testkit::Couch::new(&url.replace("//", &format!("//admin:{password}@"))).unwrap();
+    let put = |id: &str| couch.call("PUT", &format!("db/{id}"), &json!({}));
+    couch.call("PUT", "db", &Value::Null).unwrap();
+    put("before").unwrap();
+    std::fs::rename(&data, &away).unwrap();
+    assert!(put("refused").is_err());
+    // Long enough for an attempt to open it again.
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    assert!(put("meanwhile").is_err() && !data.exists());
+    std::fs::rename(&away, &data).unwrap();
+    testkit::wait_until("the server takes writes again", || put("after").is_ok()).unwrap();
+    assert!(couch.has("db/before") && couch.has("db/after"));
+}
