@@ -244,7 +244,9 @@ fn replication_kind(error: &replicator::Error) -> ErrorKind {
 
 fn remote_kind(error: &RemoteError) -> ErrorKind {
     match error {
-        RemoteError::Unreachable(_) | RemoteError::Busy { .. } => ErrorKind::Unreachable,
+        RemoteError::Unreachable(_) | RemoteError::Busy { .. } | RemoteError::Lagging(_) => {
+            ErrorKind::Unreachable
+        }
         RemoteError::Tls(_) => ErrorKind::Tls,
         RemoteError::Denied(_) => ErrorKind::Denied,
         RemoteError::TooManyLogins => ErrorKind::TooManyLogins,

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use codec::{EncodeError, FormatError, KeyError, VersionError};
+use datastructure::DocId;
 
 /// Why an exchange with the remote stopped.
 #[derive(Debug, thiserror::Error)]
@@ -95,6 +96,9 @@ pub enum RemoteError {
         /// How long it asked to be left alone.
         retry_after: Option<Duration>,
     },
+    /// One copy in a cluster is behind another.
+    #[error("the server lists a revision of {0}, but does not send it yet")]
+    Lagging(DocId),
     /// TLS could not be set up, as with an unknown certificate authority.
     #[error("could not establish a secure connection: {0}")]
     Tls(String),
@@ -121,7 +125,7 @@ pub enum RemoteError {
 impl RemoteError {
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::Busy { .. })
+        matches!(self, Self::Unreachable(_) | Self::Busy { .. } | Self::Lagging(_))
     }
 
     /// How long the server asked to be left alone.

@@ -7,6 +7,7 @@ use datastructure::{ChunkId, DocId, Document, Entry, Family, LocalDoc, RemoteDoc
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::ports::{Change, Wanted};
+use crate::retry::PAUSES;
 use crate::{Error, RemoteError, Session};
 
 pub(crate) const PAGE_ROWS: usize = 10_000;
@@ -72,7 +73,7 @@ impl Session {
             }
             self.copy(chunks, accept).await?;
             self.copy(others, accept).await?;
-            self.ensure_arrived(listed)?;
+            self.await_arrival(listed).await?;
 
             since = page.last_seq;
             if pulled.saw_dead_chunks() {
@@ -121,15 +122,20 @@ impl Session {
 
     /// On a cluster the feed can list a revision that the copy which is then read does not have yet. The checkpoint
     /// must not pass it. A chunk can be asked for later, so only metadata counts.
-    fn ensure_arrived(&self, listed: Vec<(DocId, Vec<Rev>)>) -> Result<(), Error> {
-        let may_lag = !self.survey.info.is_single_copy;
-        for (id, revs) in listed.iter().filter(|(id, _)| may_lag && id.family() != Family::Chunk) {
-            let tree = self.replica.tree(id)?;
-            if revs.iter().any(|rev| tree.get(rev).is_none()) {
-                return Err(RemoteError::Busy { status: 503, retry_after: None }.into());
+    async fn await_arrival(&self, mut listed: Vec<(DocId, Vec<Rev>)>) -> Result<(), Error> {
+        listed.retain(|(id, _)| !self.survey.info.is_single_copy && id.family() != Family::Chunk);
+        let mut pauses = PAUSES.into_iter();
+        loop {
+            let mut late = Vec::new();
+            for (id, revs) in listed {
+                let tree = self.replica.tree(&id)?;
+                late.extend(revs.iter().any(|rev| tree.get(rev).is_none()).then_some((id, revs)));
             }
+            let Some((first, _)) = late.first() else { return Ok(()) };
+            tokio::time::sleep(pauses.next().ok_or_else(|| RemoteError::Lagging(first.clone()))?).await;
+            self.copy(late.iter().map(|(id, _)| (id.clone(), Wanted::Leaves)).collect(), accept).await?;
+            listed = late;
         }
-        Ok(())
     }
 
     async fn list_all(&self, start: &str, end: Option<&str>) -> Result<Vec<DocId>, RemoteError> {

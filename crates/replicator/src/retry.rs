@@ -6,7 +6,7 @@ use datastructure::{DocId, Fields, RemoteDoc, Rev, Seq};
 use crate::RemoteError;
 use crate::ports::{Changes, DatabaseInfo, Presence, Rejection, Remote, Wanted};
 
-const PAUSES: [Duration; 4] =
+pub(crate) const PAUSES: [Duration; 4] =
     [Duration::from_millis(100), Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(3)];
 
 /// A server that asks for a longer pause gets a visible failure in place of a silent wait.

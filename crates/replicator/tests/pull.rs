@@ -145,12 +145,27 @@ async fn failure_to_store_chunks_holds_back_metadata_and_checkpoint() {
     assert_eq!((requests.lock().len(), peer.activity().finite_count()), (1, 0));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn listed_revision_that_does_not_arrive_holds_back_the_checkpoint() {
     let mut local = MockLocal::new();
     local.expect_put().returning(|_| Ok(()));
     local.expect_tree().returning(|_| Ok(RevTree::default()));
     local.expect_set_checkpoint().never();
     let pulled = peer(local, 2).0.reader().unwrap().pull().await;
-    assert!(matches!(pulled, Err(replicator::Error::Remote(error)) if error.is_transient()));
+    assert!(
+        matches!(pulled, Err(replicator::Error::Remote(RemoteError::Lagging(id))) if id.as_str() == FEED[0])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn listed_revision_that_comes_late_is_asked_for_again() {
+    let (mut local, mut arrived) = (MockLocal::new(), RevTree::default());
+    arrived.insert(&"1-a".parse::<Rev>().unwrap().into(), false, None);
+    local.expect_put().returning(|_| Ok(()));
+    local.expect_tree().once().returning(|_| Ok(RevTree::default()));
+    local.expect_tree().once().return_once(|_| Ok(arrived));
+    local.expect_set_checkpoint().once().returning(|_| Ok(()));
+    let (peer, requests) = peer(local, 2);
+    drop(peer.reader().unwrap().pull().await.unwrap());
+    assert_eq!(requests.lock().iter().map(|(ids, _)| *ids).collect::<Vec<_>>(), [2, 1, 1]);
 }
