@@ -57,7 +57,6 @@ pub(crate) struct Planned {
     /// The file's name for reports.
     pub label: String,
     pub step: Step,
-
     pub synced: Option<Synced>,
     /// Problems that stand whatever becomes of the step.
     pub problems: Vec<Problem>,

@@ -19,6 +19,8 @@ use crate::{Cause, ContentKey, Digest, Error};
 
 /// About what a chunk of a note holds.
 const TEXT_CHUNK_BYTES: u64 = 400;
+/// The chunks of a larger text are mostly not small.
+const FINE_TEXT_BYTES: u64 = 1 << 20;
 /// The most that is sorted together, which bounds the disk and the memory that it takes.
 const SPOOL_BYTES: u64 = 256 << 20;
 
@@ -39,8 +41,8 @@ impl Reader {
 
     pub fn read_all(mut self, uploads: Vec<Planned>) -> Result<(), Error> {
         let files = uploads.iter().filter_map(|planned| planned.step.uploads());
-        let texts: Vec<_> =
-            files.filter(|file| content_kind(file.path.as_str()) == ContentKind::Text).collect();
+        let texts = files.filter(|file| content_kind(file.path.as_str()) == ContentKind::Text);
+        let texts: Vec<_> = texts.filter(|file| file.found.stat.size < FINE_TEXT_BYTES).collect();
         if texts.iter().map(|file| file.found.stat.size / TEXT_CHUNK_BYTES + 1).sum::<u64>()
             >= WORTH_SORTING as u64
         {
@@ -70,6 +72,9 @@ impl Reader {
         let (vault, codec) = (&*inner.reconciler.vault, &inner.session.codec);
         let (mut spool, mut places) = (Spool::new(vault)?, Vec::new());
         for Seen { path, found, .. } in texts {
+            if self.sender.is_closed() {
+                return Ok(());
+            }
             let pieces = vault.open(path).map(|file| codec.split(path.as_str(), found.stat.size, file));
             for Piece { id, chunk } in pieces.into_iter().flatten().flatten() {
                 if chunk.data.len() as u64 <= SMALL_BYTES {

@@ -85,7 +85,10 @@ impl Watcher {
     pub fn renew(&self) -> io::Result<()> {
         let is_sound = self.shared.pending.lock().sound_since.is_some_and(|since| since.elapsed() < RENEWAL);
         if !is_sound {
-            *self.events.lock() = self.shared.subscribe()?;
+            let mut events = self.events.lock();
+            // The system may have no room for both watches. The scan covers the gap.
+            let _ = events.unwatch(&self.shared.root);
+            *events = self.shared.subscribe()?;
         }
         Ok(())
     }
