@@ -116,10 +116,8 @@ impl Case {
             let near = (self.run)(stage)?;
             let far = round_trip.map(|round_trip| {
                 stage.proxy.set_round_trip(round_trip);
-
                 let far = (self.run)(stage);
                 stage.proxy.set_round_trip(Duration::ZERO);
-
                 far.map(|far| (far, round_trip))
             });
             Ok(Outcome { near, far: far.transpose()? })

@@ -7,7 +7,6 @@ use anyhow::Result;
 
 use super::Backend;
 use super::cases::{Case, Far, Outcome, Sample, Target};
-
 use super::workload::Workload;
 
 /// How much faster than CouchDB the embedded server should be.
