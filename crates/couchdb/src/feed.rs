@@ -12,6 +12,8 @@ use streaming_fetch::{Failure, FeedRequest, Stage};
 
 use crate::Database;
 
+const READ_BYTES: usize = 64 << 10;
+
 #[async_trait]
 impl ChangesFeed for Database {
     async fn changes(&self, request: &FeedRequest) -> Result<Response, Failure> {
@@ -24,8 +26,10 @@ impl ChangesFeed for Database {
         };
         let response = retry(open).await.map_err(classified)?;
         let (status, retry_after) = (response.status.as_u16(), response.retry_after());
-        let body = stream::try_unfold(response, |mut response| async {
-            Ok::<_, BoxError>(response.next().await?.map(|bytes| (bytes, response)))
+        let body = stream::try_unfold(Some(response), |response| async {
+            let Some(response) = response else { return Ok(None) };
+            let (bytes, rest) = response.read(READ_BYTES).await?;
+            Ok::<_, BoxError>(Some((bytes.into(), rest)))
         });
         Ok(Response { status, retry_after, body: Box::pin(body) })
     }

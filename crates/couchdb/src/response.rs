@@ -4,15 +4,16 @@ use std::error::Error;
 use std::io;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use hyper::header::{CONTENT_LENGTH, LOCATION, RETRY_AFTER};
+use hyper::body::{Body, Incoming};
+use hyper::header::{LOCATION, RETRY_AFTER};
 use hyper::{HeaderMap, StatusCode};
 use replicator::RemoteError;
+use replicator::task::spawned;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use streaming_fetch::Failure;
+use tokio::time::timeout;
 
 use crate::tls;
 
@@ -60,15 +61,25 @@ impl Response {
         self.headers.get(RETRY_AFTER)?.to_str().ok()?.trim().parse().ok().map(Duration::from_secs)
     }
 
-    /// The next bytes of the body, or `None` at its end.
-    pub async fn next(&mut self) -> Result<Option<Bytes>, RemoteError> {
-        let frame = tokio::time::timeout(self.silence, self.body.frame())
-            .await
-            .map_err(|_| Self::silent(self.silence))?;
-        Ok(frame
-            .transpose()
-            .map_err(|error| unreachable(&error))?
-            .map(|frame| frame.into_data().unwrap_or_default()))
+    /// Reads on until it has `enough` bytes, and gives itself back unless the body has ended.
+    ///
+    /// CouchDB sends rows one by one. A task of its own takes them on the connection's thread, where the caller's
+    /// thread would have to be woken for each.
+    pub async fn read(mut self, enough: usize) -> Result<(Vec<u8>, Option<Self>), RemoteError> {
+        spawned(async move {
+            let announced = self.body.size_hint().lower().try_into().unwrap_or(enough);
+            let mut bytes = Vec::with_capacity(enough.min(announced));
+            while bytes.len() < enough {
+                let frame =
+                    timeout(self.silence, self.body.frame()).await.map_err(|_| Self::silent(self.silence))?;
+                let Some(frame) = frame.transpose().map_err(|error| unreachable(&error))? else {
+                    return Ok((bytes, None));
+                };
+                bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
+            }
+            Ok((bytes, Some(self)))
+        })
+        .await
     }
 
     /// Succeeds for any successful answer.
@@ -77,7 +88,7 @@ impl Response {
     }
 
     /// The JSON of a successful answer of at most `limit` bytes.
-    pub async fn json<T: DeserializeOwned>(mut self, limit: usize) -> Result<T, RemoteError> {
+    pub async fn json<T: DeserializeOwned>(self, limit: usize) -> Result<T, RemoteError> {
         if !self.status.is_success() {
             return Err(self.failure().await.0);
         }
@@ -98,8 +109,9 @@ impl Response {
     }
 
     /// What an unsuccessful answer means, and the `reason` if CouchDB gave one.
-    pub async fn failure(mut self) -> (RemoteError, Option<String>) {
+    pub async fn failure(self) -> (RemoteError, Option<String>) {
         let (status, retry_after) = (self.status.as_u16(), self.retry_after());
+        let location = self.headers.get(LOCATION).cloned();
         let body = self.bytes(ERROR_BYTES).await.unwrap_or_default();
         let complaint = serde_json::from_slice::<Complaint>(&body).ok();
         let reason = complaint.as_ref().map(Complaint::text);
@@ -122,27 +134,19 @@ impl Response {
             }
             (404, Some(_)) => RemoteError::NoDatabase,
             (_, Some(reason)) => RemoteError::Protocol(format!("HTTP {status}: {reason}")),
-            (_, None) => {
-                RemoteError::NotCouchDb(match self.headers.get(LOCATION).and_then(|to| to.to_str().ok()) {
-                    Some(to) => format!("it redirects to {}", to.split('?').next().unwrap_or(to)),
-                    None => format!("HTTP {status} without CouchDB's JSON"),
-                })
-            }
+            (_, None) => RemoteError::NotCouchDb(match location.as_ref().and_then(|to| to.to_str().ok()) {
+                Some(to) => format!("it redirects to {}", to.split('?').next().unwrap_or(to)),
+                None => format!("HTTP {status} without CouchDB's JSON"),
+            }),
         };
         (error, reason)
     }
 
-    async fn bytes(&mut self, limit: usize) -> Result<Vec<u8>, RemoteError> {
-        let announced =
-            self.headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-        let mut bytes = Vec::with_capacity(announced.unwrap_or(0).min(limit));
-        while let Some(more) = self.next().await? {
-            if bytes.len() + more.len() > limit {
-                return Err(RemoteError::TooLarge);
-            }
-            bytes.extend_from_slice(&more);
+    async fn bytes(self, limit: usize) -> Result<Vec<u8>, RemoteError> {
+        match self.read(limit + 1).await? {
+            (bytes, None) => Ok(bytes),
+            (_, Some(_)) => Err(RemoteError::TooLarge),
         }
-        Ok(bytes)
     }
 }
 

@@ -13,6 +13,11 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     joined(spawn_blocking(work).await).await
 }
 
+/// Runs a job as a task.
+pub async fn spawned<T: Send + 'static>(job: impl Future<Output = T> + Send + 'static) -> T {
+    joined(AbortOnDropHandle::new(spawn(job)).await).await
+}
+
 /// Runs up to [`IN_FLIGHT`] jobs as tasks, and yields their results in order.
 pub fn overlapped<'a, F>(jobs: impl Stream<Item = F> + Send + 'a) -> BoxStream<'a, F::Output>
 where
