@@ -1,5 +1,9 @@
 //! A device writes only to the database that it joined, and only with the right secrets.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use testkit::proxy::Verdict;
+
 use crate::harness::*;
 
 #[test]
@@ -122,6 +126,22 @@ fn rebuild_asks_first_then_replaces_the_database_and_others_must_fetch() {
     a.sync();
     assert!(a.has("Mine.md") && b.text(&note(1)).contains("rebuilt"));
     assert_in_step(&a, &b);
+}
+
+#[test]
+fn rebuild_outlasts_a_server_that_still_claims_the_deleted_name() {
+    let world = World::new();
+    let a = world.founder(&[]);
+    let claims = AtomicUsize::new(0);
+    world.proxy.set_rule(move |request| {
+        let is_creation = request.method() == "PUT" && !request.uri().path()[1..].contains('/');
+        match is_creation && claims.fetch_add(1, Ordering::SeqCst) < 2 {
+            true => Verdict::answer(412, &[], r#"{"error":"file_exists","reason":"It exists."}"#),
+            false => Verdict::Forward,
+        }
+    });
+    a.run(&["rebuild", "--yes"]).succeeds();
+    a.assert_settled();
 }
 
 #[test]

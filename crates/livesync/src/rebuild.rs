@@ -1,5 +1,7 @@
 //! Overwriting the server from this folder, with this client as `rebuilder`'s ports.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use codec::{Codec, Format};
 use parking_lot::Mutex;
@@ -19,6 +21,8 @@ use crate::{Client, Error, Observer, now_ms};
 
 /// Who may use the database, kept from before its deletion until the new one has it.
 const SECURITY: &str = "rebuild-security";
+/// For a moment after a deletion, CouchDB's cache of shards can still claim that the database exists.
+const CREATION_PAUSES: [Duration; 8] = [Duration::from_millis(250); 8];
 
 /// Deletes the remote database, and makes a new one from this folder's files. History, and whatever only the server
 /// has, is lost. Other devices are locked out until they fetch.
@@ -110,8 +114,9 @@ impl Server for Rebuilding<'_> {
     async fn create(&self) -> Result<(), BoxError> {
         let Client { database, state, .. } = self.client;
         step(async {
-            if !database.create().await? {
-                return Err(replicator::Error::Raced("database").into());
+            let mut pauses = CREATION_PAUSES.into_iter();
+            while !database.create().await? {
+                tokio::time::sleep(pauses.next().ok_or(replicator::Error::Raced("database"))?).await;
             }
             if let Some(security) = state.value(SECURITY)? {
                 database.set_security(&security).await?;

@@ -6,8 +6,8 @@ use tempfile::TempDir;
 use testkit::proxy::{Proxy, Request, Verdict};
 use testkit::{Couch, escaped};
 
-use super::Device;
 use super::server::Server;
+use super::{Device, eventually};
 
 pub const PASSPHRASE: &str = "correct horse battery staple";
 
@@ -123,8 +123,11 @@ impl World {
         self.call("GET", path, Value::Null)
     }
 
+    /// CouchDB can refuse a name that it has only just deleted.
     pub fn create(&self) {
-        self.call("PUT", "", Value::Null);
+        eventually("the database is created", || {
+            self.couch.call("PUT", &self.database, &Value::Null).is_ok()
+        });
     }
 
     pub fn delete(&self) {
