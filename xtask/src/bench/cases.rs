@@ -130,8 +130,11 @@ impl Case {
 }
 
 fn init(stage: &mut Stage) -> Result<Sample> {
-    let (floor, copy, database) =
-        (stage.floors()?.bulk_docs()?, stage.folder()?, format!("{}-init", stage.database));
+    let (floor, copy, database) = (
+        stage.floors()?.bulk_docs()?,
+        stage.folder()?,
+        format!("{}-init-{}", stage.database, fastrand::u32(..)),
+    );
     for path in vault::paths(&stage.origin()) {
         // A link leaves nothing for the disk to write back during the timing.
         let target = copy.path().join(&path);

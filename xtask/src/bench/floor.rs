@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use testkit::Couch;
 use walkdir::WalkDir;
 
+use super::usage::settle_disk;
+
 const CONNECTIONS: usize = 4;
 const BATCH_DOCS: usize = 1_000;
 const BATCH_BYTES: usize = 4_000_000;
@@ -51,6 +53,7 @@ impl Floors {
 
     /// The quicker way to read.
     pub fn read(&self) -> Result<f64> {
+        settle_disk()?;
         Ok(self.feed()?.min(self.bulk_get()?))
     }
 
@@ -114,8 +117,10 @@ pub fn documents(couch: &Couch, database: &str, query: &str) -> Result<Vec<Value
 
 /// Lends the `_bulk_docs` path of a new database.
 fn in_scratch(couch: &Couch, database: &str, work: impl FnOnce(&str) -> Result<f64>) -> Result<f64> {
-    let scratch = format!("{database}-floor");
+    // CouchDB can take a name that it has just deleted for one in use.
+    let scratch = format!("{database}-floor-{}", fastrand::u32(..));
     couch.call("PUT", &scratch, &Value::Null)?;
+    settle_disk()?;
     let outcome = work(&format!("{scratch}/_bulk_docs"));
     couch.call("DELETE", &scratch, &Value::Null)?;
     outcome

@@ -29,11 +29,17 @@ pub struct Options {
 ///
 /// Linux counts a parent's peak memory as its child's, so a fresh and small `xtask measure` stands between them.
 pub fn measure(command: &Command) -> Result<Usage> {
+    settle_disk()?;
     let mut launcher = testkit::livesync(&std::env::current_exe()?);
     launcher.args(["measure", "--"]).arg(command.get_program()).args(command.get_args());
     launcher.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let [wall, cpu, memory_mb] = serde_json::from_str(&output(&mut launcher)?)?;
     Ok(Usage { wall, cpu, memory_mb, requests: 0 })
+}
+
+/// Keeps what earlier steps left unwritten out of the next timing.
+pub fn settle_disk() -> Result<()> {
+    if cfg!(unix) { output(&mut Command::new("sync")).map(drop) } else { Ok(()) }
 }
 
 pub fn run(options: &Options) -> Result<()> {
