@@ -82,25 +82,31 @@ pub fn run(options: &Options) -> Result<()> {
     let workloads = if options.all { clap::ValueEnum::value_variants() } else { &options.shape[..] };
     let mut table = Table::default();
 
-    let backends = if cases.is_empty() && !wanted("floor") { &[] } else { &options.server[..] };
-    for &backend in backends {
+    if !cases.is_empty() || wanted("floor") {
         let binary = build("livesync", "release")?;
-        let server = match backend {
-            Backend::Couchdb => Server::couchdb(&options.couchdb)?,
-            Backend::Embedded => Server::embedded(&binary)?,
+        let start = |backend| match backend {
+            Backend::Couchdb => Ok((backend, Server::couchdb(&options.couchdb)?)),
+            Backend::Embedded => Ok((backend, Server::embedded(&binary)?)),
         };
+        let backends = [Backend::Couchdb, Backend::Embedded].into_iter();
+        let servers: Vec<_> =
+            backends.filter(|backend| options.server.contains(backend)).map(start).collect::<Result<_>>()?;
         for &workload in workloads {
-            let mut stage = Stage::new(&binary, &server.couch, workload, options)?;
-            table.begin(backend, workload, &stage.summary()?);
-            for (name, floor) in
-                Floors::ALL.into_iter().filter(|_| wanted("floor") && workload != Workload::Aged)
-            {
-                table.floor(name, median(options.repeat, || floor(stage.floors()?), |seconds| *seconds)?);
-            }
-            for case in cases.iter().filter(|case| (case.applies)(workload)) {
-                let outcome =
-                    case.measure(&mut stage, options.repeat, options.rtt.map(Duration::from_millis));
-                table.case(case, outcome);
+            let prepare = |(backend, server): &(Backend, Server)| {
+                Ok((*backend, Stage::new(&binary, &server.couch, workload, options)?))
+            };
+            let mut stages: Vec<_> = servers.iter().map(prepare).collect::<Result<_>>()?;
+            // The embedded server goes first, while CouchDB's database is still the same as its own.
+            while let Some((backend, mut stage)) = stages.pop() {
+                table.begin(backend, workload, &stage.summary()?);
+                if wanted("floor") && workload != Workload::Aged {
+                    time_floors(&mut stage, stages.last_mut().map(|(_, couchdb)| couchdb), &mut table)?;
+                }
+                for case in cases.iter().filter(|case| (case.applies)(workload)) {
+                    let outcome =
+                        case.measure(&mut stage, options.repeat, options.rtt.map(Duration::from_millis));
+                    table.case(case, outcome);
+                }
             }
         }
     }
@@ -109,5 +115,19 @@ pub fn run(options: &Options) -> Result<()> {
     }
     println!("\n{} of {} targets met", table.met, table.met + table.missed);
     ensure!(table.failed == 0, "{} measurements failed", table.failed);
+    Ok(())
+}
+
+/// The machine's pace drifts, so each run is followed at once by the same on `couchdb`.
+fn time_floors(stage: &mut Stage, mut couchdb: Option<&mut Stage>, table: &mut Table) -> Result<()> {
+    let repeat = stage.options.repeat;
+    for (name, floor) in Floors::ALL {
+        let run = || {
+            let wall = floor(stage.floors()?)?;
+            Ok((wall, couchdb.as_mut().map(|couchdb| floor(couchdb.floors()?)).transpose()?))
+        };
+        let (wall, beside) = median(repeat, run, |(wall, beside)| wall / beside.unwrap_or(1.0))?;
+        table.floor(name, wall, beside);
+    }
     Ok(())
 }

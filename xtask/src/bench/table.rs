@@ -41,13 +41,10 @@ impl Table {
         );
     }
 
-    pub fn floor(&mut self, name: &'static str, wall: f64) {
-        let Some((backend, workload)) = self.section else { return };
-        let couchdb =
-            self.walls.get(&(Backend::Couchdb, workload, name)).filter(|_| backend == Backend::Embedded);
+    pub fn floor(&mut self, name: &str, wall: f64, couchdb: Option<f64>) {
         let limit = couchdb.map(|couchdb| (wall / couchdb, 1.0 / EMBEDDED_SPEED_UP, "× CouchDB"));
-        println!("{name:<22}{wall:>9.3}{:37}  {}", "", self.judge(limit));
-        self.walls.insert((backend, workload, name), wall);
+        let couchdb = couchdb.map(|couchdb| format!("{couchdb:.3}")).unwrap_or_default();
+        println!("{name:<22}{wall:>9.3}{couchdb:>37}  {}", self.judge(limit));
     }
 
     pub fn case(&mut self, case: &Case, outcome: Result<Outcome>) {
