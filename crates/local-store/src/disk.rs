@@ -20,6 +20,8 @@ const CACHE_BYTES: u64 = 8 << 20;
 /// The end of a pack, which other devices are about to ask for, stays in the system's cache as it is written. Dropping
 /// the rest lets a long upload reuse the same memory.
 const CACHED_TAIL_BYTES: u64 = 32 << 20;
+/// Linux caches files in aligned pieces up to this size, and drops only those that a range covers whole.
+const LARGEST_PAGE_BYTES: u64 = 2 << 20;
 
 pub(crate) struct Disk {
     index: sled::Db,
@@ -122,11 +124,8 @@ impl Medium for Disk {
         let offset = file.seek(SeekFrom::End(0))?;
         file.write_all(bytes)?;
         file.sync_data()?;
-        uncache(
-            file,
-            offset.saturating_sub(CACHED_TAIL_BYTES)
-                ..(offset + bytes.len() as u64).saturating_sub(CACHED_TAIL_BYTES),
-        );
+        let tail = |end: u64| end.saturating_sub(CACHED_TAIL_BYTES) / LARGEST_PAGE_BYTES * LARGEST_PAGE_BYTES;
+        uncache(file, tail(offset)..tail(offset + bytes.len() as u64));
         Ok(offset)
     }
 
