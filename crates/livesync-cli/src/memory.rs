@@ -1,12 +1,13 @@
 //! Tuning glibc's allocator, which otherwise keeps about as much again as is in use. Other allocators need none.
 #![allow(unsafe_code, reason = "libc has no safe wrapper for these two calls")]
 
-/// Lets threads share their free memory. Call it before any other thread starts.
-pub fn share_between_threads() {
+/// Lets all threads share the free memory of so many heaps. Call it before any other thread starts.
+#[allow(unused_variables, reason = "other allocators ignore it")]
+pub fn share_between_threads(heaps: i32) {
     // SAFETY: it takes no pointer, and no other thread can be allocating yet.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_ARENA_MAX, heaps);
     }
 }
 

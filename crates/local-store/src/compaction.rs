@@ -7,14 +7,14 @@ use crate::pack::Appendix;
 use crate::{Body, Database, PackId, StoreError};
 
 /// Writers wait while this much is copied.
-const STEP_BYTES: usize = 4 << 20;
+const STEP_BYTES: u64 = 4 << 20;
 /// Below this a compaction cannot be worth its cost.
 const SLACK_BYTES: u64 = 4 << 20;
 
 impl Database {
     /// Removes documents without a trace. Their bodies stay in the packs until [`Self::compact`].
     pub fn purge(&self, ids: &[DocId]) -> Result<(), StoreError> {
-        let _writing = self.writer.lock();
+        let _writing = self.writers.write();
         let mut header = self.recount_after_torn_write()?;
         // An entry beyond the header has the totals recounted if this write is torn.
         header.counts.seq += 1;
@@ -37,7 +37,7 @@ impl Database {
     pub fn compact(&self, ancestors: usize) -> Result<(), StoreError> {
         let _compacting = self.compactor.lock();
         let generation = {
-            let _writing = self.writer.lock();
+            let _writing = self.writers.write();
             let mut header = self.recount_after_torn_write()?;
             header.generation += 1;
             self.set_header(header)?;
@@ -56,7 +56,7 @@ impl Database {
 
     /// Takes the packs' present size as the one that [`Self::has_doubled`] compares with.
     pub fn mark_compact(&self) -> Result<(), StoreError> {
-        let _writing = self.writer.lock();
+        let _writing = self.writers.write();
         let mut header = self.recount_after_torn_write()?;
         header.compacted_bytes = self.pack_bytes()?;
         self.set_header(header)
@@ -83,8 +83,8 @@ impl Database {
 
     /// Moves one step's worth, and returns the id to go on from.
     fn move_bodies(&self, start: &str, pack: PackId, ancestors: usize) -> Result<Option<String>, StoreError> {
-        let _writing = self.writer.lock();
-        let (mut appendix, mut moved, mut next) = (Appendix::new(pack, 0), Vec::new(), None);
+        let _writing = self.writers.write();
+        let (mut appendix, mut moved, mut next) = (Appendix::new(pack), Vec::new(), None);
         for document in self.documents(start) {
             let (id, mut stored) = document?;
             if moved.len() >= PAGE || appendix.size() >= STEP_BYTES {
@@ -95,7 +95,7 @@ impl Database {
             stored.tree = stored.tree.try_map(|rev, body| match wanted.binary_search(&rev) {
                 Ok(_) => {
                     let bytes = body.read(&*self.medium, self.number)?;
-                    appendix.push(&bytes.ok_or(StoreError::Damaged("a pack is missing"))?).map(Some)
+                    appendix.push(bytes.ok_or(StoreError::Damaged("a pack is missing"))?).map(Some)
                 }
                 Err(_) => Ok(None),
             })?;

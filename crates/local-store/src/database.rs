@@ -1,17 +1,16 @@
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
-use datastructure::{DocId, Document, Node, RevTree};
+use datastructure::{DocId, Node, RevTree};
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 use crate::keys::{Table, text};
-use crate::pack::Appendix;
-use crate::{Body, Medium, PackId, StoreError};
+use crate::{Body, Medium, StoreError};
 
 /// How many documents a walk holds in memory at once.
 pub(crate) const PAGE: usize = 1_000;
+/// Room for the record of a chunk.
+const RECORD_BYTES: usize = 96;
 
 /// One database of a [`Store`](crate::Store). Readers never wait for a writer.
 pub struct Database {
@@ -19,7 +18,9 @@ pub struct Database {
     pub(crate) number: u32,
     /// Replaced when a write is complete.
     pub(crate) header: RwLock<Header>,
-    pub(crate) writer: Mutex<()>,
+    /// Calls of [`Self::put`] share it, and take turns at `indexer`. Other writes hold it alone.
+    pub(crate) writers: RwLock<()>,
+    pub(crate) indexer: Mutex<()>,
     pub(crate) compactor: Mutex<()>,
 }
 
@@ -74,55 +75,12 @@ impl Database {
             medium,
             number,
             header: RwLock::new(header),
-            writer: Mutex::new(()),
+            writers: RwLock::new(()),
+            indexer: Mutex::new(()),
             compactor: Mutex::new(()),
         };
         database.recount_after_torn_write()?;
         Ok(database)
-    }
-
-    /// Adds revisions as CouchDB does with `new_edits: false`. Repeating it changes nothing.
-    pub fn put(&self, docs: &[Document<impl AsRef<[u8]>>]) -> Result<(), StoreError> {
-        let _writing = self.writer.lock();
-        let mut header = self.recount_after_torn_write()?;
-
-        let pack = PackId { database: self.number, generation: header.generation };
-        let mut appendix = Appendix::new(pack, docs.iter().map(|doc| doc.body.as_ref().len()).sum());
-        let mut records = BTreeMap::<&DocId, (Stored, Vec<_>)>::new();
-        for doc in docs {
-            let (stored, additions) = match records.entry(&doc.id) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(slot) => slot.insert((self.get(&doc.id)?.unwrap_or_default(), Vec::new())),
-            };
-            let is_held = stored.tree.get(doc.rev()).is_some_and(|node| node.body.is_some());
-            additions.push((doc, if is_held { None } else { Some(appendix.push(doc.body.as_ref())?) }));
-        }
-        let has_bodies =
-            records.values().flat_map(|(_, additions)| additions).any(|(_, body)| body.is_some());
-        // The index must never point at bytes that a power cut could still take.
-        let offset = if has_bodies { appendix.write(&*self.medium)? } else { 0 };
-
-        let (mut changes, mut updated, mut superseded) = (Vec::new(), Vec::new(), Vec::new());
-        for (id, (mut stored, additions)) in records {
-            header.counts.tally(&stored.tree, -1);
-            let mut changed = false;
-            for (doc, body) in additions {
-                changed |= stored.tree.insert(&doc.history, doc.tombstone, body.map(|body| body.at(offset)));
-            }
-            header.counts.tally(&stored.tree, 1);
-            if changed {
-                header.counts.seq += 1;
-                let previous = std::mem::replace(&mut stored.seq, header.counts.seq);
-                superseded.extend((previous != 0).then_some(previous));
-                changes.push((stored.seq, id.clone()));
-                updated.push((id, stored));
-            }
-        }
-        // In this order, every record is listed under its number wherever a crash cuts in.
-        self.list(&changes)?;
-        updated.iter().try_for_each(|(id, stored)| self.set_record(id, Some(stored)))?;
-        self.unlist(superseded)?;
-        if header.counts == self.counts() { Ok(()) } else { self.set_header(header) }
     }
 
     /// A document's revisions.
@@ -234,7 +192,8 @@ impl Database {
     }
 
     pub(crate) fn set_record(&self, id: &DocId, stored: Option<&Stored>) -> Result<(), StoreError> {
-        let record = stored.map(postcard::to_stdvec).transpose()?;
+        let record =
+            stored.map(|stored| postcard::to_extend(stored, Vec::with_capacity(RECORD_BYTES))).transpose()?;
         self.medium.set(&Table::Documents.key(self.number, id.as_str()), record.as_deref())
     }
 }

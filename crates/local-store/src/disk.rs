@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, ErrorKind, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,6 +16,7 @@ pub const FORMAT_VERSION: u32 = 1;
 
 /// sled counts only serialised bytes against this, and really uses several times as much.
 const CACHE_BYTES: u64 = 8 << 20;
+const BUFFER_BYTES: usize = 256 << 10;
 
 /// The end of a pack, which other devices are about to ask for, stays in the system's cache as it is written. Dropping
 /// the rest lets a long upload reuse the same memory.
@@ -28,6 +29,7 @@ pub(crate) struct Disk {
     index_files: IndexFiles,
     packs_dir: PathBuf,
     open_packs: RwLock<HashMap<PackId, Arc<File>>>,
+    appender: Mutex<()>,
     /// Declared last, so that it is released after sled has closed.
     _lock: File,
 }
@@ -73,22 +75,26 @@ impl Disk {
             fs::rename(staged, format)?;
             sync_dir(dir)?;
         }
-        Ok(Self { index, index_files, packs_dir, open_packs: RwLock::default(), _lock: lock })
+        Ok(Self {
+            index,
+            index_files,
+            packs_dir,
+            open_packs: RwLock::default(),
+            appender: Mutex::new(()),
+            _lock: lock,
+        })
     }
 
     fn path(&self, pack: PackId) -> PathBuf {
         self.packs_dir.join(format!("{}-{}", pack.database, pack.generation))
     }
 
-    fn pack(&self, pack: PackId, create: bool) -> io::Result<Arc<File>> {
+    fn reader(&self, pack: PackId) -> io::Result<Arc<File>> {
         if let Some(file) = self.open_packs.read().get(&pack) {
             return Ok(file.clone());
         }
         let mut open_packs = self.open_packs.write();
-        let file = Arc::new(File::options().read(true).append(true).create(create).open(self.path(pack))?);
-        if file.metadata()?.len() == 0 {
-            sync_dir(&self.packs_dir)?;
-        }
+        let file = Arc::new(File::open(self.path(pack))?);
         open_packs.insert(pack, file.clone());
         Ok(file)
     }
@@ -117,20 +123,27 @@ impl Medium for Disk {
         Ok(self.index_files.sync()?)
     }
 
-    fn append(&self, pack: PackId, bytes: &[u8]) -> Result<u64, StoreError> {
-        let pack = self.pack(pack, true)?;
-        let mut file = &*pack;
+    fn append(&self, pack: PackId, bodies: &[&[u8]]) -> Result<u64, StoreError> {
+        // Linux reports a failed write once to each opening of a file, so appends that overlap cannot share one.
+        let mut file = File::options().append(true).create(true).open(self.path(pack))?;
+        let appending = self.appender.lock();
         // A failed append may have left a tail, which nothing points to.
         let offset = file.seek(SeekFrom::End(0))?;
-        file.write_all(bytes)?;
+        if offset == 0 {
+            sync_dir(&self.packs_dir)?;
+        }
+        let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, &file);
+        bodies.iter().try_for_each(|body| buffered.write_all(body))?;
+        let end = buffered.into_inner().map_err(io::Error::from)?.stream_position()?;
+        drop(appending);
         file.sync_data()?;
         let tail = |end: u64| end.saturating_sub(CACHED_TAIL_BYTES) / LARGEST_PAGE_BYTES * LARGEST_PAGE_BYTES;
-        uncache(file, tail(offset)..tail(offset + bytes.len() as u64));
+        uncache(&file, tail(offset)..tail(end));
         Ok(offset)
     }
 
     fn read(&self, pack: PackId, offset: u64, length: usize) -> Result<Option<Vec<u8>>, StoreError> {
-        let file = match self.pack(pack, false) {
+        let file = match self.reader(pack) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             file => file?,
         };

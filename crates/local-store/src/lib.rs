@@ -33,6 +33,7 @@ mod medium;
 mod memory;
 mod pack;
 mod platform;
+mod put;
 mod sequence;
 mod store;
 

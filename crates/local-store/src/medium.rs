@@ -23,8 +23,9 @@ pub trait Medium: Send + Sync {
     /// Makes every earlier [`Self::set`] durable.
     fn flush(&self) -> Result<(), StoreError>;
 
-    /// Adds bytes to a pack, which is created if need be. They are durable on return, at the returned offset.
-    fn append(&self, pack: PackId, bytes: &[u8]) -> Result<u64, StoreError>;
+    /// Adds bodies end to end to a pack, which is created if need be. They are durable on return, at the returned offset.
+    /// Several threads may append to one pack at once.
+    fn append(&self, pack: PackId, bodies: &[&[u8]]) -> Result<u64, StoreError>;
     /// Bytes of a pack, or `None` once the pack is removed.
     fn read(&self, pack: PackId, offset: u64, length: usize) -> Result<Option<Vec<u8>>, StoreError>;
     /// Every pack, with its size.

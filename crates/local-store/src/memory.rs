@@ -34,11 +34,12 @@ impl Medium for Memory {
         Ok(())
     }
 
-    fn append(&self, pack: PackId, bytes: &[u8]) -> Result<u64, StoreError> {
+    fn append(&self, pack: PackId, bodies: &[&[u8]]) -> Result<u64, StoreError> {
         let mut packs = self.packs.lock();
         let pack = packs.entry(pack).or_default();
-        pack.extend_from_slice(bytes);
-        Ok((pack.len() - bytes.len()) as u64)
+        let offset = pack.len() as u64;
+        pack.extend(bodies.concat());
+        Ok(offset)
     }
 
     fn read(&self, pack: PackId, offset: u64, length: usize) -> Result<Option<Vec<u8>>, StoreError> {

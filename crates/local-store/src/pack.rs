@@ -36,29 +36,39 @@ impl Body {
 }
 
 /// Bodies gathered for one append, so that they share one `fsync`.
-pub(crate) struct Appendix {
+pub(crate) struct Appendix<B> {
     pack: PackId,
-    bytes: Vec<u8>,
+    bodies: Vec<B>,
+    size: u64,
 }
 
-impl Appendix {
-    pub fn new(pack: PackId, capacity: usize) -> Self {
-        Self { pack, bytes: Vec::with_capacity(capacity) }
+impl<B: AsRef<[u8]>> Appendix<B> {
+    pub fn new(pack: PackId) -> Self {
+        Self { pack, bodies: Vec::new(), size: 0 }
     }
 
-    pub fn push(&mut self, body: &[u8]) -> Result<Body, StoreError> {
+    pub fn push(&mut self, body: B) -> Result<Body, StoreError> {
+        let bytes = body.as_ref();
         let length =
-            body.len().try_into().map_err(|_| std::io::Error::from(std::io::ErrorKind::FileTooLarge))?;
-        let offset = self.bytes.len() as u64;
-        self.bytes.extend_from_slice(body);
-        Ok(Body { generation: self.pack.generation, offset, length, checksum: xxh3_64(body) as u32 })
+            bytes.len().try_into().map_err(|_| std::io::Error::from(std::io::ErrorKind::FileTooLarge))?;
+        let place = Body {
+            generation: self.pack.generation,
+            offset: self.size,
+            length,
+            checksum: xxh3_64(bytes) as u32,
+        };
+        self.size += place.size();
+        self.bodies.push(body);
+        Ok(place)
     }
 
-    pub fn size(&self) -> usize {
-        self.bytes.len()
+    pub fn size(&self) -> u64 {
+        self.size
     }
 
+    /// Returns the offset of the first body.
     pub fn write(self, medium: &dyn Medium) -> Result<u64, StoreError> {
-        medium.append(self.pack, &self.bytes)
+        let bodies: Vec<_> = self.bodies.iter().map(B::as_ref).collect();
+        if bodies.is_empty() { Ok(0) } else { medium.append(self.pack, &bodies) }
     }
 }

@@ -2,9 +2,9 @@
 #![allow(clippy::unwrap_used)]
 
 use std::fs;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Barrier};
 
 use datastructure::{DocId, Document, History};
 use local_store::{Database, Medium, Memory, PackId, Pair, Store, StoreError};
@@ -50,6 +50,37 @@ fn a_document_stands_once_in_the_feed_at_its_latest_change() {
         assert_eq!(changed(&database, 2), ["a"]);
         assert_eq!(bodies(&database, "b").unwrap(), [Some("b1".into())]);
         assert_eq!((database.counts().live, database.counts().leaf_bytes), (2, 4));
+    });
+}
+
+#[test]
+fn simultaneous_puts_and_compactions_keep_every_revision() {
+    const WRITERS: [&str; 3] = ["a", "b", "c"];
+    const ROUNDS: u64 = 20;
+    const IDS: u64 = 50;
+    on_each_medium(|store| {
+        let (database, start) = (store.database("d").unwrap(), Barrier::new(WRITERS.len() + 1));
+        for round in 0..ROUNDS {
+            let ids: Vec<_> = (0..IDS).map(|n| format!("{round}-{n}")).collect();
+            std::thread::scope(|scope| {
+                let (database, start) = (&database, &start);
+                for writer in WRITERS {
+                    let root = History::root([writer.as_bytes()[0]; 16]);
+                    let docs: Vec<_> = ids.iter().map(|id| doc(id, &root, writer)).collect();
+                    scope.spawn(move || (start.wait(), database.put(&docs).unwrap()));
+                }
+                start.wait();
+                if round % 2 == 1 {
+                    database.compact(0).unwrap();
+                }
+            });
+            for id in &ids {
+                assert_eq!(bodies(&database, id).unwrap(), WRITERS.map(|writer| Some(writer.into())));
+            }
+        }
+        let (counts, documents) = (database.counts(), ROUNDS * IDS);
+        assert_eq!((counts.live, counts.leaf_bytes, counts.seq), (documents, 3 * documents, 3 * documents));
+        assert_eq!(changed(&database, 0).len() as u64, documents);
     });
 }
 
@@ -137,8 +168,8 @@ impl Medium for Failing {
     fn flush(&self) -> Result<(), StoreError> {
         self.memory.flush()
     }
-    fn append(&self, pack: PackId, bytes: &[u8]) -> Result<u64, StoreError> {
-        self.memory.append(pack, bytes)
+    fn append(&self, pack: PackId, bodies: &[&[u8]]) -> Result<u64, StoreError> {
+        self.memory.append(pack, bodies)
     }
     fn read(&self, pack: PackId, offset: u64, length: usize) -> Result<Option<Vec<u8>>, StoreError> {
         self.memory.read(pack, offset, length)
@@ -187,7 +218,7 @@ fn the_packs_of_a_deleted_database_go_at_the_next_opening_and_no_others() {
     }
     store.delete("deleted").unwrap();
     let [left_by_a_crash, unknown] = [1, 9].map(|database| PackId { database, generation: 0 });
-    [left_by_a_crash, unknown].iter().for_each(|pack| _ = medium.append(*pack, b"body").unwrap());
+    [left_by_a_crash, unknown].iter().for_each(|pack| _ = medium.append(*pack, &[b"body"]).unwrap());
 
     Store::on(medium.clone()).unwrap();
     assert_eq!(medium.packs().unwrap().iter().map(|(pack, _)| pack.database).collect::<Vec<_>>(), [2, 9]);

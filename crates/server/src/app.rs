@@ -18,7 +18,7 @@ use crate::{Limits, Options, StartError};
 
 /// Each thread at work holds a page or a request in memory, so their number bounds it.
 const READERS: usize = 3;
-const WRITERS: usize = 2;
+const WRITERS: usize = 3;
 
 pub(crate) struct App {
     pub catalogue: Catalogue,

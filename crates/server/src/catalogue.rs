@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::account::random_hex;
 use crate::http::{Refusal, Result};
+use crate::turns::Turns;
 
 /// The store's local record for a database's [`Identity`]. Clients' records all begin with `_local/`.
 const IDENTITY: &str = "identity";
@@ -26,7 +27,7 @@ pub(crate) struct Catalogue {
     databases: RwLock<BTreeMap<String, Arc<Db>>>,
     /// Held to create or delete, so that lookups never wait for the disk.
     changing: Mutex<()>,
-    /// Cancelled once the store has failed to flush. sled then repeats that error until it is opened again.
+    /// Cancelled once memory may hold what the disk does not. sled repeats such an error until it is opened again.
     pub broken: CancellationToken,
 }
 
@@ -35,12 +36,15 @@ pub(crate) struct Db {
     pub identity: Identity,
     /// Signals each new sequence number, and the database's end.
     pub changed: watch::Sender<()>,
+    /// Held by an ordinary edit from its look at a tree to its write, so that two cannot take the same parent.
+    pub editing: Mutex<()>,
     store: Arc<Store>,
     broken: CancellationToken,
     database: Arc<Database>,
-    /// A writer holds it until its write is durable. Otherwise a peer could checkpoint past a change, or skip
+    /// A writer keeps its turn until its write is durable. Otherwise a peer could checkpoint past a change, or skip
     /// sending a revision, that a crash then takes back.
-    state: RwLock<State>,
+    turns: Turns,
+    is_deleted: AtomicBool,
     is_compacting: AtomicBool,
     /// Keeps a deletion from removing packs under a compaction.
     packs: Mutex<()>,
@@ -52,14 +56,6 @@ pub(crate) struct Identity {
     pub uuid: String,
     /// Seconds since 1970.
     pub created: u64,
-}
-
-#[derive(Clone, Copy)]
-enum State {
-    Open,
-    Deleted,
-    /// Memory may hold what the disk does not.
-    Unflushed,
 }
 
 impl Catalogue {
@@ -106,7 +102,8 @@ impl Catalogue {
     pub fn delete(&self, name: &str) -> Result<()> {
         let _changing = self.changing.lock();
         let db = self.databases.write().remove(name).ok_or_else(Refusal::no_database)?;
-        *db.state.write() = State::Deleted;
+        db.is_deleted.store(true, Ordering::SeqCst);
+        db.turns.drain();
         db.changed.send_replace(());
         let _packs = db.packs.lock();
         self.store.delete(name).inspect_err(|_| self.broken.cancel())?;
@@ -131,10 +128,12 @@ impl Db {
             name,
             identity,
             changed: watch::Sender::new(()),
+            editing: Mutex::new(()),
             store: store.clone(),
             broken: broken.clone(),
             database,
-            state: RwLock::new(State::Open),
+            turns: Turns::default(),
+            is_deleted: AtomicBool::new(false),
             is_compacting: AtomicBool::new(false),
             packs: Mutex::new(()),
         }))
@@ -142,24 +141,34 @@ impl Db {
 
     /// Looks at durable state. Writers wait meanwhile.
     pub fn read<T>(&self, look: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
-        let state = self.state.read();
-        state.check()?;
+        let _turn = self.turns.read();
+        self.check()?;
         look(&self.database)
     }
 
-    /// Changes the database alone. The change is durable on return.
+    /// Changes the database, beside other writers but no reader. The change is durable on return.
     pub fn write<T>(&self, change: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
-        let mut state = self.state.write();
-        state.check()?;
+        let _turn = self.turns.write();
+        self.check()?;
         let before = self.database.counts().seq;
-        *state = State::Unflushed;
+        let unflushed = self.broken.clone().drop_guard();
         let outcome = change(&self.database);
-        self.store.flush().inspect_err(|_| self.broken.cancel())?;
-        *state = State::Open;
+        self.store.flush()?;
+        unflushed.disarm();
         if self.database.counts().seq != before {
             self.changed.send_replace(());
         }
         outcome
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.is_deleted.load(Ordering::SeqCst) {
+            Err(Refusal::no_database())
+        } else if self.broken.is_cancelled() {
+            Err(Refusal::internal("a write could not be made durable"))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn is_wasteful(&self) -> bool {
@@ -177,8 +186,9 @@ impl Db {
         let db = self.clone();
         (!self.is_compacting.swap(true, Ordering::SeqCst)).then_some(move || {
             let _packs = db.packs.lock();
-            let is_open = db.state.read().check().is_ok();
-            if is_open && let Err(error) = db.database.compact(0) {
+            if db.check().is_ok()
+                && let Err(error) = db.database.compact(0)
+            {
                 tracing::error!("could not compact {}: {error}", db.name);
             }
             db.is_compacting.store(false, Ordering::SeqCst);
@@ -202,16 +212,6 @@ impl Identity {
                 Some((Ok(seq), uuid)) => Ok(if uuid == self.uuid && seq <= latest { seq } else { 0 }),
                 _ => Err(Refusal::bad_request("`since` is not a sequence token.")),
             },
-        }
-    }
-}
-
-impl State {
-    fn check(self) -> Result<()> {
-        match self {
-            Self::Open => Ok(()),
-            Self::Deleted => Err(Refusal::no_database()),
-            Self::Unflushed => Err(Refusal::internal("a write could not be made durable")),
         }
     }
 }

@@ -31,6 +31,7 @@ mod http;
 mod listener;
 mod options;
 mod selector;
+mod turns;
 mod workers;
 
 pub use folder::FORMAT_VERSION;

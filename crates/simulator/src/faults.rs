@@ -86,12 +86,13 @@ impl Medium for Disk {
         Ok(())
     }
 
-    fn append(&self, pack: PackId, bytes: &[u8]) -> Result<u64, StoreError> {
+    fn append(&self, pack: PackId, bodies: &[&[u8]]) -> Result<u64, StoreError> {
         if let Err(error) = self.fuse.write() {
-            self.memory.append(pack, &bytes[..bytes.len() / 2])?;
+            let bytes = bodies.concat();
+            self.memory.append(pack, &[&bytes[..bytes.len() / 2]])?;
             return Err(error.into());
         }
-        self.memory.append(pack, bytes)
+        self.memory.append(pack, bodies)
     }
 
     fn read(&self, pack: PackId, offset: u64, length: usize) -> Result<Option<Vec<u8>>, StoreError> {

@@ -77,7 +77,10 @@ fn acknowledge(status: StatusCode, mut outcomes: Vec<Outcome>) -> Result<Reply> 
 
 /// Writes documents durably, and tells what became of each. It blocks.
 pub fn commit(app: &App, db: &Arc<Db>, docs: Vec<Submitted>, new_edits: bool) -> Result<Vec<Outcome>> {
-    let outcomes = db.write(|database| apply(database, docs, new_edits))?;
+    let outcomes = db.write(|database| {
+        let _editing = new_edits.then(|| db.editing.lock());
+        apply(database, docs, new_edits)
+    })?;
     if db.is_wasteful() {
         app.compact(db);
     }
