@@ -53,8 +53,7 @@ struct Cli {
 
 fn main() -> ExitCode {
     let Cli { vault, json, verbose, command } = Cli::parse();
-    // The server's writers allocate so often that they would queue for a single heap.
-    memory::share_between_threads(if matches!(command, Command::Serve(_)) { 4 } else { 1 });
+    memory::tune(matches!(command, Command::Serve(_)));
     logging::start(verbose, command.is_long_running());
     let context = Context { vault, json };
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();

@@ -16,7 +16,7 @@ pub const FORMAT_VERSION: u32 = 1;
 
 /// sled counts only serialised bytes against this, and really uses several times as much.
 const CACHE_BYTES: u64 = 8 << 20;
-const BUFFER_BYTES: usize = 256 << 10;
+const BUFFER_BYTES: usize = 1 << 20;
 
 /// The end of a pack, which other devices are about to ask for, stays in the system's cache as it is written. Dropping
 /// the rest lets a long upload reuse the same memory.
