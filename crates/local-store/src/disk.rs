@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufWriter, ErrorKind, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, ErrorKind, IoSlice, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -30,6 +30,8 @@ pub(crate) struct Disk {
     packs_dir: PathBuf,
     open_packs: RwLock<HashMap<PackId, Arc<File>>>,
     appender: Mutex<()>,
+    /// Syncs that overlap wait for each other's pages and end together, and then the disk idles until the next round.
+    syncer: Mutex<()>,
     /// Declared last, so that it is released after sled has closed.
     _lock: File,
 }
@@ -81,6 +83,7 @@ impl Disk {
             packs_dir,
             open_packs: RwLock::default(),
             appender: Mutex::new(()),
+            syncer: Mutex::new(()),
             _lock: lock,
         })
     }
@@ -132,11 +135,12 @@ impl Medium for Disk {
         if offset == 0 {
             sync_dir(&self.packs_dir)?;
         }
-        let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, &file);
-        bodies.iter().try_for_each(|body| buffered.write_all(body))?;
-        let end = buffered.into_inner().map_err(io::Error::from)?.stream_position()?;
+        write_all(&file, bodies)?;
+        let end = file.stream_position()?;
         drop(appending);
+        let syncing = self.syncer.lock();
         file.sync_data()?;
+        drop(syncing);
         let tail = |end: u64| end.saturating_sub(CACHED_TAIL_BYTES) / LARGEST_PAGE_BYTES * LARGEST_PAGE_BYTES;
         uncache(&file, tail(offset)..tail(end));
         Ok(offset)
@@ -177,6 +181,21 @@ impl Medium for Disk {
         open_packs.remove(&pack);
         Ok(fs::remove_file(self.path(pack))?)
     }
+}
+
+/// Hands large lots to the system without a copy, where it can gather them by itself.
+fn write_all(file: &File, bodies: &[&[u8]]) -> io::Result<()> {
+    let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, file);
+    let mut slices: Vec<_> =
+        bodies.iter().filter(|body| !body.is_empty()).map(|body| IoSlice::new(body)).collect();
+    let mut rest = &mut slices[..];
+    while !rest.is_empty() {
+        match buffered.write_vectored(rest)? {
+            0 => return Err(ErrorKind::WriteZero.into()),
+            written => IoSlice::advance_slices(&mut rest, written),
+        }
+    }
+    buffered.flush()
 }
 
 /// What sled's own flush leaves exposed to a power cut. On Linux it only calls `sync_file_range`, which writes

@@ -54,6 +54,44 @@ fn a_document_stands_once_in_the_feed_at_its_latest_change() {
 }
 
 #[test]
+fn bodies_of_any_size_and_number_come_back() {
+    on_each_medium(|store| {
+        let (database, root) = (store.database("d").unwrap(), History::root([1; 16]));
+        for (lot, sizes) in
+            [vec![0], vec![0, 3, 0], vec![3 << 20, 0, 1], (0..3_000).collect()].iter().enumerate()
+        {
+            let docs = sizes.iter().enumerate().map(|(n, size)| Document {
+                id: DocId::new(format!("{lot}-{n}")),
+                history: root.clone(),
+                tombstone: false,
+                body: (n % 10).to_string().repeat(*size),
+            });
+            let docs: Vec<_> = docs.collect();
+            database.put(&docs).unwrap();
+            for doc in docs {
+                assert!(bodies(&database, doc.id.as_str()).unwrap() == [Some(doc.body)], "{}", doc.id);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_held_revision_that_is_forgotten_during_its_put_does_not_come_back_as_a_leaf() {
+    on_each_medium(|store| {
+        let (database, root) = (store.database("d").unwrap(), History::root([1; 16]));
+        database.put(&[doc("a", &root, "first")]).unwrap();
+        let descend = |from: &History| (0..600).fold(from.clone(), |history, _| history.child([2; 16]));
+        let (middle, last) = (descend(&root), descend(&descend(&root)));
+        database
+            .put(&[doc("a", &middle, "middle"), doc("a", &last, "last"), doc("a", &root, "first")])
+            .unwrap();
+
+        let tree = database.get(&DocId::new("a")).unwrap().unwrap().tree;
+        assert_eq!(Vec::from_iter(tree.leaves().iter().map(|leaf| &leaf.rev)), [last.rev()]);
+    });
+}
+
+#[test]
 fn simultaneous_puts_and_compactions_keep_every_revision() {
     const WRITERS: [&str; 3] = ["a", "b", "c"];
     const ROUNDS: u64 = 20;
