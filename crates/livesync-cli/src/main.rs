@@ -53,7 +53,8 @@ struct Cli {
 
 fn main() -> ExitCode {
     let Cli { vault, json, verbose, command } = Cli::parse();
-    memory::tune(matches!(command, Command::Serve(_)));
+    // The server's writers would queue for a single heap.
+    memory::limit_heaps(if matches!(command, Command::Serve(_)) { 4 } else { 1 });
     logging::start(verbose, command.is_long_running());
     let context = Context { vault, json };
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
