@@ -3,19 +3,17 @@
 //! A stored body is a JSON object of the members that do not begin with `_`, each value as it was sent.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use datastructure::{DocId, History, Node, Rev, RevTree};
 use hyper::StatusCode;
 use local_store::{Body, Database};
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 
 use crate::account::random_hex;
 use crate::http::reply::Page;
 use crate::http::{Refusal, Result};
+use crate::members::Members;
 
 pub const LOCAL_PREFIX: &str = "_local/";
 pub const DESIGN_PREFIX: &str = "_design/";
@@ -39,19 +37,15 @@ pub enum Claim {
     Local(u64),
 }
 
-/// The members of a JSON object, with their values unparsed.
-pub struct Members<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
-
 impl Submitted {
     /// `id` and `rev` are those in the URL, if any.
     pub fn new(members: &Members, id: Option<&str>, mut rev: Option<String>, limit: u64) -> Result<Self> {
         let (mut own_id, mut revisions, mut tombstone) = (None::<String>, None, false);
         let mut body =
-            Vec::with_capacity(members.0.iter().map(|(key, value)| key.len() + value.get().len() + 5).sum());
+            Vec::with_capacity(members.0.iter().map(|(key, value)| key.len() + value.len() + 5).sum());
         body.push(b'{');
-        for (key, value) in &members.0 {
-            let value = value.get();
-            match key.as_ref() {
+        for &(ref key, value) in &members.0 {
+            match key.as_str() {
                 "_id" => {
                     own_id = Some(serde_json::from_str(value).map_err(|_| illegal_id("An id must be text."))?)
                 }
@@ -98,16 +92,12 @@ fn push_member(body: &mut Vec<u8>, key: &str, value: &str) -> Result<()> {
     }
     serde_json::to_writer(&mut *body, key)?;
     body.push(b':');
-    if memchr::memchr3(b'\\', b'\n', b'\r', value.as_bytes()).is_none() {
+    if value.starts_with(['[', '{']) {
+        // A line end can only stand between tokens, and it would split a row of a continuous feed.
+        body.extend(value.bytes().filter(|byte| !matches!(byte, b'\n' | b'\r')));
+    } else {
         body.extend_from_slice(value.as_bytes());
-        return Ok(());
     }
-    // Skipping a value lets half a surrogate pair through, which strict readers of the feed could not parse.
-    if value.contains("\\ud") || value.contains("\\uD") {
-        serde_json::from_str::<Value>(value)?;
-    }
-    // A line end can only stand between tokens, and it would split a row of a continuous feed.
-    body.extend(value.bytes().filter(|byte| !matches!(byte, b'\n' | b'\r')));
     Ok(())
 }
 
@@ -162,31 +152,6 @@ fn illegal_id(reason: &'static str) -> Refusal {
 
 fn bad_member(key: &str) -> Refusal {
     Refusal::new(StatusCode::BAD_REQUEST, "doc_validation", format!("Bad special document member: {key}"))
-}
-
-impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-        struct Object;
-
-        impl<'de> Visitor<'de> for Object {
-            type Value = Members<'de>;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("an object")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Members<'de>, A::Error> {
-                let mut members = Vec::with_capacity(8);
-                while let Some((Key(key), value)) = map.next_entry()? {
-                    members.push((key, value));
-                }
-                Ok(Members(members))
-            }
-        }
-        deserializer.deserialize_map(Object)
-    }
 }
 
 /// What to say about a revision's tree, beside its body.

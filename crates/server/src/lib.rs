@@ -29,6 +29,7 @@ mod document;
 mod folder;
 mod http;
 mod listener;
+mod members;
 mod options;
 mod selector;
 mod turns;

@@ -7,8 +7,8 @@ use local_store::{Body, Database};
 use regex_lite::Regex;
 use serde_json::Value;
 
-use crate::document::Members;
 use crate::http::{Refusal, Result};
+use crate::members::Members;
 
 pub struct Selector {
     rule: Rule,
@@ -42,12 +42,12 @@ impl Selector {
 
     pub fn matches(&self, database: &Database, id: &DocId, node: &Node<Body>) -> Result<bool> {
         let body = if self.reads_body { database.body(id, node)? } else { None };
-        let members = body.as_deref().map(serde_json::from_slice::<Members>).transpose()?;
+        let members = body.as_deref().map(Members::parse).transpose()?;
         let field = |name: &str| match name {
             "_id" => Some(id.as_str().into()),
             "_rev" => Some(node.rev.to_string().into()),
             "_deleted" => node.tombstone.then_some(true.into()),
-            _ => serde_json::from_str(members.as_ref()?.0.iter().rfind(|(key, _)| key == name)?.1.get()).ok(),
+            _ => serde_json::from_str(members.as_ref()?.0.iter().rfind(|(key, _)| key == name)?.1).ok(),
         };
         Ok(self.rule.holds(&field) == Some(true))
     }

@@ -7,19 +7,21 @@ use std::io::{self, BufReader, Read, Seek};
 use std::sync::Arc;
 
 use hyper::StatusCode;
+use jiter::Jiter;
+use serde::Deserializer;
 use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::edit::{self, ENVELOPE_BYTES, Outcome};
 use crate::app::App;
 use crate::catalogue::Db;
-use crate::document::{Claim, Members, Submitted};
+use crate::document::{Claim, Submitted};
 use crate::http::reply::{self, Page, Reply};
 use crate::http::request::Request;
 use crate::http::upload::Content;
 use crate::http::{Refusal, Result};
+use crate::members::{Members, each_member};
 
 /// Documents are written in groups of about this size, which bounds the store's memory and readers' wait.
 const GROUP_BYTES: usize = 6 << 20;
@@ -108,15 +110,23 @@ impl<'a> Writer<'a> {
 }
 
 fn parse_whole(bytes: &[u8], limit: u64, new_edits: &mut bool) -> Result<Vec<Submitted>> {
-    #[derive(Deserialize)]
-    struct Bulk<'a> {
-        #[serde(borrow)]
-        docs: Vec<Members<'a>>,
-        new_edits: Option<bool>,
-    }
-    let bulk: Bulk = serde_json::from_slice(bytes)?;
-    *new_edits = bulk.new_edits.unwrap_or(true);
-    bulk.docs.iter().map(|members| Submitted::new(members, None, None, limit)).collect()
+    let (mut parser, mut docs) = (Jiter::new(bytes), None);
+    each_member(&mut parser, |key, parser| {
+        match key.as_str() {
+            "docs" => {
+                let (docs, mut next) = (docs.get_or_insert_with(Vec::new), parser.next_array()?);
+                while next.is_some() {
+                    docs.push(Submitted::new(&Members::read(parser)?, None, None, limit)?);
+                    next = parser.array_step()?;
+                }
+            }
+            "new_edits" => *new_edits = parser.next_bool()?,
+            _ => parser.next_skip()?,
+        }
+        Ok(())
+    })?;
+    parser.finish()?;
+    docs.ok_or_else(Refusal::wrong_form)
 }
 
 /// Hands over the documents of a large request one by one, and returns its `new_edits`.
@@ -127,7 +137,7 @@ fn parse_file(mut file: &File, limit: u64, take: &mut dyn FnMut(Submitted) -> Re
     let reader = BufReader::new(Metered { file, since_document: &since_document, most });
     let mut each = |json: &str| {
         since_document.set(0);
-        let members = serde_json::from_str(json).map_err(Refusal::from);
+        let members = Members::parse(json.as_bytes());
         refusal = members.and_then(|members| take(Submitted::new(&members, None, None, limit)?)).err();
         refusal.is_none()
     };

@@ -14,10 +14,11 @@ use serde_json::json;
 use super::local;
 use crate::app::App;
 use crate::catalogue::Db;
-use crate::document::{Claim, LOCAL_PREFIX, Members, Submitted};
+use crate::document::{Claim, LOCAL_PREFIX, Submitted};
 use crate::http::reply::{self, Reply};
 use crate::http::request::Request;
 use crate::http::{Refusal, Result};
+use crate::members::Members;
 
 /// Room for a document's id and ancestry, beyond the limit on its body.
 pub const ENVELOPE_BYTES: u64 = 64 << 10;
@@ -38,7 +39,7 @@ pub async fn put(app: &Arc<App>, db: Arc<Db>, id: Option<DocId>, mut request: Re
     let upload = app.uploads.receive(&mut request, limit.saturating_add(ENVELOPE_BYTES)).await?;
     let write = app.work(move || {
         let id = id.as_ref().map(DocId::as_str);
-        let doc = Submitted::new(&serde_json::from_slice(&upload.into_bytes()?)?, id, rev, limit)?;
+        let doc = Submitted::new(&Members::parse(&upload.into_bytes()?)?, id, rev, limit)?;
         let status = if doc.tombstone && id.is_some() { StatusCode::OK } else { StatusCode::CREATED };
         acknowledge(status, commit(&owner, &db, vec![doc], new_edits)?)
     });
@@ -46,7 +47,7 @@ pub async fn put(app: &Arc<App>, db: Arc<Db>, id: Option<DocId>, mut request: Re
 }
 
 pub async fn delete(app: &Arc<App>, db: Arc<Db>, id: DocId, request: Request) -> Result<Reply> {
-    let doc = Submitted::new(&Members(Vec::new()), Some(id.as_str()), named_rev(&request), u64::MAX)?;
+    let doc = Submitted::new(&Members::default(), Some(id.as_str()), named_rev(&request), u64::MAX)?;
     let owner = app.clone();
     let write = app.work(move || {
         db.read(|database| {

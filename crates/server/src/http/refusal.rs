@@ -4,6 +4,7 @@ use std::io;
 
 use hyper::StatusCode;
 use hyper::header::{HeaderValue, WWW_AUTHENTICATE};
+use jiter::{JiterError, JiterErrorType, JsonErrorType};
 use local_store::StoreError;
 use serde_json::json;
 
@@ -42,6 +43,14 @@ impl Refusal {
     /// Clients tell the kinds of 404 apart by their reason.
     pub fn not_found(reason: &'static str) -> Self {
         Self::new(StatusCode::NOT_FOUND, "not_found", reason)
+    }
+
+    pub fn not_json() -> Self {
+        Self::bad_request("invalid UTF-8 JSON")
+    }
+
+    pub fn wrong_form() -> Self {
+        Self::bad_request("The JSON does not have the form that this request takes.")
     }
 
     pub fn missing() -> Self {
@@ -94,10 +103,18 @@ impl From<io::Error> for Refusal {
 impl From<serde_json::Error> for Refusal {
     /// serde's own message can quote content.
     fn from(error: serde_json::Error) -> Self {
-        if error.is_data() {
-            Self::bad_request("The JSON does not have the form that this request takes.")
-        } else {
-            Self::bad_request("invalid UTF-8 JSON")
+        if error.is_data() { Self::wrong_form() } else { Self::not_json() }
+    }
+}
+
+impl From<JiterError> for Refusal {
+    fn from(error: JiterError) -> Self {
+        match error.error_type {
+            JiterErrorType::WrongType { .. } => Self::wrong_form(),
+            JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded) => {
+                Self::bad_request("A value is nested more than 200 deep.")
+            }
+            JiterErrorType::JsonError(_) => Self::not_json(),
         }
     }
 }

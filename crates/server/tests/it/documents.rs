@@ -19,6 +19,33 @@ async fn values_come_back_as_they_were_sent_and_on_one_line() {
 }
 
 #[tokio::test]
+async fn a_document_that_strict_readers_could_not_parse_is_refused() {
+    let dir = tempdir().unwrap();
+    let Running { client, .. } = &Running::with_database(options(dir.path())).await;
+    let deep = format!("{}1{}", "[".repeat(201), "]".repeat(201));
+    let values: [&[u8]; 9] = [
+        br#""\ud83d""#,
+        br#"[{"\ude00":1}]"#,
+        b"\"\xff\"",
+        b"[\"\xff\"]",
+        b"\"a\nb\"",
+        b"01",
+        b"NaN",
+        b"1,",
+        deep.as_bytes(),
+    ];
+    for value in values {
+        let doc = [br#"{"_id":"a","value":"#, value, b"}"].concat();
+        let bulk = [br#"{"docs":[{"_id":"b"},"#, &doc[..], b"]}"].concat();
+        assert_eq!(client.text("PUT", "/db/a", doc).await.0, 400, "{}", value.escape_ascii());
+        assert_eq!(client.text("POST", "/db/_bulk_docs", bulk).await.0, 400, "{}", value.escape_ascii());
+    }
+    assert_eq!(client.text("PUT", "/db/a", "{} {}").await.0, 400);
+    assert_eq!(client.text("POST", "/db/_bulk_docs", r#"{"docs":[{}]} {}"#).await.0, 400);
+    assert_eq!(client.get("/db").await["doc_count"], 0);
+}
+
+#[tokio::test]
 async fn of_simultaneous_edits_of_one_revision_exactly_one_succeeds() {
     let dir = tempdir().unwrap();
     let Running { client, .. } = &Running::with_database(options(dir.path())).await;
