@@ -58,9 +58,7 @@ impl<B> RevTree<B> {
                 _ => {}
             }
         }
-        if self.nodes.len() > limits::REVISIONS {
-            self.stem();
-        }
+        self.stem();
         changed
     }
 
@@ -140,9 +138,19 @@ impl<B> RevTree<B> {
 
     /// Forgets the revisions that are too far from every leaf.
     fn stem(&mut self) {
-        let near_a_leaf =
-            self.leaves().into_iter().flat_map(|leaf| self.lineage(&leaf.rev).take(limits::REVISIONS));
-        let kept: BTreeSet<Rev> = near_a_leaf.map(|node| node.rev.clone()).collect();
-        self.nodes.retain(|node| kept.contains(&node.rev));
+        let [Node { rev: oldest, .. }, .., Node { rev: newest, .. }] = &self.nodes[..] else { return };
+        if newest.generation().abs_diff(oldest.generation()) < limits::REVISIONS as u64 {
+            return;
+        }
+        // Children sort after their parents, so one pass backwards finds the distance to the nearest leaf.
+        let mut distances = vec![None::<usize>; self.nodes.len()];
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            let onward = distances[index].unwrap_or(0) + 1;
+            if let Some(Ok(parent)) = node.parent.as_ref().map(|parent| self.position(parent)) {
+                distances[parent] = Some(distances[parent].map_or(onward, |known| known.min(onward)));
+            }
+        }
+        let mut distances = distances.into_iter();
+        self.nodes.retain(|_| distances.next().flatten().is_none_or(|distance| distance < limits::REVISIONS));
     }
 }
