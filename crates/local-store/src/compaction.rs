@@ -36,6 +36,11 @@ impl Database {
     /// Reads and writes go on meanwhile. If it is interrupted, the next compaction finishes the work.
     pub fn compact(&self, ancestors: usize) -> Result<(), StoreError> {
         let _compacting = self.compactor.lock();
+        // Beginning anew each time, a compaction that always fails at one body would fill the disk with copies.
+        let unfinished = self.header.read().generation;
+        if self.packs()?.iter().any(|(pack, _)| pack.generation < unfinished) {
+            self.move_into(unfinished, ancestors)?;
+        }
         let generation = {
             let _writing = self.writers.write();
             let mut header = self.recount_after_torn_write()?;
@@ -43,14 +48,7 @@ impl Database {
             self.set_header(header)?;
             header.generation
         };
-        let mut start = Some(String::new());
-        while let Some(from) = start {
-            start = self.move_bodies(&from, PackId { database: self.number, generation }, ancestors)?;
-            self.medium.flush()?;
-        }
-        for (pack, _) in self.packs()?.into_iter().filter(|(pack, _)| pack.generation < generation) {
-            self.medium.remove_pack(pack)?;
-        }
+        self.move_into(generation, ancestors)?;
         self.mark_compact()
     }
 
@@ -81,15 +79,36 @@ impl Database {
         Ok(self.medium.packs()?.into_iter().filter(|(pack, _)| pack.database == self.number).collect())
     }
 
+    fn move_into(&self, generation: u32, ancestors: usize) -> Result<(), StoreError> {
+        let mut start = Some(String::new());
+        while let Some(from) = start {
+            start = self.move_bodies(&from, PackId { database: self.number, generation }, ancestors)?;
+            self.medium.flush()?;
+        }
+        for (pack, _) in self.packs()?.into_iter().filter(|(pack, _)| pack.generation < generation) {
+            self.medium.remove_pack(pack)?;
+        }
+        Ok(())
+    }
+
     /// Moves one step's worth, and returns the id to go on from.
     fn move_bodies(&self, start: &str, pack: PackId, ancestors: usize) -> Result<Option<String>, StoreError> {
         let _writing = self.writers.write();
         let (mut appendix, mut moved, mut next) = (Appendix::new(pack), Vec::new(), None);
-        for document in self.documents(start) {
+        for (seen, document) in self.documents(start).enumerate() {
             let (id, mut stored) = document?;
-            if moved.len() >= PAGE || appendix.size() >= STEP_BYTES {
+            if seen >= PAGE || appendix.size() >= STEP_BYTES {
                 next = Some(id.to_string());
                 break;
+            }
+            if stored
+                .tree
+                .nodes()
+                .iter()
+                .filter_map(|node| node.body)
+                .all(|body| body.generation == pack.generation)
+            {
+                continue;
             }
             let wanted = near_a_leaf(&stored.tree, ancestors);
             stored.tree = stored.tree.try_map(|rev, body| match wanted.binary_search(&rev) {

@@ -1,6 +1,6 @@
 //! The [`Medium`] of real use: a folder with `format`, `lock`, `index/` (sled) and `packs/`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, ErrorKind, IoSlice, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -8,14 +8,13 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
+use crate::index::Index;
 use crate::platform::{sync_dir, uncache};
 use crate::{Medium, PackId, Pair, StoreError};
 
 /// The layout of the folder, the keys, the records and the packs. A higher one is refused.
 pub const FORMAT_VERSION: u32 = 1;
 
-/// sled counts only serialised bytes against this, and really uses several times as much.
-const CACHE_BYTES: u64 = 8 << 20;
 const BUFFER_BYTES: usize = 1 << 20;
 
 /// The end of a pack, which other devices are about to ask for, stays in the system's cache as it is written. Dropping
@@ -25,8 +24,7 @@ const CACHED_TAIL_BYTES: u64 = 32 << 20;
 const LARGEST_PAGE_BYTES: u64 = 2 << 20;
 
 pub(crate) struct Disk {
-    index: sled::Db,
-    index_files: IndexFiles,
+    index: Index,
     packs_dir: PathBuf,
     open_packs: RwLock<HashMap<PackId, Arc<File>>>,
     appender: Mutex<()>,
@@ -37,7 +35,8 @@ pub(crate) struct Disk {
 }
 
 impl Disk {
-    pub fn open(dir: &Path) -> Result<Self, StoreError> {
+    /// `segment_bytes` is for a new index.
+    pub fn open(dir: &Path, segment_bytes: usize) -> Result<Self, StoreError> {
         let packs_dir = dir.join("packs");
         fs::create_dir_all(&packs_dir)?;
         // Windows cannot lock a file that is open only for appending.
@@ -48,38 +47,24 @@ impl Disk {
         })?;
 
         let format = dir.join("format");
-        let is_new = !format.try_exists()?;
-        if is_new {
-            // Whatever stands here was left by a creation that did not finish.
-            let _ = fs::remove_dir_all(dir.join("index"));
-        } else {
+        let index = if format.try_exists()? {
             match fs::read_to_string(&format)?.trim().parse() {
-                Ok(FORMAT_VERSION) => {}
+                Ok(FORMAT_VERSION) => Index::open(&dir.join("index"))?,
                 Ok(found) => return Err(StoreError::NewerFormat { found }),
                 Err(_) => return Err(StoreError::Damaged("its format file holds no number")),
             }
-        }
-        let index = sled::Config::new()
-            .path(dir.join("index"))
-            .cache_capacity(CACHE_BYTES)
-            .flush_every_ms(None)
-            .open()?;
-        let index_files = IndexFiles::open(&dir.join("index"))?;
-        if is_new {
-            index.flush()?;
-            index_files.sync()?;
-            File::options().write(true).open(dir.join("index/conf"))?.sync_all()?;
-            sync_dir(&dir.join("index"))?;
+        } else {
+            let index = Index::create(&dir.join("index"), segment_bytes)?;
             let staged = dir.join("format.new");
             let mut file = File::create(&staged)?;
             writeln!(file, "{FORMAT_VERSION}")?;
             file.sync_all()?;
             fs::rename(staged, format)?;
             sync_dir(dir)?;
-        }
+            index
+        };
         Ok(Self {
             index,
-            index_files,
             packs_dir,
             open_packs: RwLock::default(),
             appender: Mutex::new(()),
@@ -105,25 +90,19 @@ impl Disk {
 
 impl Medium for Disk {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        Ok(self.index.get(key)?.map(|value| value.to_vec()))
+        self.index.get(key)
     }
 
     fn set(&self, key: &[u8], value: Option<&[u8]>) -> Result<(), StoreError> {
-        match value {
-            Some(value) => self.index.insert(key, value)?,
-            None => self.index.remove(key)?,
-        };
-        Ok(())
+        self.index.set(key, value)
     }
 
     fn scan(&self, start: &[u8], end: &[u8], limit: usize) -> Result<Vec<Pair>, StoreError> {
-        let pairs = self.index.range(start..end).take(limit);
-        pairs.map(|pair| Ok(pair.map(|(key, value)| (key.to_vec(), value.to_vec()))?)).collect()
+        self.index.scan(start, end, limit)
     }
 
     fn flush(&self) -> Result<(), StoreError> {
-        self.index.flush()?;
-        Ok(self.index_files.sync()?)
+        self.index.flush()
     }
 
     fn append(&self, pack: PackId, bodies: &[&[u8]]) -> Result<u64, StoreError> {
@@ -196,47 +175,4 @@ fn write_all(file: &File, bodies: &[&[u8]]) -> io::Result<()> {
         }
     }
     buffered.flush()
-}
-
-/// What sled's own flush leaves exposed to a power cut. On Linux it only calls `sync_file_range`, which writes
-/// neither the log's length nor the drive's cache, and it never syncs the blobs that hold its largest pages.
-struct IndexFiles {
-    log: File,
-    blobs_dir: PathBuf,
-    /// With their lengths, since one may be caught half written. A failure leaves `None` for good: the system reports
-    /// it only once, and a later sync would vouch for a log with a hole.
-    synced_blobs: Mutex<Option<HashSet<(PathBuf, u64)>>>,
-}
-
-impl IndexFiles {
-    fn open(dir: &Path) -> io::Result<Self> {
-        let log = File::options().write(true).open(dir.join("db"))?;
-        Ok(Self { log, blobs_dir: dir.join("blobs"), synced_blobs: Mutex::new(Some(HashSet::new())) })
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        let mut synced_blobs = self.synced_blobs.lock();
-        let synced = synced_blobs.take().ok_or_else(|| io::Error::other("an earlier flush failed"))?;
-        // sled may remove a blob at any time.
-        let entries = fs::read_dir(&self.blobs_dir)?.flatten();
-        let blobs: HashSet<_> =
-            entries.filter_map(|blob| Some((blob.path(), blob.metadata().ok()?.len()))).collect();
-        for (path, _) in blobs.difference(&synced) {
-            match File::options().write(true).open(path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                blob => sync_or_uncache(&blob?)?,
-            }
-        }
-        if !blobs.is_subset(&synced) {
-            sync_dir(&self.blobs_dir)?;
-        }
-        sync_or_uncache(&self.log)?;
-        *synced_blobs = Some(blobs);
-        Ok(())
-    }
-}
-
-/// Linux keeps the pages that it failed to write, and the next opening must see only what the disk has.
-fn sync_or_uncache(file: &File) -> io::Result<()> {
-    file.sync_data().inspect_err(|_| uncache(file, 0..file.metadata().map_or(0, |metadata| metadata.len())))
 }

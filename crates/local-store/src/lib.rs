@@ -28,6 +28,7 @@ mod compaction;
 mod database;
 mod disk;
 mod error;
+mod index;
 mod keys;
 mod medium;
 mod memory;

@@ -68,10 +68,12 @@ impl Database {
         let _indexing = self.indexer.lock();
         let mut header = self.recount_after_torn_write()?;
         // Another caller may have changed some of the records since they were read.
-        for change in (seq != header.counts.seq).then(|| self.listed(seq)).into_iter().flatten() {
-            let (_, id) = change?;
-            if let Some(pending) = records.get_mut(&id) {
-                pending.stored = self.get(&id)?.unwrap_or_default();
+        if seq != header.counts.seq {
+            for change in self.listed(seq) {
+                let (_, id) = change?;
+                if let Some(pending) = records.get_mut(&id) {
+                    pending.stored = self.get(&id)?.unwrap_or_default();
+                }
             }
         }
 

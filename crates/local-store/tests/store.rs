@@ -144,6 +144,53 @@ fn compaction_keeps_leaves_and_the_ancestors_asked_for() {
 }
 
 #[test]
+fn a_compaction_that_keeps_failing_does_not_grow_the_packs() {
+    let dir = tempfile::tempdir().unwrap();
+    let database = Store::open(dir.path()).unwrap().database("d").unwrap();
+    let root = History::root([1; 16]);
+    database.put(&Vec::from_iter((0..2_500).map(|n| doc(&format!("{n:04}"), &root, "x")))).unwrap();
+    let pack = dir.path().join("packs/1-0");
+    fs::write(&pack, "x".repeat(2_499) + "?").unwrap();
+
+    let sizes = [(); 3].map(|()| {
+        assert!(matches!(database.compact(0), Err(StoreError::Damaged(_))));
+        database.pack_bytes().unwrap()
+    });
+    assert_eq!(sizes, [4_500; 3]);
+
+    fs::write(&pack, "x".repeat(2_500)).unwrap();
+    database.compact(0).unwrap();
+    assert_eq!(database.pack_bytes().unwrap(), 2_500);
+    assert!((0..2_500).all(|n| bodies(&database, &format!("{n:04}")).unwrap() == [Some("x".into())]));
+}
+
+#[test]
+fn a_sole_copy_keeps_long_histories_in_its_log() {
+    let long = (1..1_000).fold(History::root([1; 16]), |history, _| history.child([2; 16]));
+    let docs = Vec::from_iter((0..60).map(|n| doc(&n.to_string(), &long, "x")));
+    let blobs = [Store::open, Store::open_sole_copy].map(|open| {
+        let dir = tempfile::tempdir().unwrap();
+        let store = open(dir.path()).unwrap();
+        store.database("d").unwrap().put(&docs).unwrap();
+        store.flush().unwrap();
+        fs::read_dir(dir.path().join("index/blobs")).unwrap().count()
+    });
+    assert!(blobs[0] > 0 && blobs[1] == 0, "{blobs:?}");
+}
+
+#[test]
+fn a_large_record_that_cannot_be_written_is_an_error_and_no_hang() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(dir.path()).unwrap();
+    let database = store.database("d").unwrap();
+    fs::remove_dir(dir.path().join("index/blobs")).unwrap();
+
+    assert!(matches!(database.set_local("large", Some(&vec![1; 200_000])), Err(StoreError::Io(_))));
+    assert!(matches!(database.set_local("small", Some(b"1")), Err(StoreError::Io(_))));
+    assert!(matches!(store.flush(), Err(StoreError::Io(_))));
+}
+
+#[test]
 fn walks_cross_pages_and_stay_in_their_database() {
     on_each_medium(|store| {
         let (one, other) = (store.database("one").unwrap(), store.database("other").unwrap());
