@@ -45,6 +45,8 @@ pub(crate) struct Db {
     turns: Turns,
     is_deleted: AtomicBool,
     is_compacting: AtomicBool,
+    /// Otherwise every write would try again. `_compact` and a restart still do.
+    has_failed_to_compact: AtomicBool,
     /// Keeps a deletion from removing packs under a compaction.
     packs: Mutex<()>,
 }
@@ -100,11 +102,13 @@ impl Catalogue {
 
     pub fn delete(&self, name: &str) -> Result<()> {
         let _changing = self.changing.lock();
-        let db = self.databases.write().remove(name).ok_or_else(Refusal::no_database)?;
+        let db = self.get(name)?;
+        // A compaction can take minutes, and until it ends a kill would bring the database back.
+        let _packs = db.packs.lock();
+        self.databases.write().remove(name);
         db.is_deleted.store(true, Ordering::SeqCst);
         db.turns.drain();
         db.changed.send_replace(());
-        let _packs = db.packs.lock();
         self.store.delete(name).inspect_err(|_| self.broken.cancel())?;
         Ok(())
     }
@@ -134,6 +138,7 @@ impl Db {
             turns: Turns::default(),
             is_deleted: AtomicBool::new(false),
             is_compacting: AtomicBool::new(false),
+            has_failed_to_compact: AtomicBool::new(false),
             packs: Mutex::new(()),
         }))
     }
@@ -170,10 +175,10 @@ impl Db {
         }
     }
 
-    pub fn is_wasteful(&self) -> bool {
-        self.database
-            .pack_bytes()
-            .is_ok_and(|bytes| bytes > 2 * self.database.counts().leaf_bytes + SLACK_BYTES)
+    pub fn is_due_for_compaction(&self) -> bool {
+        let is_wasteful = |bytes| bytes > 2 * self.database.counts().leaf_bytes + SLACK_BYTES;
+        !self.has_failed_to_compact.load(Ordering::SeqCst)
+            && self.database.pack_bytes().is_ok_and(is_wasteful)
     }
 
     pub fn is_compacting(&self) -> bool {
@@ -185,10 +190,11 @@ impl Db {
         let db = self.clone();
         (!self.is_compacting.swap(true, Ordering::SeqCst)).then_some(move || {
             let _packs = db.packs.lock();
-            if db.check().is_ok()
-                && let Err(error) = db.database.compact(0)
-            {
-                tracing::error!("could not compact {}: {error}", db.name);
+            if db.check().is_ok() {
+                let outcome = db.database.compact(0);
+                let outcome =
+                    outcome.inspect_err(|error| tracing::error!("could not compact {}: {error}", db.name));
+                db.has_failed_to_compact.store(outcome.is_err(), Ordering::SeqCst);
             }
             db.is_compacting.store(false, Ordering::SeqCst);
         })
@@ -201,8 +207,8 @@ impl Identity {
         format!("{seq}-{}", self.uuid)
     }
 
-    /// The position that a token names. One from elsewhere, or from a future that a restored backup undid,
-    /// starts from the beginning, so that no change is skipped.
+    /// The position that a token names. One from elsewhere, or beyond the latest, starts from the beginning.
+    /// Once a restored folder has caught up with a token, only the peer's `_local` checkpoint shows the rollback.
     pub fn position(&self, token: &str, latest: u64) -> Result<u64> {
         match token.trim_matches('"') {
             "0" => Ok(0),

@@ -26,6 +26,8 @@ use crate::members::{Members, each_member};
 /// Documents are written in groups of about this size, which bounds the store's memory and readers' wait.
 const GROUP_BYTES: usize = 6 << 20;
 const GROUP_DOCUMENTS: usize = 2_000;
+/// What an ancestor takes in a history and a revision tree.
+const REVISION_BYTES: usize = 300;
 
 pub async fn write(app: &Arc<App>, db: Arc<Db>, mut request: Request) -> Result<Reply> {
     request.require_json()?;
@@ -80,7 +82,10 @@ impl<'a> Writer<'a> {
     }
 
     fn push(&mut self, doc: Submitted) -> Result<()> {
-        self.group_bytes += doc.body.len();
+        self.group_bytes += doc.id.as_str().len() + doc.body.len();
+        if let Claim::Ordinary(Some(history)) = &doc.revision {
+            self.group_bytes += history.revs().count() * REVISION_BYTES;
+        }
         self.group.push(doc);
         if self.group_bytes >= GROUP_BYTES || self.group.len() >= GROUP_DOCUMENTS {
             self.commit()

@@ -82,7 +82,7 @@ pub fn commit(app: &App, db: &Arc<Db>, docs: Vec<Submitted>, new_edits: bool) ->
         let _editing = new_edits.then(|| db.editing.lock());
         apply(database, docs, new_edits)
     })?;
-    if db.is_wasteful() {
+    if db.is_due_for_compaction() {
         app.compact(db);
     }
     Ok(outcomes)
@@ -90,10 +90,13 @@ pub fn commit(app: &App, db: &Arc<Db>, docs: Vec<Submitted>, new_edits: bool) ->
 
 fn apply(database: &Database, docs: Vec<Submitted>, new_edits: bool) -> Result<Vec<Outcome>> {
     let (mut outcomes, mut accepted, mut trees) = (Vec::new(), Vec::new(), HashMap::new());
+    let mut locals = Vec::new();
     for doc in docs {
         let history = match &doc.revision {
             Claim::Local(sent) => {
-                outcomes.push(Outcome { rev: Some(local::put(database, &doc, *sent)?), id: doc.id });
+                let (rev, record) = local::revise(&doc, *sent);
+                outcomes.push(Outcome { rev: Some(rev), id: doc.id.clone() });
+                locals.push((doc.id, record));
                 continue;
             }
             Claim::Ordinary(history) if !new_edits => Some(history.clone().ok_or_else(no_revision)?),
@@ -113,6 +116,8 @@ fn apply(database: &Database, docs: Vec<Submitted>, new_edits: bool) -> Result<V
         accepted.extend(history.map(|history| Document { id, history, tombstone, body }));
     }
     database.put(&accepted)?;
+    // Last, since one may be a checkpoint that vouches for the documents beside it.
+    locals.iter().try_for_each(|(id, record)| database.set_local(id.as_str(), record.as_deref()))?;
     Ok(outcomes)
 }
 

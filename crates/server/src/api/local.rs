@@ -2,7 +2,7 @@
 //!
 //! The store holds each under its whole id: eight bytes for the n of its revision `0-n`, then its body.
 
-use local_store::{Database, StoreError};
+use local_store::StoreError;
 
 use crate::document::{Submitted, close_document, open_document};
 use crate::http::Result;
@@ -26,10 +26,8 @@ impl<'a> Local<'a> {
     }
 }
 
-/// Returns the new revision. As in CouchDB, it follows the number that the client sent, whatever is stored.
-pub fn put(database: &Database, doc: &Submitted, sent: u64) -> Result<String> {
+/// The new revision and record. As in CouchDB, it follows the number that the client sent, whatever is stored.
+pub fn revise(doc: &Submitted, sent: u64) -> (String, Option<Vec<u8>>) {
     let number = if doc.tombstone { 0 } else { sent.saturating_add(1) };
-    let record = (!doc.tombstone).then(|| [&number.to_be_bytes()[..], &doc.body].concat());
-    database.set_local(doc.id.as_str(), record.as_deref())?;
-    Ok(format!("0-{number}"))
+    (format!("0-{number}"), (!doc.tombstone).then(|| [&number.to_be_bytes()[..], &doc.body].concat()))
 }

@@ -134,6 +134,21 @@ async fn compaction_frees_replaced_bodies_and_keeps_every_leaf() {
 }
 
 #[tokio::test]
+async fn a_checkpoint_is_not_stored_without_the_documents_beside_it() {
+    let dir = tempdir().unwrap();
+    let Running { client, .. } = &Running::with_database(options(dir.path())).await;
+    let docs = json!({ "docs": [{ "_id": "_local/checkpoint" }, { "_id": "a" }] });
+    let in_the_packs_place = dir.path().join("store/packs/1-0");
+    std::fs::create_dir(&in_the_packs_place).unwrap();
+    assert_eq!(client.call("POST", "/db/_bulk_docs", docs.clone()).await.0, 500);
+    assert_eq!(client.status("/db/_local/checkpoint").await, 404);
+
+    std::fs::remove_dir(in_the_packs_place).unwrap();
+    assert_eq!(client.call("POST", "/db/_bulk_docs", docs).await.0, 201);
+    assert_eq!(client.status("/db/_local/checkpoint").await, 200);
+}
+
+#[tokio::test]
 async fn the_rest_of_couchdb_is_refused_by_name() {
     let dir = tempdir().unwrap();
     let Running { client, .. } = &Running::with_database(options(dir.path())).await;
