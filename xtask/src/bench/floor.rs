@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -15,6 +15,8 @@ use super::usage::settle_disk;
 const CONNECTIONS: usize = 4;
 const BATCH_DOCS: usize = 1_000;
 const BATCH_BYTES: usize = 4_000_000;
+/// CouchDB frees a database's blocks after it has answered, which would slow whatever is timed next.
+const DELETION_PAUSE: Duration = Duration::from_secs(2);
 
 /// The requests that move every document of a database. Each method times them afresh, in seconds.
 pub struct Floors {
@@ -123,6 +125,7 @@ fn in_scratch(couch: &Couch, database: &str, work: impl FnOnce(&str) -> Result<f
     settle_disk()?;
     let outcome = work(&format!("{scratch}/_bulk_docs"));
     couch.call("DELETE", &scratch, &Value::Null)?;
+    std::thread::sleep(DELETION_PAUSE);
     outcome
 }
 
