@@ -106,8 +106,9 @@ impl Round {
     ) -> Result<Line<S>, Error> {
         let (sender, mut receiver) = mpsc::channel(1);
         let prefetching = async move {
+            let files = batches.iter().flatten().filter(|part| part.children.start == 0).count();
             for window in windows(batches) {
-                let prefetched = self.prefetch(&window).await?;
+                let prefetched = self.prefetch(&window, files).await?;
                 // The receiver is gone only if assembling has failed, which ends this too.
                 let _ = sender.send(window.into_iter().zip(std::iter::repeat(prefetched))).await;
             }

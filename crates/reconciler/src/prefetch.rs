@@ -1,10 +1,9 @@
 //! Fetching the small chunks of many files in order of id, ahead of their assembly.
 
-use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use chunk_delivery::ReadOptions;
+use chunk_delivery::{Outcome, ReadOptions};
 use datastructure::{Chunk, ChunkId};
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -22,7 +21,10 @@ const LAST_WINDOW_BATCHES: usize = 16;
 
 /// The chunks that were found. Any other is asked for again, which also tells what is wrong with it.
 pub(crate) struct Prefetched {
-    places: HashMap<ChunkId, Place>,
+    /// Ascending, with their sort keys.
+    ids: Arc<Vec<(u64, ChunkId)>>,
+    /// One for each id.
+    places: Vec<Option<Place>>,
     spool: Mutex<Spool>,
 }
 
@@ -39,8 +41,12 @@ pub(crate) fn windows(batches: Vec<Batch>) -> impl Iterator<Item = Vec<Batch>> {
 }
 
 impl Round {
-    /// `None` where it would gain nothing.
-    pub(crate) async fn prefetch(&self, window: &[Batch]) -> Result<Option<Arc<Prefetched>>, Error> {
+    /// `None` where it would gain nothing. `files` counts those of all windows.
+    pub(crate) async fn prefetch(
+        &self,
+        window: &[Batch],
+        files: usize,
+    ) -> Result<Option<Arc<Prefetched>>, Error> {
         let small = window.iter().flatten().filter(|part| part.has_small_chunks());
         let mut ids: Vec<_> = small.flat_map(Part::chunks).map(|id| (sort_key(id), id.clone())).collect();
         if ids.len() < WORTH_SORTING || (self.0.session.all_chunks && self.0.reads_locally) {
@@ -48,33 +54,40 @@ impl Round {
         }
         ids.sort_unstable();
         ids.dedup();
-        let mut places = HashMap::with_capacity(ids.len());
-        let mut spool = Spool::new(&*self.0.reconciler.vault)?;
+        ids.shrink_to_fit();
+        let (mut places, ids) = (Vec::with_capacity(ids.len()), Arc::new(ids));
+        let mut spool = Spool::new(&*self.0.reconciler.vault, files)?;
 
-        let (mut ids, chunks) = (ids.into_iter().map(|(_, id)| id), self.0.session.chunks.clone());
-        let requests = std::iter::from_fn(move || {
-            let (ids, chunks): (Vec<_>, _) = (ids.by_ref().take(REQUEST_CHUNKS).collect(), chunks.clone());
-            (!ids.is_empty()).then_some(async move { (chunks.read(&ids, ReadOptions::default()).await, ids) })
+        let (all, chunks) = (ids.clone(), self.0.session.chunks.clone());
+        let requests = (0..all.len()).step_by(REQUEST_CHUNKS).map(move |start| {
+            let ids: Vec<_> = all[start..].iter().take(REQUEST_CHUNKS).map(|(_, id)| id.clone()).collect();
+            let chunks = chunks.clone();
+            async move { (chunks.read(&ids, ReadOptions::default()).await, ids) }
         });
         let mut answers = overlapped(stream::iter(requests));
         while let Some((outcomes, ids)) = answers.next().await {
             (places, spool) = blocking(move || {
-                for (id, outcome) in ids.into_iter().zip(outcomes) {
-                    if let Ok(chunk) = delivered(&id, outcome)? {
-                        places.insert(id, spool.push(&chunk)?);
-                    }
+                let mut outcomes = outcomes.into_iter();
+                for id in ids {
+                    let chunk = delivered(&id, outcomes.next().unwrap_or(Outcome::Absent))?.ok();
+                    places.push(chunk.map(|chunk| spool.push(&chunk)).transpose()?);
                 }
                 Ok::<_, Error>((places, spool))
             })
             .await?;
         }
-        Ok(Some(Arc::new(Prefetched { places, spool: Mutex::new(spool) })))
+        Ok(Some(Arc::new(Prefetched { ids, places, spool: Mutex::new(spool) })))
     }
 }
 
 impl Prefetched {
     /// It blocks.
     pub fn chunk(&self, id: &ChunkId) -> io::Result<Option<Chunk>> {
-        self.places.get(id).map(|place| self.spool.lock().read(*place)).transpose()
+        let wanted = (sort_key(id), id);
+        let index = self.ids.binary_search_by(|(key, id)| (*key, id).cmp(&wanted)).ok();
+        index
+            .and_then(|index| *self.places.get(index)?)
+            .map(|place| self.spool.lock().read(place))
+            .transpose()
     }
 }

@@ -70,7 +70,8 @@ impl Reader {
     fn send_small_chunks(&mut self, texts: Vec<&Seen>) -> io::Result<()> {
         let inner = self.inner.clone();
         let (vault, codec) = (&*inner.reconciler.vault, &inner.session.codec);
-        let (mut spool, mut places) = (Spool::new(vault)?, Vec::new());
+        let files = texts.len();
+        let (mut spool, mut places) = (Spool::new(vault, files)?, Vec::new());
         for Seen { path, found, .. } in texts {
             if self.sender.is_closed() {
                 return Ok(());
@@ -81,7 +82,7 @@ impl Reader {
                     places.push((sort_key(&id), spool.push(&chunk)?));
                 }
                 if spool.bytes() >= SPOOL_BYTES {
-                    let full = std::mem::replace(&mut spool, Spool::new(vault)?);
+                    let full = std::mem::replace(&mut spool, Spool::new(vault, files)?);
                     self.send_spooled(full, std::mem::take(&mut places))?;
                 }
             }

@@ -267,17 +267,17 @@ impl Round {
 
     /// Removals come first, since a file may be in a folder's way. Deletions come last, so that no device sees a
     /// renamed file vanish before its new name exists.
-    async fn apply(&self, plan: Vec<Planned>) -> Result<(), Error> {
-        let (mut removals, mut uploads, mut writes, mut deletions) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    async fn apply(&self, mut plan: Vec<Planned>) -> Result<(), Error> {
+        let (mut removals, mut uploads, mut deletions) = (Vec::new(), Vec::new(), Vec::new());
         let (mut settlements, mut settling) = (Vec::new(), Vec::new());
-        for mut planned in plan {
+        // The writes stay where they are, since a clone's plan is too large to hold twice.
+        for mut planned in plan.extract_if(.., |planned| planned.step.writes().is_none()) {
             match &planned.step {
                 Step::Rest(synced) => self.0.succeed(&planned, synced.clone())?,
                 Step::Blocked(cause) => self.0.block(&planned, cause.clone())?,
                 Step::Remove { .. } => removals.push(planned),
                 Step::Upload { .. } => uploads.push(planned),
-                Step::Write { .. } => writes.push(planned),
+                Step::Write { .. } => {}
                 Step::Delete(_) => deletions.push(planned),
                 Step::Settle(_) => {
                     if let Step::Settle(settlement) = &mut planned.step {
@@ -287,6 +287,7 @@ impl Round {
                 }
             }
         }
+        plan.shrink_to_fit();
         if !removals.is_empty() {
             self.remove(removals).await?;
         }
@@ -303,8 +304,8 @@ impl Round {
                 }
             }
         }
-        if !writes.is_empty() {
-            let written = self.write(writes).await;
+        if !plan.is_empty() {
+            let written = self.write(plan).await;
             written.and(self.0.reconciler.vault.clear_staged().map_err(Error::from))?;
         }
         Ok(())

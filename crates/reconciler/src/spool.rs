@@ -13,6 +13,10 @@ use crate::ports::{Scratch, Vault};
 /// Fewer chunks than this gain nothing from their order.
 pub(crate) const WORTH_SORTING: usize = 3 * REQUEST_CHUNKS;
 const BUFFER_BYTES: usize = 64 << 10;
+/// A spool goes to the disk only beyond this size, which saves two system calls a chunk.
+const MEMORY_BYTES: usize = 16 << 20;
+/// The plan for more files than this needs that memory itself.
+const MANY_FILES: usize = 10_000;
 
 /// Every [`Self::push`] comes before the first [`Self::read`].
 pub(crate) struct Spool {
@@ -28,8 +32,10 @@ pub(crate) struct Place {
 }
 
 impl Spool {
-    pub fn new(vault: &dyn Vault) -> io::Result<Self> {
-        Ok(Self { file: BufWriter::with_capacity(BUFFER_BYTES, vault.scratch()?), bytes: 0 })
+    /// For part of a job that moves so many `files`.
+    pub fn new(vault: &dyn Vault, files: usize) -> io::Result<Self> {
+        let scratch = vault.scratch(if files > MANY_FILES { 0 } else { MEMORY_BYTES })?;
+        Ok(Self { file: BufWriter::with_capacity(BUFFER_BYTES, scratch), bytes: 0 })
     }
 
     pub fn bytes(&self) -> u64 {

@@ -105,7 +105,7 @@ impl Vault for MemoryVault {
         Ok(Box::new(Draft { bytes: Vec::new(), files: self.files.clone() }))
     }
 
-    fn scratch(&self) -> io::Result<Box<dyn Scratch>> {
+    fn scratch(&self, _: usize) -> io::Result<Box<dyn Scratch>> {
         Ok(Box::new(Cursor::new(Vec::new())))
     }
 

@@ -18,9 +18,6 @@ use crate::{STATE_DIR, Selection, platform};
 /// The coarsest tick of any file system's clock, FAT's.
 const TICK_NS: u64 = 2_000_000_000;
 
-/// A scratch file goes to the disk only beyond this size.
-const SCRATCH_MEMORY_BYTES: usize = 16 << 20;
-
 /// A vault in a folder.
 pub struct Folder {
     pub(crate) root: PathBuf,
@@ -171,8 +168,8 @@ impl Vault for Folder {
         self.new_staging()
     }
 
-    fn scratch(&self) -> io::Result<Box<dyn Scratch>> {
-        Ok(Box::new(tempfile::spooled_tempfile_in(SCRATCH_MEMORY_BYTES, self.root.join(STATE_DIR))))
+    fn scratch(&self, memory_bytes: usize) -> io::Result<Box<dyn Scratch>> {
+        Ok(Box::new(tempfile::spooled_tempfile_in(memory_bytes, self.root.join(STATE_DIR))))
     }
 
     fn clear_staged(&self) -> io::Result<()> {
