@@ -35,8 +35,7 @@ pub(crate) struct Disk {
 }
 
 impl Disk {
-    /// `segment_bytes` is for a new index.
-    pub fn open(dir: &Path, segment_bytes: usize) -> Result<Self, StoreError> {
+    pub fn open(dir: &Path) -> Result<Self, StoreError> {
         let packs_dir = dir.join("packs");
         fs::create_dir_all(&packs_dir)?;
         // Windows cannot lock a file that is open only for appending.
@@ -54,7 +53,7 @@ impl Disk {
                 Err(_) => return Err(StoreError::Damaged("its format file holds no number")),
             }
         } else {
-            let index = Index::create(&dir.join("index"), segment_bytes)?;
+            let index = Index::create(&dir.join("index"))?;
             let staged = dir.join("format.new");
             let mut file = File::create(&staged)?;
             writeln!(file, "{FORMAT_VERSION}")?;

@@ -8,17 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::platform::{sync_dir, uncache};
+use crate::platform::{sync_dir, uncache, write_through};
 use crate::{Pair, StoreError};
 
 /// sled counts only serialised bytes against this, and really uses several times as much.
 const CACHE_BYTES: u64 = 8 << 20;
-
-/// sled's default. It puts a page of over a quarter segment in a file of its own, a blob, and may drop the page's
-/// last version before that file is durable. A power cut between two flushes can then lose what was flushed.
-pub(crate) const SMALL_SEGMENT_BYTES: usize = 512 << 10;
-/// A page holds up to 17 records, and one of 1,000 revisions takes about 85 KB, so this needs no blobs.
-pub(crate) const LARGE_SEGMENT_BYTES: usize = 8 << 20;
 
 pub(crate) struct Index {
     sled: sled::Db,
@@ -29,10 +23,10 @@ pub(crate) struct Index {
 
 impl Index {
     /// Makes an empty one, durably.
-    pub fn create(dir: &Path, segment_bytes: usize) -> Result<Self, StoreError> {
+    pub fn create(dir: &Path) -> Result<Self, StoreError> {
         // Whatever stands here was left by a creation that did not finish.
         let _ = fs::remove_dir_all(dir);
-        let index = Self::start(dir, segment_bytes)?;
+        let index = Self::open(dir)?;
         index.flush()?;
         File::options().write(true).open(dir.join("conf"))?.sync_all()?;
         sync_dir(dir)?;
@@ -40,19 +34,10 @@ impl Index {
     }
 
     pub fn open(dir: &Path) -> Result<Self, StoreError> {
-        // sled records the size of its segments, and yet must be told it.
-        let conf = match fs::read(dir.join("conf")) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            conf => conf?,
-        };
-        let conf = String::from_utf8_lossy(&conf);
-        let segment_bytes = conf.lines().find_map(|line| line.strip_prefix("segment_size: ")?.parse().ok());
-        Self::start(dir, segment_bytes.ok_or(StoreError::Damaged("its index has lost its settings"))?)
-    }
-
-    fn start(dir: &Path, segment_bytes: usize) -> Result<Self, StoreError> {
-        let config = sled::Config::new().path(dir).segment_size(segment_bytes);
-        let sled = config.cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?;
+        let sled = sled::Config::new().path(dir).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?;
+        // sled puts a page of over 128 KiB in a file of its own, a blob. It may drop the page's last version before
+        // the next flush, and a power cut must not find the blob unwritten then.
+        write_through(&dir.join("blobs"));
         Ok(Self { sled, files: IndexFiles::open(dir)?, is_stuck: AtomicBool::new(false) })
     }
 

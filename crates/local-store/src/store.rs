@@ -5,7 +5,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::disk::Disk;
-use crate::index::{LARGE_SEGMENT_BYTES, SMALL_SEGMENT_BYTES};
 use crate::keys::{Table, text};
 use crate::{Database, Medium, StoreError};
 
@@ -21,16 +20,8 @@ pub struct Store {
 
 impl Store {
     /// Opens the store in `dir`, which is created if need be.
-    ///
-    /// Where neighbouring documents have hundreds of revisions, a power cut during a long write can damage it.
     pub fn open(dir: &Path) -> Result<Self, StoreError> {
-        Self::on(Arc::new(Disk::open(dir, SMALL_SEGMENT_BYTES)?))
-    }
-
-    /// As [`Self::open`], for data that cannot be fetched again. A store created this way is safe from that damage
-    /// while 17 neighbouring records stay under 2 MiB, and takes some 10 MB more of memory and of disk.
-    pub fn open_sole_copy(dir: &Path) -> Result<Self, StoreError> {
-        Self::on(Arc::new(Disk::open(dir, LARGE_SEGMENT_BYTES)?))
+        Self::on(Arc::new(Disk::open(dir)?))
     }
 
     /// Opens the store that `medium` holds.

@@ -165,20 +165,6 @@ fn a_compaction_that_keeps_failing_does_not_grow_the_packs() {
 }
 
 #[test]
-fn a_sole_copy_keeps_long_histories_in_its_log() {
-    let long = (1..1_000).fold(History::root([1; 16]), |history, _| history.child([2; 16]));
-    let docs = Vec::from_iter((0..60).map(|n| doc(&n.to_string(), &long, "x")));
-    let blobs = [Store::open, Store::open_sole_copy].map(|open| {
-        let dir = tempfile::tempdir().unwrap();
-        let store = open(dir.path()).unwrap();
-        store.database("d").unwrap().put(&docs).unwrap();
-        store.flush().unwrap();
-        fs::read_dir(dir.path().join("index/blobs")).unwrap().count()
-    });
-    assert!(blobs[0] > 0 && blobs[1] == 0, "{blobs:?}");
-}
-
-#[test]
 fn a_large_record_that_cannot_be_written_is_an_error_and_no_hang() {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::open(dir.path()).unwrap();

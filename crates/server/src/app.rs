@@ -54,7 +54,7 @@ impl App {
         options: &Options,
         gate: impl FnOnce() -> Result<(Arc<Gate>, Option<SecretString>), StartError>,
     ) -> Result<(Self, Option<SecretString>), StartError> {
-        let catalogue = Catalogue::open(Store::open_sole_copy(&folder.store())?)?;
+        let catalogue = Catalogue::open(Store::open(&folder.store())?)?;
         let jobs = TaskTracker::new();
         let start = |name, count| Workers::start(name, count, jobs.clone()).map_err(StoreError::from);
         let (readers, writers) = (start("server-read", READERS)?, start("server-write", WRITERS)?);
