@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use local_store::{Database, Store, StoreError};
+use local_store::{Database, StoreError};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -54,7 +54,7 @@ impl App {
         options: &Options,
         gate: impl FnOnce() -> Result<(Arc<Gate>, Option<SecretString>), StartError>,
     ) -> Result<(Self, Option<SecretString>), StartError> {
-        let catalogue = Catalogue::open(Store::open(&folder.store())?)?;
+        let catalogue = Catalogue::open(&folder.store())?;
         let jobs = TaskTracker::new();
         let start = |name, count| Workers::start(name, count, jobs.clone()).map_err(StoreError::from);
         let (readers, writers) = (start("server-read", READERS)?, start("server-write", WRITERS)?);

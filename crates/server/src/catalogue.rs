@@ -1,6 +1,7 @@
 //! The databases, and the rule that nothing is seen before it is durable.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::UNIX_EPOCH;
@@ -60,8 +61,8 @@ pub(crate) struct Identity {
 }
 
 impl Catalogue {
-    pub fn open(store: Store) -> Result<Self, StoreError> {
-        let (store, broken) = (Arc::new(store), CancellationToken::new());
+    pub fn open(dir: &Path) -> Result<Self, StoreError> {
+        let (store, broken) = (Arc::new(Store::open(dir)?), CancellationToken::new());
         let databases =
             store.names().into_iter().map(|name| Ok((name.clone(), Db::open(&store, &broken, name)?)));
         let databases = RwLock::new(databases.collect::<Result<_, StoreError>>()?);
@@ -227,58 +228,21 @@ pub(crate) fn seconds_now() -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use local_store::{Medium, Memory, PackId, Pair};
-
     use super::*;
-
-    #[derive(Default)]
-    struct Unflushable {
-        memory: Memory,
-        fails_once: AtomicBool,
-    }
-
-    impl Medium for Unflushable {
-        fn flush(&self) -> Result<(), StoreError> {
-            if self.fails_once.swap(false, Ordering::SeqCst) {
-                Err(StoreError::Damaged("full"))
-            } else {
-                Ok(())
-            }
-        }
-        fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-            self.memory.get(key)
-        }
-        fn set(&self, key: &[u8], value: Option<&[u8]>) -> Result<(), StoreError> {
-            self.memory.set(key, value)
-        }
-        fn scan(&self, start: &[u8], end: &[u8], limit: usize) -> Result<Vec<Pair>, StoreError> {
-            self.memory.scan(start, end, limit)
-        }
-        fn append(&self, pack: PackId, bodies: &[&[u8]]) -> Result<u64, StoreError> {
-            self.memory.append(pack, bodies)
-        }
-        fn read(&self, pack: PackId, offset: u64, length: usize) -> Result<Option<Vec<u8>>, StoreError> {
-            self.memory.read(pack, offset, length)
-        }
-        fn packs(&self) -> Result<Vec<(PackId, u64)>, StoreError> {
-            self.memory.packs()
-        }
-        fn remove_pack(&self, pack: PackId) -> Result<(), StoreError> {
-            self.memory.remove_pack(pack)
-        }
-    }
 
     #[test]
     fn after_a_failed_flush_no_database_is_read_or_written() {
-        let medium = Arc::new(Unflushable::default());
-        let catalogue = Catalogue::open(Store::on(medium.clone()).unwrap()).unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        let catalogue = Catalogue::open(dir.path()).unwrap();
         let dbs = ["a", "b"].map(|name| catalogue.create(name).and_then(|()| catalogue.get(name)).unwrap());
         let write = |db: &Db| db.write(|database| Ok(database.set_local("x", Some(b"1"))?));
         assert!(dbs.iter().all(|db| write(db).is_ok() && db.read(|_| Ok(())).is_ok()));
 
-        medium.fails_once.store(true, Ordering::SeqCst);
+        // Every flush lists this folder.
+        std::fs::remove_dir(dir.path().join("index/blobs")).unwrap();
         assert!(write(&dbs[0]).is_err());
         assert!(catalogue.broken.is_cancelled());
         assert!(dbs.iter().all(|db| write(db).is_err() && db.read(|_| Ok(())).is_err()));
+        assert!(dbs.iter().all(|db| db.write::<()>(|_| panic!("the write began")).is_err()));
     }
 }
