@@ -101,13 +101,8 @@ impl Database {
                 next = Some(id.to_string());
                 break;
             }
-            if stored
-                .tree
-                .nodes()
-                .iter()
-                .filter_map(|node| node.body)
-                .all(|body| body.generation == pack.generation)
-            {
+            let mut bodies = stored.tree.nodes().iter().filter_map(|node| node.body);
+            if bodies.all(|body| body.generation == pack.generation) {
                 continue;
             }
             let wanted = near_a_leaf(&stored.tree, ancestors);

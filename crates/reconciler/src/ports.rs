@@ -29,7 +29,8 @@ pub trait Vault: Send + Sync {
     /// Begins a file outside the notes, for [`Self::apply`] to move into place.
     fn stage(&self) -> io::Result<Box<dyn Staging>>;
 
-    /// Opens an empty file outside the notes, which is gone once it is dropped. Up to `memory_bytes`, it may stay in memory.
+    /// Opens an empty file outside the notes, which is gone once it is dropped.
+    /// Up to `memory_bytes`, it may stay in memory.
     fn scratch(&self, memory_bytes: usize) -> io::Result<Box<dyn Scratch>>;
 
     /// Deletes every staged file that was not applied.
