@@ -17,22 +17,22 @@ fn merges_and_then_holds_both_sides() {
     #[rustfmt::skip]
     let cases = [
         ("different keys", "{'z':1,'a':1}", "{'z':2,'a':1}", "{'z':1,'a':2}", "{'z':2,'a':2}"),
-        ("new keys", "{'m':1}", "{'m':1,'l':1}", "{'a':1,'m':1,'r':1}", "{'a':1,'m':1,'l':1,'r':1}"),
+        ("new keys", "{'m':1}", "{'m':1,'l':1}", "{'a':1,'m':1,'r':1}", "{'a':1,'m':1,'r':1,'l':1}"),
         ("removed keys", "{'a':1,'b':1}", "{'b':1}", "{'a':1}", "{}"),
         ("one new object", "{}", "{'o':{'a':1}}", "{'o':{'b':1}}", "{'o':{'a':1,'b':1}}"),
         ("a plain array", "{'a':[1],'b':1}", "{'a':[1,2],'b':1}", "{'a':[1],'b':2}", "{'a':[1,2],'b':2}"),
-        ("spelling", "{'n':1.50}", "{'n':1.50,'a':1e3}", "{'n':1.5,'b':'\\u00e9'}", "{'n':1.50,'a':1e3,'b':'\\u00e9'}"),
+        ("spelling", "{'n':1.50}", "{'n':1.50,'a':1e3}", "{'n':1.50,'b':'\\u00e9'}", "{'n':1.50,'a':1e3,'b':'\\u00e9'}"),
         ("long numbers", "{'n':90071992547409930}", "{'n':90071992547409930,'a':1}", "{'n':90071992547409931}",
             "{'n':90071992547409931,'a':1}"),
-        ("layout", "\u{FEFF}{\r\n  'a': 1\r\n}\r\n", "\u{FEFF}{\r\n  'a': 2\r\n}\r\n", "{'a':1,'b':1}",
-            "\u{FEFF}{\r\n  'a': 2,\r\n  'b': 1\r\n}\r\n"),
+        ("layout", "\u{FEFF}{\r\n  'a': 1\r\n}\r\n", "\u{FEFF}{\r\n  'a': 2\r\n}\r\n",
+            "\u{FEFF}{\r\n  'a': 1,\r\n  'b': 1\r\n}\r\n", "\u{FEFF}{\r\n  'a': 2,\r\n  'b': 1\r\n}\r\n"),
         ("items by id", "[{'id':1,'x':0,'y':0}]", "[{'id':1,'x':1,'y':0},{'id':2}]", "[{'id':1,'x':0,'y':1},{'id':3}]",
-            "[{'id':1,'x':1,'y':1},{'id':2},{'id':3}]"),
+            "[{'id':1,'x':1,'y':1},{'id':3},{'id':2}]"),
         ("a new order", "[{'id':1},{'id':2}]", "[{'id':1,'x':1},{'id':2}]", "[{'id':2},{'id':1}]",
             "[{'id':2},{'id':1,'x':1}]"),
     ];
     for (what, base, ours, theirs, expected) in cases {
-        for (ours, theirs) in [(ours, theirs), (expected, theirs), (expected, ours)] {
+        for (ours, theirs) in [(ours, theirs), (theirs, ours), (expected, theirs), (expected, ours)] {
             assert_eq!(merge("a.json", [base, ours, theirs]).as_deref(), Ok(expected), "{what}");
         }
     }

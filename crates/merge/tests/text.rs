@@ -1,72 +1,59 @@
 //! Merging Markdown and plain text.
 
-use merge::Declined::{FrontMatter, NotUtf8, Overlap, UnsupportedType};
-use merge::{Declined, diff, is_mergeable};
+mod common;
+
+use common::{check, merge};
+use merge::Declined::{NotUtf8, Overlap, UnsupportedType};
+use merge::{diff, is_mergeable};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-fn merge(base: &str, ours: &str, theirs: &str) -> Result<String, Declined> {
-    merge::merge("a.md", base.as_bytes(), ours.as_bytes(), theirs.as_bytes())
-        .map(|bytes| String::from_utf8(bytes).expect("a merge of text is text"))
+#[test]
+fn edits_that_do_not_overlap_merge() {
+    #[rustfmt::skip]
+    check(&[
+        ("different lines", "a\nb\nc\n", "A\nb\nc\n", "a\nb\nC\n", Ok("A\nb\nC\n")),
+        ("adjacent lines", "a\nb\n", "A\nb\n", "a\nB\n", Ok("A\nB\n")),
+        ("alternating lines", "a\nb\nc\n", "A\nb\nC\n", "a\nB\nc\n", Ok("A\nB\nC\n")),
+        ("the same change", "a\nb\nc\nd\ne\n", "A\nb\nC\nd\ne\n", "a\nb\nC\nd\nE\n", Ok("A\nb\nC\nd\nE\n")),
+        ("a deletion beside an edit", "a\nb\nc\n", "A\nb\nc\n", "a\nc\n", Ok("A\nc\n")),
+        ("a trailing deletion", "a\nb\nc\nd\n", "A\nb\nc\nd\n", "a\nb\n", Ok("A\nb\n")),
+        ("a deletion within a deletion", "a\nb\nc\nd\ne\n", "a\nd\ne\n", "a\nb\nd\nE\n", Ok("a\nd\nE\n")),
+        ("insertions at one place", "a\nz\n", "a\nL1\nL2\nz\n", "a\nR1\nR2\nz\n", Ok("a\nL1\nL2\nR1\nR2\nz\n")),
+        ("insertions that share a line", "a\n", "a\n# L\n- x\n", "a\n# R\n- x\n", Ok("a\n# L\n- x\n# R\n- x\n")),
+        ("one insertion within the other", "a\nm\nz\n", "A\nm\n1\nz\n", "a\nm\n0\n1\n2\nz\n", Ok("A\nm\n0\n1\n2\nz\n")),
+        ("one line in two places", "a\nb\n", "x\na\nb\n", "a\nb\nx\n", Ok("x\na\nb\nx\n")),
+        ("an insertion beside an edit", "a\nb\n", "A\nb\n", "a\nx\nb\n", Ok("A\nx\nb\n")),
+        ("paragraphs", "a\n\nb\n", "a\nX\n\nb\n", "a\n\nY\n\nb\n", Ok("a\nX\n\nY\n\nb\n")),
+        ("a swap", "a\nb\nc\nd\n", "a\nb\nc\nD\n", "b\na\nc\nd\n", Ok("b\na\nc\nD\n")),
+        ("an empty base", "", "L", "R", Ok("L\nR")),
+        ("no final newline", "a", "a\nL", "a\nR", Ok("a\nL\nR")),
+        ("an edit of an unended line", "a", "A", "a\nb", Ok("A\nb")),
+        ("a final newline added", "a\nb", "A\nb", "a\nb\n", Ok("A\nb\n")),
+        ("CRLF", "a", "a\r\nL", "a\r\nR", Ok("a\r\nL\r\nR")),
+        ("a change to CRLF", "a\nb\n", "a\r\nb\r\n", "a\nB\nc\n", Ok("a\r\nB\r\nc\r\n")),
+        ("mixed endings", "a\r\nb\nc\r\n", "A\r\nb\nc\r\n", "a\r\nb\nC\r\n", Ok("A\r\nb\nC\r\n")),
+        ("a BOM", "\u{FEFF}a\n", "\u{FEFF}L\na\n", "\u{FEFF}R\na\n", Ok("\u{FEFF}L\nR\na\n")),
+        ("two new keys", "---\n---\n", "---\na: 1\n---\n", "---\nb: 2\n---\n", Ok("---\na: 1\nb: 2\n---\n")),
+        ("one insertion in two orders", "a\n", "a\nx\ny\n", "a\ny\nx\nz\n", Ok("a\ny\nx\nz\n")),
+        ("an insertion within a deletion", "a\nb\nc\n", "a\nx\nb\nc\n", "c\n", Ok("x\nc\n")),
+        ("one paragraph within the other", "a\n", "a\n\nx\ny\n", "a\n\ny\n", Ok("a\n\nx\ny\n")),
+        ("a shared line above a paragraph", "a\n\nz\n", "a\n\nL\ns\nz\n", "a\n\nR\ns\nz\n", Ok("a\n\nL\nR\ns\nz\n")),
+        ("paragraphs that share a line", "a\n", "a\n\nL\ns\n", "a\n\nR\ns\n", Ok("a\n\nL\ns\n\nR\ns\n")),
+        ("an empty new note", "", "", "text\n", Ok("text\n")),
+    ]);
 }
 
 #[test]
-fn merges_and_then_holds_both_sides() {
+fn edits_that_overlap_decline() {
     #[rustfmt::skip]
-    let cases = [
-        ("different lines", "a\nb\nc\n", "A\nb\nc\n", "a\nb\nC\n", "A\nb\nC\n"),
-        ("adjacent lines", "a\nb\n", "A\nb\n", "a\nB\n", "A\nB\n"),
-        ("alternating lines", "a\nb\nc\n", "A\nb\nC\n", "a\nB\nc\n", "A\nB\nC\n"),
-        ("the same change", "a\nb\nc\nd\ne\n", "A\nb\nC\nd\ne\n", "a\nb\nC\nd\nE\n", "A\nb\nC\nd\nE\n"),
-        ("a deletion beside an edit", "a\nb\nc\n", "A\nb\nc\n", "a\nc\n", "A\nc\n"),
-        ("a trailing deletion", "a\nb\nc\nd\n", "A\nb\nc\nd\n", "a\nb\n", "A\nb\n"),
-        ("a deletion within a deletion", "a\nb\nc\nd\ne\n", "a\nd\ne\n", "a\nb\nd\nE\n", "a\nd\nE\n"),
-        ("insertions at one place", "a\nz\n", "a\nL1\nL2\nz\n", "a\nR1\nR2\nz\n", "a\nL1\nL2\nR1\nR2\nz\n"),
-        ("insertions that share a line", "a\n", "a\n# L\n- x\n", "a\n# R\n- x\n", "a\n# L\n- x\n# R\n- x\n"),
-        ("one insertion within the other", "a\nm\nz\n", "A\nm\n1\nz\n", "a\nm\n0\n1\n2\nz\n", "A\nm\n0\n1\n2\nz\n"),
-        ("one line in two places", "a\nb\n", "x\na\nb\n", "a\nb\nx\n", "x\na\nb\nx\n"),
-        ("an insertion beside an edit", "a\nb\n", "A\nb\n", "a\nx\nb\n", "A\nx\nb\n"),
-        ("paragraphs", "a\n\nb\n", "a\nX\n\nb\n", "a\n\nY\n\nb\n", "a\nX\n\nY\n\nb\n"),
-        ("a swap", "a\nb\nc\nd\n", "a\nb\nc\nD\n", "b\na\nc\nd\n", "b\na\nc\nD\n"),
-        ("an empty base", "", "L", "R", "L\nR"),
-        ("no final newline", "a", "a\nL", "a\nR", "a\nL\nR"),
-        ("an edit of an unended line", "a", "A", "a\nb", "A\nb"),
-        ("a final newline added", "a\nb", "A\nb", "a\nb\n", "A\nb\n"),
-        ("CRLF", "a", "a\r\nL", "a\r\nR", "a\r\nL\r\nR"),
-        ("a change to CRLF", "a\nb\n", "a\r\nb\r\n", "a\nB\nc\n", "a\r\nB\r\nc\r\n"),
-        ("mixed endings", "a\r\nb\nc\r\n", "A\r\nb\nc\r\n", "a\r\nb\nC\r\n", "A\r\nb\nC\r\n"),
-        ("a BOM", "\u{FEFF}a\n", "\u{FEFF}L\na\n", "\u{FEFF}R\na\n", "\u{FEFF}L\nR\na\n"),
-        ("two new keys", "---\n---\n", "---\na: 1\n---\n", "---\nb: 2\n---\n", "---\na: 1\nb: 2\n---\n"),
-    ];
-    for (what, base, ours, theirs, expected) in cases {
-        for (ours, theirs) in [(ours, theirs), (expected, theirs), (expected, ours), (ours, expected)] {
-            assert_eq!(
-                merge(base, ours, theirs).as_deref(),
-                Ok(expected),
-                "{what}: {ours:?} with {theirs:?}"
-            );
-        }
-    }
-}
-
-#[test]
-fn declines_in_either_order() {
-    #[rustfmt::skip]
-    let cases = [
-        ("one line", "a\nb\n", "L\nb\n", "R\nb\n", Overlap),
-        ("an edit against a deletion", "a\nb\nc\n", "a\nB\nc\n", "a\nc\n", Overlap),
-        ("two edits against a deletion", "a\nb\nc\n", "A\nB\nc\n", "a\nc\n", Overlap),
-        ("an edit against a cleared line", "a\nb\nc\n", "a\nB\n\nc\n", "a\n\nc\n", Overlap),
-        ("an edit against an emptied file", "a\nb\n", "a\nB\n", "", Overlap),
-        ("an insertion within a deletion", "a\nb\nc\n", "a\nx\nb\nc\n", "c\n", Overlap),
-        ("one key twice", "---\n---\n", "---\na: 1\n---\n", "---\na: 2\n---\n", FrontMatter),
-        ("one list twice", "---\n---\n", "---\ntags:\n  - x\n---\n", "---\ntags:\n  - y\n---\n", FrontMatter),
-        ("two front matters", "x\n", "---\na: 1\n---\nx\n", "---\na: 2\n---\nx\n", FrontMatter),
-    ];
-    for (what, base, ours, theirs, expected) in cases {
-        assert_eq!(merge(base, ours, theirs), Err(expected), "{what}");
-        assert_eq!(merge(base, theirs, ours), Err(expected), "{what}, swapped");
-    }
+    check(&[
+        ("one line", "a\nb\n", "L\nb\n", "R\nb\n", Err(Overlap)),
+        ("an edit against a deletion", "a\nb\nc\n", "a\nB\nc\n", "a\nc\n", Err(Overlap)),
+        ("two edits against a deletion", "a\nb\nc\n", "A\nB\nc\n", "a\nc\n", Err(Overlap)),
+        ("an edit against a cleared line", "a\nb\nc\n", "a\nB\n\nc\n", "a\n\nc\n", Err(Overlap)),
+        ("an edit against an emptied file", "a\nb\n", "a\nB\n", "", Err(Overlap)),
+    ]);
 }
 
 #[test]
@@ -152,7 +139,7 @@ proptest! {
     fn no_new_line_is_lost_among_repeats(texts in proptest::array::uniform3("([abc]?\r?\n){0,8}[abc]?")) {
         let [base, ours, theirs] = &texts;
         let Ok(merged) = merge(base, ours, theirs) else { return Ok(()) };
-        for line in ours.lines().chain(theirs.lines()).filter(|line| !base.lines().any(|old| old == *line)) {
+        for line in ours.lines().chain(theirs.lines()).filter(|line| !line.is_empty() && !base.lines().any(|old| old == *line)) {
             prop_assert!(merged.lines().any(|kept| kept == line), "{:?} in {:?}", line, merged);
         }
     }

@@ -1,5 +1,3 @@
-use std::collections::HashMap;
-
 use indexmap::IndexMap;
 
 use super::node::{Node, Value};
@@ -18,35 +16,6 @@ pub(super) fn members<'a>(node: &'a Node<'a>) -> Option<Members<'a>> {
         }
         Value::Scalar => None,
     }
-}
-
-/// Whether the keys that the two share stand in the same order.
-pub(super) fn is_same_order(one: &Members, other: &Members) -> bool {
-    one.keys().filter_map(|key| other.get_index_of(key)).is_sorted()
-}
-
-/// The keys of `leader` in their order. The other keys of `follower` stay behind the key that they follow there,
-/// after whatever `leader` put in that place.
-pub(super) fn interleave<'a>(leader: &Members<'a>, follower: &Members<'a>) -> Vec<&'a str> {
-    let mut extras = HashMap::<_, Vec<_>>::new();
-    let mut anchor = None;
-    for &key in follower.keys() {
-        if leader.contains_key(key) {
-            anchor = Some(key);
-        } else {
-            extras.entry(anchor).or_default().push(key);
-        }
-    }
-    let (mut keys, mut anchor) = (Vec::new(), None);
-    for &key in leader.keys() {
-        if follower.contains_key(key) {
-            keys.extend(extras.remove(&anchor).unwrap_or_default());
-            anchor = Some(key);
-        }
-        keys.push(key);
-    }
-    keys.extend(extras.remove(&anchor).unwrap_or_default());
-    keys
 }
 
 /// The punctuation and white space with which one object or array was written.

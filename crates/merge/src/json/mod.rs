@@ -1,7 +1,7 @@
 //! Merging by structure.
 //!
 //! A value that at most one side changed is copied letter for letter. Only the objects and arrays that both
-//! changed are written anew, in the layout that our side gave them.
+//! changed are written anew, in the layout that one side gave them.
 
 mod members;
 mod node;
@@ -9,9 +9,10 @@ mod node;
 use std::collections::HashSet;
 use std::mem::discriminant;
 
-use members::{Layout, interleave, is_same_order, members};
+use members::{Layout, members};
 use node::{Node, Value};
 
+use crate::keyed::{interleave, is_same_order};
 use crate::{Declined, changed_side};
 
 #[derive(Clone, Copy, PartialEq)]

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::{Declined, MAX_JSON_DEPTH};
+use crate::{Declined, MAX_DEPTH};
 
 /// A JSON value with the text that spells it. Two are equal if they mean the same.
 pub(super) struct Node<'a> {
@@ -25,7 +25,7 @@ impl<'a> Node<'a> {
     }
 
     fn from_raw(raw: &'a RawValue, depth: usize) -> Result<Self, Declined> {
-        if depth > MAX_JSON_DEPTH {
+        if depth > MAX_DEPTH {
             return Err(Declined::TooDeep);
         }
         let text = raw.get();

@@ -1,0 +1,115 @@
+//! Chooses the blank lines between the merged lines.
+
+use super::outline::Gap;
+use super::versions::{Id, Version, Versions};
+use crate::changed_side;
+
+/// All lines of the merged body.
+pub(super) fn lay_out<'a>(versions: &'a Versions<'a>, order: &[Id]) -> Vec<&'a str> {
+    let spacing = Spacing(versions.all().map(|version| Joints::new(versions, version)));
+    let (mut lines, mut above) = (Vec::new(), None);
+    for below in order.iter().copied().map(Some).chain([None]) {
+        lines.extend(spacing.between(above, below));
+        lines.extend(below.and_then(|id| versions.texts[id].as_deref()));
+        above = below;
+    }
+    lines
+}
+
+/// Where two lines meet in one version, once the deleted ones are gone. `None` is an end of the note.
+#[derive(Clone, Copy)]
+struct Joint<'a> {
+    above: Option<Id>,
+    gap: Gap<'a>,
+    below: Option<Id>,
+}
+
+struct Joints<'a> {
+    joints: Vec<Joint<'a>>,
+    /// For each id, the position of the joint above it.
+    positions: Vec<Option<usize>>,
+}
+
+impl<'a> Joints<'a> {
+    fn new(versions: &Versions, version: &Version<'a>) -> Self {
+        let mut this = Self { joints: Vec::new(), positions: vec![None; versions.texts.len()] };
+        let (mut above, mut earlier) = (None, None);
+        for (number, below) in version.ids.iter().copied().map(Some).chain([None]).enumerate() {
+            // Of the gaps around deleted lines the widest remains, but the ends of the note keep their own.
+            let gap = match earlier.take() {
+                Some(gap) if above.is_none() => gap,
+                Some(gap) if below.is_some() => wider(gap, version.outline.gap(number)),
+                _ => version.outline.gap(number),
+            };
+            match below {
+                Some(id) if !versions.remains(id) => earlier = Some(gap),
+                _ => {
+                    below.into_iter().for_each(|id| this.positions[id] = Some(this.joints.len()));
+                    this.joints.push(Joint { above, gap, below });
+                    above = below;
+                }
+            }
+        }
+        this
+    }
+
+    fn over(&self, line: Option<Id>) -> Option<Joint<'a>> {
+        Some(self.joints[line.map_or(Some(self.joints.len() - 1), |id| self.positions[id])?])
+    }
+
+    fn under(&self, line: Option<Id>) -> Option<Joint<'a>> {
+        Some(self.joints[line.map_or(Some(0), |id| Some(self.positions[id]? + 1))?])
+    }
+
+    fn between(&self, above: Option<Id>, below: Option<Id>) -> Option<Gap<'a>> {
+        self.over(below).filter(|joint| joint.above == above).map(|joint| joint.gap)
+    }
+}
+
+struct Spacing<'a>([Joints<'a>; 3]);
+
+impl<'a> Spacing<'a> {
+    fn between(&self, above: Option<Id>, below: Option<Id>) -> Gap<'a> {
+        let [base, ours, theirs] = &self.0;
+        match self.0.each_ref().map(|joints| joints.between(above, below)) {
+            [old, Some(ours), Some(theirs)] => merge(old, ours, theirs),
+            [_, Some(gap), None] => self.with_change_by(theirs, gap, below),
+            [_, None, Some(gap)] => self.with_change_by(ours, gap, below),
+            _ => {
+                // The lines meet for the first time, so each brings the gap that its writer gave it.
+                let written = |joint: &dyn Fn(&Joints<'a>) -> Option<Joint<'a>>| {
+                    let is_new = |joint: &Joint| base.between(joint.above, joint.below).is_none();
+                    [ours, theirs].into_iter().filter_map(joint).max_by_key(is_new)
+                };
+                match (written(&|side| side.under(above)), written(&|side| side.over(below))) {
+                    (Some(upper), _) if above.is_none() => upper.gap,
+                    (Some(upper), Some(lower)) if upper.below.is_some() && below.is_some() => {
+                        let old = base.over(upper.below).or(base.under(lower.above));
+                        match lower.above {
+                            Some(_) => merge(old.map(|joint| joint.gap), upper.gap, lower.gap),
+                            None => upper.gap,
+                        }
+                    }
+                    (_, lower) => lower.map_or(&[], |joint| joint.gap),
+                }
+            }
+        }
+    }
+
+    /// One side put a line into a gap that the other widened or closed.
+    fn with_change_by(&self, other: &Joints<'a>, gap: Gap<'a>, below: Option<Id>) -> Gap<'a> {
+        match (self.0[0].over(below), other.over(below)) {
+            (Some(old), Some(new)) if old.above == new.above => merge(Some(old.gap), gap, new.gap),
+            _ => gap,
+        }
+    }
+}
+
+fn merge<'a>(base: Option<Gap<'a>>, ours: Gap<'a>, theirs: Gap<'a>) -> Gap<'a> {
+    changed_side([base, Some(ours), Some(theirs)]).flatten().unwrap_or_else(|| wider(ours, theirs))
+}
+
+/// A line that is empty ends a quote, and so parts more than any number of lines with only a `>`.
+fn wider<'a>(one: Gap<'a>, other: Gap<'a>) -> Gap<'a> {
+    std::cmp::max_by_key(one, other, |gap| (gap.iter().any(|line| !line.contains('>')), gap.len()))
+}
