@@ -120,7 +120,7 @@ impl User {
         let end_of_item =
             |at: usize| at + 1 + lines[at + 1..].iter().take_while(|line| is_child(line)).count();
         self.written += 1;
-        let new = format!("- [ ] {} task {}", self.name, self.written);
+        let new = format!("- [ ] {} task {:03} in wording 0", self.name, self.written);
         match (rng.u8(..8), own) {
             (0, Some(at)) if is_child(&lines[at]) || end_of_item(at) == at + 1 => {
                 let line = lines.remove(at);
@@ -137,11 +137,18 @@ impl User {
             }
             (2, Some(at)) if lines[at].contains("[ ]") => lines[at] = lines[at].replace("[ ]", "[x]"),
             (2, Some(at)) => lines[at] = lines[at].replace("[x]", "[ ]"),
-            (3, Some(at)) => lines[at] += " again",
+            (3, Some(at)) => {
+                let start = lines[at].rfind(' ').unwrap_or_default();
+                lines[at].replace_range(start.., &format!(" {}", self.written));
+            }
             (4, Some(at)) => lines.insert(end_of_item(at), format!("  {new}")),
             (5, _) => {
                 let first = lines.iter().position(|line| line == "- first").unwrap_or_default();
-                lines.insert(end_of_item(first), if rng.bool() { new } else { format!("  {new}") });
+                lines.insert(rng.usize(first + 1..=end_of_item(first)), format!("  {new}"));
+            }
+            (6, _) => {
+                let items = (2..lines.len() - 1).filter(|&at| !is_child(&lines[at]));
+                lines.insert(rng.choice(items.collect::<Vec<_>>()).unwrap_or(2), new);
             }
             _ => lines.insert(lines.len() - 2, new),
         }
@@ -167,7 +174,8 @@ fn is_child(line: &str) -> bool {
     line.starts_with(' ')
 }
 
-/// What stays the same when a line is ticked or added to.
+/// What stays the same when a line is ticked or reworded.
 fn label(line: &str) -> &str {
-    line.rsplit("] ").next().unwrap_or(line).trim_end_matches(" again")
+    let text = line.split_once("] ").map_or(line, |(_, text)| text);
+    text.split_once(" in ").map_or(text, |(label, _)| label)
 }

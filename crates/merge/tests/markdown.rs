@@ -108,6 +108,8 @@ fn a_line_stays_within_what_holds_it() {
         ("a new fence", "a\nb\n", "```\na\nb\n```\n", "a\nx\nb\n", Err(Structure)),
         ("a new comment", "a\nb\n", "%%\na\nb\n%%\n", "a\nx\nb\n", Err(Structure)),
         ("a deleted fence", "a\n```\nx\n```\n", "a\n", "a\n```\nx\ny\n```\n", Err(Structure)),
+        ("a deleted heading", "# A\na\n# B\nb\n", "# A\na\nb\n", "# A\na\n# B\nb\nc\n", Ok("# A\na\nb\nc\n")),
+        ("the top of a deleted section", "# A\na\n# B\nb\n", "# A\na\n", "# A\na\n# B\nc\nb\n", Err(Structure)),
         ("a deleted section", "# A\na\n# B\nb\n", "# A\na\n", "# A\na\n# B\nb\nc\n", Err(Structure)),
     ]);
 }
@@ -127,11 +129,33 @@ fn an_edit_follows_a_move() {
             Ok(&done.replace("- [ ] Sand", "- [ ] Glue\n- [ ] Sand"))),
         ("a section", "# A\na\n\n# B\nb\n", "# B\nb\n\n# A\na\n", "# A\na\nmore\n\n# B\nb\n", Ok("# B\nb\n\n# A\na\nmore\n")),
         ("a sorted list", "- b\n- a\n", "- a\n- b\n", "- b\n- a\n- c\n", Ok("- a\n- b\n- c\n")),
+        ("a neighbour that became a subtask", "- a\n\n- b\n", "- b\n  - a\n", "- a\n- x\n\n- b\n", Ok("- x\n\n- b\n  - a\n")),
+        ("into a deleted section", "# A\na\n# B\nb\nc\n", "# A\nb\na\n# B\nc\n", "# B\nb\nc\n", Err(Structure)),
         ("two columns", board, doing, done, Err(Moved)),
         ("two columns, and ticked", board, doing, &edit(done, "- [x] Paint\n"), Err(Moved)),
         ("two columns, and added to", board, &edit(doing, added), &edit(done, "- [x] Paint today\n"), Err(Moved)),
+        ("moved out of a deleted item", "- p\n  - a\n- q\n", "- q\n", "- p\n- q\n  - a\n", Err(Moved)),
         ("moved and deleted", board, done, &edit(board, ""), Err(Moved)),
         ("moved and replaced", board, done, &edit(board, "- [ ] Glue\n"), Err(Moved)),
+    ]);
+}
+
+#[test]
+fn lines_that_repeat_are_not_mistaken_for_each_other() {
+    let (monday, next_day) = ("# Mon\n- [ ] run\n", "# Mon\n- [x] run\n# Tue\n- [ ] run\n");
+    #[rustfmt::skip]
+    check(&[
+        ("ticked on both sides", monday, next_day, "# Mon\n- [x] run\n", Ok(next_day)),
+        ("added to", monday, next_day, "# Mon\n- [ ] run far\n", Ok("# Mon\n- [x] run far\n# Tue\n- [ ] run\n")),
+        ("without headings", "Mon\n- [ ] run\n", "Mon\n- [x] run\n\nTue\n- [ ] run\n", "Mon\n- [ ] run\n  - far\n",
+            Ok("Mon\n- [x] run\n  - far\n\nTue\n- [ ] run\n")),
+        ("opposite ticks", "# Mon\n- [ ] run\n# Tue\n- [x] run\n", next_day, "# Mon\n- [ ] run far\n# Tue\n- [x] run\n",
+            Ok("# Mon\n- [x] run far\n# Tue\n- [ ] run\n")),
+        ("code", "```\na\n```\n", "```\na\nif b {\n  y\n}\n```\n", "```\na\nif c {\n  y\n}\n```\n",
+            Ok("```\na\nif b {\n  y\n}\nif c {\n  y\n}\n```\n")),
+        ("moved or copied", monday, "# Mon\n- [ ] run far\n# Tue\n- [ ] run\n", "# Mon\n- [x] run\n", Err(Overlap)),
+        ("a task that recurs", "- [ ] run\n", "- [ ] run\n- [x] run\n", "- [x] run\n", Err(Overlap)),
+        ("footnotes", "a\n", "a\n\nx[^1]\n\n[^1]: one\n", "a\n\ny[^1]\n\n[^1]: two\n", Err(Structure)),
     ]);
 }
 

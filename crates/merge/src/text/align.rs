@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::compare::{self, Budget, Hunk};
 use super::outline::{Line, Outline, is_margin};
-use super::words::{Wording, spelling};
+use super::words::{Wording, has_words, spelling};
 use crate::Declined;
 
 /// In a larger hunk, edited lines are recognised by their position alone.
@@ -23,11 +23,12 @@ pub(super) struct Alignment<'a> {
 }
 
 impl<'a> Alignment<'a> {
-    /// Matches the lines that are unchanged.
+    /// Matches the lines whose words are unchanged.
     pub(super) fn new(base: &'a Outline, side: &'a Outline, budget: &mut Budget) -> Result<Self, Declined> {
         let (base, side) = (&base.lines[..], &side.lines[..]);
         let mut this = Self { base, side, origin: vec![None; side.len()], fate: vec![None; base.len()] };
         this.link_unique(|line| Some(line.text));
+        this.prefer_ticks_to_moves();
         this.extend_moves();
         for hunk in this.hunks() {
             let (old, new) = this.unmatched(&hunk);
@@ -43,7 +44,7 @@ impl<'a> Alignment<'a> {
 
     /// Matches the lines that were edited. `other` is the other side's [`Self::differences`].
     pub(super) fn link_edits(&mut self, other: &Differences, budget: &mut Budget) -> Result<(), Declined> {
-        self.link_unique(|line| Some(spelling(line.text)).filter(|words| !words.trim().is_empty()));
+        self.link_unique(|line| has_words(line.text).then(|| spelling(line.text)));
         for hunk in self.hunks() {
             let (old, new) = self.unmatched(&hunk);
             if old.is_empty() || new.is_empty() {
@@ -122,6 +123,20 @@ impl<'a> Alignment<'a> {
         }
         for entry in seen.into_values() {
             if let [(1, old), (1, new)] = entry {
+                self.link(old, new);
+            }
+        }
+    }
+
+    /// A task that was ticked, and then written afresh under the next day, did not move there.
+    fn prefer_ticks_to_moves(&mut self) {
+        let links = self.fate.iter().enumerate().filter_map(|(old, &new)| Some((old, new?)));
+        let moves: Vec<_> =
+            links.filter(|&(old, new)| self.base[old].context != self.side[new].context).collect();
+        moves.iter().for_each(|&(old, new)| (self.fate[old], self.origin[new]) = (None, None));
+        self.link_unique(|line| has_words(line.text).then(|| (line.context, spelling(line.text))));
+        for (old, new) in moves {
+            if self.fate[old].is_none() && self.origin[new].is_none() {
                 self.link(old, new);
             }
         }

@@ -32,6 +32,8 @@ struct Frame<'a> {
     blocks: Vec<Id>,
     /// The lines that each side moved.
     moved: [HashSet<Id>; 2],
+    /// The blocks of which each side left a line in place.
+    anchored: [HashSet<Id>; 2],
     /// The lines whose order was chosen by earlier merges and not by a person.
     shuffled: HashSet<Id>,
 }
@@ -52,6 +54,7 @@ impl<'a> Frame<'a> {
             positions: vec![0; versions.base.ids.len()],
             blocks: versions.base.outline.blocks(),
             moved: Default::default(),
+            anchored: Default::default(),
             shuffled: HashSet::new(),
         };
         for window in reordered(&orders[0], &[&orders[1], &orders[2]]) {
@@ -59,6 +62,11 @@ impl<'a> Frame<'a> {
             frame.order.splice(window, merged);
         }
         frame.order.iter().enumerate().for_each(|(position, &id)| frame.positions[id] = position);
+        for (anchored, moved) in
+            frame.anchored.iter_mut().zip(&frame.moved).filter(|(_, moved)| !moved.is_empty())
+        {
+            anchored.extend(frame.order.iter().filter(|id| !moved.contains(id)).map(|&id| frame.blocks[id]));
+        }
         Ok(frame)
     }
 
@@ -78,8 +86,10 @@ impl<'a> Frame<'a> {
             return Ok(order.to_vec());
         }
         let sides = [ours, theirs];
-        for (moved, order) in self.moved.iter_mut().zip(sides) {
-            let stayed = in_place(order, &outline.lines);
+        for ((moved, order), version) in self.moved.iter_mut().zip(sides).zip(&self.versions.sides) {
+            let kept_parent =
+                order.iter().copied().filter(|&id| version.parent(id) == outline.lines[id].parent);
+            let stayed = in_place(&kept_parent.collect::<Vec<_>>(), &outline.lines);
             moved.extend(order.iter().filter(|id| stayed.binary_search(id).is_err()));
         }
         if let Some(order) = only_change {
@@ -106,12 +116,9 @@ impl<'a> Frame<'a> {
 
     /// How many lines one side alone has between the first and the last of these.
     fn inserted_among(&self, side: usize, order: &[Id]) -> usize {
-        let (own, other) = (&self.versions.sides[side], &self.versions.sides[1 - side]);
+        let own = &self.versions.sides[side];
         let [first, last] = [order[0], order[order.len() - 1]].map(|id| own.number(id).unwrap_or_default());
-        own.ids[first..last]
-            .iter()
-            .filter(|&&id| !self.versions.is_old(id) && other.number(id).is_none())
-            .count()
+        own.ids[first..last].iter().filter(|&&id| self.versions.is_own(side, id)).count()
     }
 
     /// The lines that a side may have moved, each with the line now above it. Where two blocks of one size
@@ -207,25 +214,23 @@ impl<'a> Frame<'a> {
                 run.iter().take_while(|&&id| version.depth(id) >= floor).count()
             }
             (None, None) => held,
-            (Some(id), None) if touches == (true, false) && self.took_block_along(side, id, -1) => run.len(),
+            (Some(id), None) if touches == (true, false) && self.took_block_along(side, id) => run.len(),
             (Some(_), None) => held,
-            (None, Some(id)) if touches == (false, true) && self.took_block_along(side, id, 1) => 0,
+            (None, Some(id)) if touches == (false, true) && self.took_block_along(side, id) => 0,
             (None, Some(_)) => run.len(),
             (Some(_), Some(_)) if held == run.len() => held,
             (Some(_), Some(_)) => return Err(Declined::Moved),
         })
     }
 
-    /// Whether the other side moved the whole paragraph or list that ends or begins with this line. Items that
+    /// Whether the other side moved the whole paragraph or list that holds this line. Items that
     /// went to another section do not count: a new card stays in the column in which it was written.
-    fn took_block_along(&self, side: usize, id: Id, step: isize) -> bool {
+    fn took_block_along(&self, side: usize, id: Id) -> bool {
         let (base, other) = (&self.versions.base, &self.versions.sides[1 - side]);
         let line = &base.outline.lines[id];
-        let mut block = std::iter::successors(Some(id), |&id| {
-            id.checked_add_signed(step).filter(|&next| base.outline.is_tight(id.max(next)))
-        });
         ((line.kind != Kind::Item && line.parent.is_none()) || base.section(id) == other.section(id))
-            && block.all(|id| self.moved[1 - side].contains(&id) || !self.versions.remains(id))
+            && base.parent(id) == other.parent(id)
+            && !self.anchored[1 - side].contains(&self.blocks[id])
     }
 }
 

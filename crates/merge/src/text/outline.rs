@@ -1,10 +1,15 @@
 //! The lines of a note's body, each with its place in the Markdown.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
-use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag};
+use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
+use super::words::words;
 use crate::{Declined, MAX_DEPTH};
+
+/// The parser holds a node for each sign that may be Markdown, so this bounds its memory.
+const MAX_SIGNS: usize = 2_000_000;
 
 /// Blank lines. They are spacing between the other lines, since nothing tells one of them from the next.
 pub(super) type Gap<'a> = &'a [&'a str];
@@ -23,6 +28,9 @@ pub(super) struct Line<'a> {
     pub parent: Option<usize>,
     /// The nearest heading above.
     pub section: Option<usize>,
+    /// A digest of the words of what this line stands under: its parent, the line that introduces its list, or its
+    /// heading. Unlike a line number, it can be compared between versions.
+    pub context: u64,
     /// How many quotes hold this line.
     pub quotes: usize,
     /// The columns that leading white space and quote marks take up.
@@ -60,13 +68,7 @@ impl<'a> Outline<'a> {
         let mut outline = Self { lines, tail: &all[gap_start..] };
         outline.mark_blocks(&all.join("\n"), &starts)?;
         outline.mark_obsidian_blocks();
-        let mut section = None;
-        for (number, line) in outline.lines.iter_mut().enumerate() {
-            line.section = section;
-            if line.is_heading() {
-                section = Some(number);
-            }
-        }
+        outline.mark_sections();
         Ok(outline)
     }
 
@@ -106,13 +108,14 @@ impl<'a> Outline<'a> {
     }
 
     fn mark_blocks(&mut self, text: &str, starts: &[usize]) -> Result<(), Declined> {
+        if text.len() > MAX_SIGNS && text.bytes().filter(u8::is_ascii_punctuation).count() > MAX_SIGNS {
+            return Err(Declined::TooLarge);
+        }
         let mut depth = 0;
         for (event, range) in Parser::new_ext(text, Options::ENABLE_TABLES).into_offset_iter() {
             match event {
                 Event::Start(Tag::Item | Tag::BlockQuote(_)) => depth += 1,
-                Event::End(pulldown_cmark::TagEnd::Item | pulldown_cmark::TagEnd::BlockQuote(_)) => {
-                    depth -= 1
-                }
+                Event::End(TagEnd::Item | TagEnd::BlockQuote(_)) => depth -= 1,
                 Event::Start(Tag::Heading { .. } | Tag::CodeBlock(_) | Tag::HtmlBlock | Tag::Table(_))
                 | Event::Rule => {}
                 _ => continue,
@@ -186,6 +189,35 @@ impl<'a> Outline<'a> {
         }
     }
 
+    fn mark_sections(&mut self) {
+        let (mut section, mut introduction) = (None, None);
+        let mut digests = vec![None; self.lines.len()];
+        for number in 0..self.lines.len() {
+            let line = &self.lines[number];
+            let holder = match line.kind {
+                _ if line.is_heading() => None,
+                Kind::Item => line.parent.or(introduction),
+                _ => line.parent.or(section),
+            };
+            let context = holder.map_or(0, |at: usize| {
+                *digests[at].get_or_insert_with(|| {
+                    let mut hasher = DefaultHasher::new();
+                    self.lines[at].context.hash(&mut hasher);
+                    words(self.lines[at].text).for_each(|word| word.hash(&mut hasher));
+                    hasher.finish()
+                })
+            });
+            let line = &mut self.lines[number];
+            (line.section, line.context) = (section, context);
+            if line.kind != Kind::Item && line.parent.is_none() {
+                introduction = Some(number);
+            }
+            if line.is_heading() {
+                section = Some(number);
+            }
+        }
+    }
+
     fn enclose(&mut self, block: Range<usize>, kind: Kind) {
         for number in block.clone() {
             let line = &mut self.lines[number];
@@ -208,6 +240,7 @@ impl<'a> Line<'a> {
             kind: Kind::Text,
             parent: None,
             section: None,
+            context: 0,
             quotes: 0,
             indent,
             opens_quote: false,

@@ -111,5 +111,7 @@ fn merge<'a>(base: Option<Gap<'a>>, ours: Gap<'a>, theirs: Gap<'a>) -> Gap<'a> {
 
 /// A line that is empty ends a quote, and so parts more than any number of lines with only a `>`.
 fn wider<'a>(one: Gap<'a>, other: Gap<'a>) -> Gap<'a> {
-    std::cmp::max_by_key(one, other, |gap| (gap.iter().any(|line| !line.contains('>')), gap.len()))
+    // Only the ends of a gap are read, since one gap may be compared with many.
+    let ends_quote = |gap: Gap| [gap.first(), gap.last()].iter().flatten().any(|line| !line.contains('>'));
+    std::cmp::max_by_key(one, other, |gap| (ends_quote(gap), gap.len()))
 }

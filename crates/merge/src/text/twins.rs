@@ -3,9 +3,12 @@
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use super::align::Alignment;
-use super::outline::Outline;
+use super::outline::{Kind, Outline};
 use super::versions::Id;
 use super::words::has_words;
+
+/// Headings are told apart by this much of their start, since each line below one is looked up by it.
+const MAX_HEADING_BYTES: usize = 256;
 
 /// The ids of each side's lines, and how many ids there are.
 pub(super) fn identify(
@@ -77,13 +80,14 @@ impl Place<'_> {
             return (0..same_start).for_each(|unit| self.share(unit, unit, ids));
         }
         // Equal lines are the same line only under the same parent and heading, and in the same paragraph.
-        let leaders = [0, 1].map(|side| self.leaders(side));
+        let is_apart = [0, 1].map(|side| self.apart(side));
         let key = |side: usize, unit: usize, ids: &[Vec<Id>; 2]| {
             let Unit { numbers, texts } = &self.units[side][unit];
             let lines = &self.sides[side].lines;
             let line = &lines[numbers[0]];
-            let section = line.section.filter(|_| !line.is_heading()).map(|at| lines[at].text);
-            (texts, line.parent.map(|at| ids[side][at]), section, leaders[side][unit])
+            let heading = line.section.filter(|_| !line.is_heading()).map(|at| lines[at].text.as_bytes());
+            let section = heading.map(|text| &text[..text.len().min(MAX_HEADING_BYTES)]);
+            (texts, line.parent.map(|at| ids[side][at]), section, is_apart[side][unit].then_some(side))
         };
         let mut waiting = HashMap::<_, VecDeque<usize>>::new();
         for unit in (0..ours.len()).filter(|&unit| self.is_distinctive(&ours[unit])) {
@@ -118,21 +122,19 @@ impl Place<'_> {
         }
     }
 
-    /// For each unit, the line that begins its paragraph, if only this side inserted that and the other side
-    /// has lines of its own too.
-    fn leaders(&self, side: usize) -> Vec<Option<&str>> {
-        let others: HashSet<_> = self.units[1 - side].iter().map(|unit| unit.texts[0]).collect();
-        let own: HashSet<_> = self.units[side].iter().map(|unit| unit.texts[0]).collect();
-        if others.is_subset(&own) {
-            return vec![None; self.units[side].len()];
-        }
-        let mut leader = None;
-        let leaders = self.units[side].iter().enumerate().map(|(position, unit)| {
-            if !self.sides[side].gap(unit.numbers[0]).is_empty() && (position > 0 || !self.follows_old_gap) {
-                leader = Some(unit.texts[0]).filter(|text| !others.contains(text));
+    /// For each unit, whether it belongs to a piece of this side's own: a paragraph that begins with a line which
+    /// only this side inserted, or code. There are none if one side has all of the other's lines.
+    fn apart(&self, side: usize) -> Vec<bool> {
+        let [own, others] = [side, 1 - side]
+            .map(|side| self.units[side].iter().map(|unit| unit.texts[0]).collect::<HashSet<_>>());
+        let (one_has_all, mut is_own) = (others.is_subset(&own) || own.is_subset(&others), false);
+        let units = self.units[side].iter().enumerate().map(|(position, unit)| {
+            let line = &self.sides[side].lines[unit.numbers[0]];
+            if !line.above.is_empty() && (position > 0 || !self.follows_old_gap) {
+                is_own = !others.contains(line.text);
             }
-            leader
+            !one_has_all && (is_own || (line.kind == Kind::Verbatim && unit.numbers.len() == 1))
         });
-        leaders.collect()
+        units.collect()
     }
 }

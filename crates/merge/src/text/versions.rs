@@ -1,6 +1,7 @@
 //! The three versions of a body, with one identity for each line across them.
 
 use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 
 use super::align::Alignment;
 use super::compare::Budget;
@@ -72,6 +73,7 @@ impl<'a> Versions<'a> {
         this.texts = (0..count).map(|id| this.merge_line(id, budget)).collect::<Result<_, _>>()?;
         for (side, alignment) in alignments.iter().enumerate() {
             this.check_removals(side, alignment, budget)?;
+            this.check_copies(side, budget)?;
         }
         Ok(this)
     }
@@ -82,6 +84,11 @@ impl<'a> Versions<'a> {
 
     pub(super) fn is_old(&self, id: Id) -> bool {
         id < self.base.ids.len()
+    }
+
+    /// Whether this side alone inserted the line.
+    pub(super) fn is_own(&self, side: usize, id: Id) -> bool {
+        !self.is_old(id) && self.sides[1 - side].number(id).is_none()
     }
 
     pub(super) fn remains(&self, id: Id) -> bool {
@@ -101,7 +108,32 @@ impl<'a> Versions<'a> {
         }
     }
 
-    /// Declines where one side deleted or replaced a line that the other may have rewritten, or moved to another section.
+    /// Declines where one side has two lines that could each be the one that the other side worked on.
+    fn check_copies(&self, side: usize, budget: &mut Budget) -> Result<(), Declined> {
+        let (own, other) = (&self.sides[side], &self.sides[1 - side]);
+        let mut added = HashMap::<_, Vec<_>>::new();
+        for (line, _) in own.outline.lines.iter().zip(&own.ids).filter(|(_, id)| self.is_own(side, **id)) {
+            added.entry(line.context).or_default().push(words::spelling(line.text));
+        }
+        let new_lines = other.ids.iter().filter(|&&id| self.is_own(1 - side, id));
+        let parents: HashSet<_> = new_lines.filter_map(|&id| other.parent(id)).collect();
+        for (id, old) in self.base.outline.lines.iter().enumerate() {
+            let (Some(kept), Some(added)) = (own.line(id), added.get(&old.context)) else { continue };
+            let is_touched = other.line(id).is_none_or(|line| line.text != old.text) || parents.contains(&id);
+            if is_touched && words::has_words(old.text) {
+                let words = words::spelling(old.text);
+                budget.spend(added.iter().map(String::len).sum())?;
+                let has_moved = kept.context != old.context;
+                if added.iter().any(|new| *new == words || (has_moved && new.contains(&words))) {
+                    return Err(Declined::Overlap);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Declines where one side deleted or replaced a line that the other may have rewritten, or moved to another section
+    /// or parent.
     fn check_removals(
         &self,
         side: usize,
@@ -109,15 +141,19 @@ impl<'a> Versions<'a> {
         budget: &mut Budget,
     ) -> Result<(), Declined> {
         let (own, other) = (&self.sides[side], &self.sides[1 - side]);
-        let is_own = |&id: &Id| !self.is_old(id) && other.number(id).is_none();
+        let is_own = |&id: &Id| self.is_own(side, id);
+        let is_gone = |id: Id| {
+            other.line(id).is_none_or(|line| !words::is_alike(self.base.outline.lines[id].text, line.text))
+        };
+        let is_adopted = |id: Id| {
+            own.parent(id).is_some_and(|parent| self.is_old(parent) && self.base.parent(id) != Some(parent))
+        };
+        if self.base.ids.iter().any(|&id| is_adopted(id) && is_gone(id)) {
+            return Err(Declined::Moved);
+        }
         let mut gone_from_both = Vec::new();
         for hunk in alignment.hunks() {
             let mut moved = own.ids[hunk.1.clone()].iter().filter(|&&id| self.is_old(id));
-            let is_gone = |id: Id| {
-                other
-                    .line(id)
-                    .is_none_or(|line| !words::is_alike(self.base.outline.lines[id].text, line.text))
-            };
             if moved.any(|&id| own.section(id) != self.base.section(id) && is_gone(id)) {
                 return Err(Declined::Moved);
             }

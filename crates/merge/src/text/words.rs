@@ -131,7 +131,7 @@ fn checkbox(line: &str) -> Option<&str> {
 }
 
 /// The letters and digits of a line, word by word, without the mark of a task.
-fn words(line: &str) -> impl Iterator<Item = &str> {
+pub(super) fn words(line: &str) -> impl Iterator<Item = &str> {
     let text = checkbox(line).and_then(|mark| line.split_once(mark)).map_or(line, |(_, rest)| rest);
     text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty())
 }
