@@ -18,6 +18,7 @@ mod hostile;
 mod identity;
 mod joining;
 mod large;
+mod markdown;
 mod mistakes;
 mod names;
 mod network;
