@@ -44,9 +44,11 @@ pub fn run(options: &Options) -> Result<()> {
     for (name, bytes, bases) in
         [("merge notes", bytes, &notes[..]), ("merge a large note", large.len(), &[large][..])]
     {
-        let sides = bases
-            .iter()
-            .map(|base| (base, [b"---\nid: 1", &base[3..]].concat(), [base, &b"End.\n"[..]].concat()));
+        // Both sides change the body, or it would only be copied.
+        let sides = bases.iter().map(|base| {
+            let ours = String::from_utf8_lossy(base).replacen("]\n---\n", ", new]\n---\nStart.\n\n", 1);
+            (base, ours.into_bytes(), [base, &b"End.\n"[..]].concat())
+        });
         time(options, name, bytes, sides.collect(), |(base, ours, theirs)| {
             Ok(merge::merge("a.md", base, &ours, &theirs)?)
         })?;
