@@ -112,6 +112,11 @@ impl History {
             .map(|(generation, hash)| Rev { generation, hash: hash.clone() })
     }
 
+    /// The generation of the oldest known ancestor. It is 1 unless earlier ones were forgotten.
+    pub fn oldest_generation(&self) -> u64 {
+        self.rev.generation.saturating_sub(self.ancestors.len() as u64)
+    }
+
     /// Whether any ancestor is known.
     pub(crate) fn has_ancestors(&self) -> bool {
         !self.ancestors.is_empty()

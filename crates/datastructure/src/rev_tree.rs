@@ -115,6 +115,14 @@ impl<B> RevTree<B> {
         self.lineage(one).skip_while(move |node| !others.contains(&node.rev))
     }
 
+    /// Whether `rev` is older than all that some branch remembers of its ancestry, and so may be among the ancestors
+    /// that it has forgotten.
+    pub fn is_forgotten(&self, rev: &Rev) -> bool {
+        let is_oldest =
+            |node: &&Node<B>| node.parent.as_ref().is_none_or(|parent| self.get(parent).is_none());
+        self.nodes.iter().filter(is_oldest).any(|node| node.rev.generation() > rev.generation())
+    }
+
     /// A revision with the ancestry that this tree knows for it.
     pub fn history(&self, rev: &Rev) -> History {
         History::new(rev.clone(), self.lineage(rev).skip(1).map(|node| node.rev.clone()))

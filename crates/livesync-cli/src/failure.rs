@@ -93,9 +93,11 @@ fn exit(kind: ErrorKind) -> Exit {
         Usage | NoVault | NeedsAccount | NeedsUriPassphrase => Exit::Usage,
         Config | NotFound | StoreDamaged | Denied | TooManyLogins | NoDatabase | Unreachable | Tls
         | NotCouchDb | Undecodable | Other => Exit::Failed,
-        OtherRemote | NewerFormat | Precondition | PullOnly | InUse | Unmounted | Paused | Unfinished
-        | NeedsPassphrase | NeedsIdKey | WrongPassphrase | WrongIds | Empty | NotEmpty | Unsupported
-        | SaltLost | Locked | Replaced | RolledBack | Incompatible | IncompleteMark => Exit::Refused,
+        OtherRemote | NewerFormat | Precondition | EmptyInput | PullOnly | InUse | Unmounted | Paused
+        | Unfinished | NeedsPassphrase | NeedsIdKey | WrongPassphrase | WrongIds | Empty | NotEmpty
+        | Unsupported | SaltLost | Locked | Replaced | RolledBack | Incompatible | IncompleteMark => {
+            Exit::Refused
+        }
     }
 }
 
@@ -108,6 +110,7 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         OtherRemote => "choose another folder; if the server has moved, run `livesync config url URL`",
         NewerFormat => "upgrade livesync; nothing was changed",
         PullOnly => "run `livesync config pull-only false` to let this folder send changes",
+        EmptyInput => "nothing was changed; if the file is really to be emptied, add --allow-empty",
         InUse => "wait for the other process, or stop it",
         StoreDamaged => "your files are unharmed; delete .livesync/store, then run `livesync fetch`",
         Unmounted => "nothing was deleted on the server; syncing resumes when the folder is back",

@@ -36,6 +36,9 @@ pub enum Error {
     /// A condition of the request does not hold, so nothing was changed.
     #[error("{0}")]
     Precondition(String),
+    /// Empty input would replace a file that has content.
+    #[error("the input is empty, and {0} is not")]
+    EmptyInput(datastructure::VaultPath),
     /// One path could not be dealt with.
     #[error("{}: {}", .0.path, .0.cause)]
     Path(Problem),
@@ -116,6 +119,7 @@ pub enum ErrorKind {
     Config,
     NotFound,
     Precondition,
+    EmptyInput,
     PullOnly,
     InUse,
     StoreDamaged,
@@ -160,6 +164,7 @@ impl Error {
             Self::Precondition(_) | Self::Rebuild(RebuildError::Declined) => Kind::Precondition,
             Self::Collection(gc::GcError::Devices(_) | gc::GcError::Declined(_)) => Kind::Precondition,
             Self::Collection(gc::GcError::IncompleteMark { after_sweep: false, .. }) => Kind::IncompleteMark,
+            Self::EmptyInput(_) => Kind::EmptyInput,
             Self::NeedsAccount => Kind::NeedsAccount,
             Self::PullOnly => Kind::PullOnly,
             Self::DaemonRunning(_) | Self::Store(StoreError::InUse) => Kind::InUse,

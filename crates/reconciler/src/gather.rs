@@ -119,12 +119,6 @@ impl Reconciler {
         })
     }
 
-    /// Whether the file at `path` holds anything but the revision that its document was last in step with.
-    pub fn has_unsynced_bytes(&self, id: &DocId, path: &VaultPath) -> Result<bool, StorageError> {
-        let synced = self.ledger.record(id)?.synced;
-        Ok(synced.is_none_or(|synced| self.vault.open(path).and_then(Digest::of).ok() != Some(synced.digest)))
-    }
-
     /// The document that a path belongs to.
     pub fn id_for(
         &self,

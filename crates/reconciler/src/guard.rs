@@ -37,7 +37,7 @@ impl Direction {
     }
 
     fn includes(self, step: &Step) -> bool {
-        matches!((self, step), (Self::Outgoing, Step::Delete(_)) | (Self::Incoming, Step::Remove { .. }))
+        matches!((self, step), (Self::Outgoing, Step::Delete { .. }) | (Self::Incoming, Step::Remove { .. }))
     }
 }
 

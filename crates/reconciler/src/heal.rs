@@ -97,7 +97,7 @@ impl Search {
     fn search_document(&mut self, id: &DocId) -> Result<(), Error> {
         let inner = self.inner.clone();
         let (replica, ledger) = (&inner.session.replica, &inner.reconciler.ledger);
-        for node in replica.tree(id)?.nodes().iter().rev().take(crate::round::BASE_DEPTH) {
+        for node in replica.tree(id)?.nodes().iter().rev().take(crate::ancestry::BASE_DEPTH) {
             let Some(Entry::File(file)) = replica.entry(id, &node.rev)? else { continue };
             if !file.children.iter().any(|chunk| self.missing.contains(chunk)) {
                 continue;

@@ -15,14 +15,20 @@
 //! }
 //! ```
 
+mod ancestry;
 mod assembly;
+mod base;
 mod batching;
 mod content;
 mod digest;
+mod draft;
 mod gather;
 mod guard;
 mod heal;
+mod link;
+mod moves;
 mod observe;
+mod pairing;
 mod plan;
 mod planning;
 pub mod ports;
@@ -30,20 +36,25 @@ mod prefetch;
 mod reader;
 mod record;
 mod reflect;
+mod replaced;
 mod report;
 mod resolve;
 mod round;
 mod settle;
 mod spool;
 mod tally;
+#[cfg(test)]
+mod test_tree;
 mod upload;
 mod versions;
 
+pub use ancestry::likely_bases;
 pub use content::{Checked, Sink};
 pub use digest::{ContentKey, Digest};
 pub use gather::Scope;
-pub use record::{Intent, Record, Synced};
+pub use link::Tag;
+pub use record::{Intent, Record, Replaced, Synced};
 pub use report::{Action, ActionKind, Cause, Error, Kept, Phase, Problem, Progress, Report};
 pub use resolve::Resolution;
-pub use round::{BASE_DEPTH, Mode, Reconciler, Round, RoundOptions, Settings};
+pub use round::{Mode, Reconciler, Round, RoundOptions, Settings};
 pub use versions::{Version, live_versions};

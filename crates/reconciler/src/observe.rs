@@ -10,7 +10,7 @@ use crate::digest::Digesting;
 use crate::plan::{Planned, Seen, Step, Subject};
 use crate::ports::Found;
 use crate::round::Inner;
-use crate::{Cause, ContentKey, Digest, Intent, Problem, Record, Synced, Version, live_versions};
+use crate::{Cause, ContentKey, Digest, Intent, Problem, Record, Synced, Version};
 
 /// A document that has been looked at. Its step is [`Step::Blocked`] if there is no subject to decide on.
 pub(crate) struct Observed {
@@ -26,22 +26,21 @@ impl Inner {
             return Ok(None);
         }
         let (tree, stored) = (self.session.replica.tree(id)?, self.reconciler.ledger.record(id)?);
-        let live = live_versions(&tree);
-        let synced = recorded(&stored, &tree);
+        let (synced, subject) = (recorded(&stored, &tree), Subject::of(tree));
 
-        let remote_path =
-            live.iter().find(|version| !version.file.deleted).map(|version| version.file.bare_path());
+        let remote_path = subject.present().next().map(|version| version.file.bare_path());
         let local_path = seen_at.first().or(synced.as_ref().map(|synced| &synced.path));
         let label = local_path.map(VaultPath::as_str).or(remote_path).unwrap_or(id.as_str()).to_owned();
         let mut problems = Vec::new();
-        let subject = match self.check_remote(id, &tree, &live, local_path.is_some())? {
+        let subject = match self.check_remote(id, &subject.tree, &subject.live, local_path.is_some())? {
             _ if !is_a_file => Err(Cause::BadPath("the database reserves this name".to_owned())),
             Err(cause) => Err(cause),
             Ok(remote_paths) => {
                 let known = synced.iter().chain(written(&stored)).map(|synced| &synced.path);
                 let paths: Vec<_> = known.chain(seen_at).chain(&remote_paths).collect();
-                self.look(&paths, &mut problems)
-                    .and_then(|file| self.subject(tree, live, &stored, synced.clone(), file))
+                self.look(&paths, &mut problems).and_then(|file| {
+                    self.read_file(Subject { synced: synced.clone(), ..subject }, &stored, file)
+                })
             }
         };
         let (step, synced, subject) = match subject {
@@ -130,15 +129,12 @@ impl Inner {
         Ok(first)
     }
 
-    fn subject(
+    fn read_file(
         &self,
-        tree: RevTree<Entry>,
-        live: Vec<Version>,
+        mut subject: Subject,
         stored: &Record,
-        synced: Option<Synced>,
         file: Option<(VaultPath, Found)>,
     ) -> Result<Subject, Cause> {
-        let mut subject = Subject { tree, live, synced, shown: None, disk: None };
         let Some((path, found)) = file else { return Ok(subject) };
         let mut seen = Seen { path, found, digest: None, same_as: None };
 
@@ -217,7 +213,7 @@ fn recorded(stored: &Record, tree: &RevTree<Entry>) -> Option<Synced> {
     match &stored.intent {
         Some(Intent::Upload(uploaded)) if is_known(&uploaded.rev) => Some(uploaded.clone()),
         Some(Intent::Delete(rev)) if is_known(rev) => None,
-        _ => stored.synced.clone().filter(|synced| is_known(&synced.rev)),
+        _ => stored.synced.clone().filter(|synced| is_known(&synced.rev) || tree.is_forgotten(&synced.rev)),
     }
 }
 

@@ -6,16 +6,20 @@ use datastructure::{DocId, Entry, History, Metadata, Rev, RevTree, VaultPath};
 use setup_orchestrator::{Choices, Prefer};
 use unicode_normalization::UnicodeNormalization;
 
+use crate::ancestry::Ancestry;
+use crate::draft::Settlement;
+use crate::link::{Link, Tag};
 use crate::ports::Found;
-use crate::settle::Settlement;
-use crate::{ActionKind, Cause, ContentKey, Digest, Mode, Problem, Synced, Version};
+use crate::{ActionKind, Cause, ContentKey, Digest, Mode, Problem, Synced, Version, live_versions};
 
 /// Everything that the planner knows of one file.
 pub(crate) struct Subject {
     pub tree: RevTree<Entry>,
-    /// The live leaves, the winner first.
+    /// The live leaves that no other leaf follows, the winner first.
     pub live: Vec<Version>,
-    /// What the file was last in step with. Its revision is in the tree.
+    /// The live leaves that were merged or discarded, and still lack their tombstone.
+    pub superseded: Vec<Version>,
+    /// What the file was last in step with. Its revision is in the tree, or too old to be.
     pub synced: Option<Synced>,
     /// That revision's metadata, if it is still held.
     pub shown: Option<Arc<Metadata>>,
@@ -42,7 +46,7 @@ pub(crate) enum Step {
     /// Publish the file as a child of `parent`, or as a new root.
     Upload { file: Seen, parent: Option<History>, ctime: Option<i64>, forks: bool },
     /// Publish a logical deletion of this version.
-    Delete(Version),
+    Delete { version: Version, moved_to: Option<Tag> },
     /// Put this version on the disk.
     Write { version: Version, replacing: Option<Seen>, keep: bool },
     /// Move the file to the trash.
@@ -68,7 +72,7 @@ impl Step {
             Self::Rest(_) | Self::Blocked(_) => None,
             Self::Upload { forks: true, .. } | Self::Settle(_) => Some(ActionKind::Reconcile),
             Self::Upload { .. } => Some(ActionKind::Upload),
-            Self::Delete(_) => Some(ActionKind::DeleteRemote),
+            Self::Delete { .. } => Some(ActionKind::DeleteRemote),
             Self::Write { .. } => Some(ActionKind::Download),
             Self::Remove { .. } => Some(ActionKind::DeleteLocal),
         }
@@ -88,6 +92,19 @@ impl Seen {
 }
 
 impl Subject {
+    /// A document, before the disk and the ledger have been looked at.
+    pub fn of(tree: RevTree<Entry>) -> Self {
+        let (mut live, mut superseded) = (live_versions(&tree), Vec::new());
+        if live.len() > 1 {
+            let followed = Ancestry::of(&tree).before(tree.live_leaves().into_iter().map(|leaf| &leaf.rev));
+            // Only forged ids could make every leaf follow another.
+            if !live.iter().all(|leaf| followed.contains(leaf.rev())) {
+                superseded = live.extract_if(.., |leaf| followed.contains(leaf.rev())).collect();
+            }
+        }
+        Self { tree, live, superseded, synced: None, shown: None, disk: None }
+    }
+
     pub fn decide(&self, mode: Mode) -> Step {
         match (&self.disk, &self.synced) {
             (Some(file), Some(synced))
@@ -110,31 +127,52 @@ impl Subject {
     /// The version that this device should show: its own side of a conflict, or else the winner. An edit always
     /// comes before a deletion.
     pub fn target(&self) -> Option<&Version> {
-        let own = |synced: &Synced| self.present().find(|version| version.descends_from(&synced.rev));
-        self.synced.as_ref().and_then(own).or_else(|| self.present().next())
+        let is_contested = self.present().nth(1).is_some();
+        let own = |synced: &Synced| self.present().find(|version| self.follows(version, &synced.rev));
+        self.synced.as_ref().filter(|_| is_contested).and_then(own).or_else(|| self.present().next())
+    }
+
+    /// Whether `version` is `rev`, or comes after it by way of either parent of a merge.
+    pub fn follows(&self, version: &Version, rev: &Rev) -> bool {
+        version.descends_from(rev) || Ancestry::of(&self.tree).ancestors([version.rev()]).contains(rev)
+    }
+
+    /// Whether some revision has gone on from the content of `rev`.
+    fn was_built_on(&self, rev: &Rev) -> bool {
+        let merge = Some(Link::Merged(Tag::of_rev(rev)));
+        let mut later = self.tree.nodes().iter().rev().filter(|node| !node.tombstone);
+        later.any(|node| node.parent.as_ref() == Some(rev) || Link::of(&node.rev) == merge)
+            || self.tree.get(rev).is_none()
+            || self.tree.get(replicator::forgotten_leaf_tombstone(&rev.clone().into()).rev()).is_some()
     }
 
     /// The file is as it was, so it goes where the tree has gone.
     fn follow(&self, file: &Seen, synced: &Synced) -> Step {
-        let children = || self.tree.nodes().iter().filter(|node| node.parent.as_ref() == Some(&synced.rev));
-        let was_built_on = children().any(|child| !child.tombstone);
         match self.target() {
             Some(version) if *version.rev() == synced.rev || self.is_only_touched(version) => {
                 Step::Rest(Some(file.in_step_with(version.rev(), synced.digest)))
             }
-            Some(version) => write(version, Some(file), !was_built_on),
+            Some(version) => write(version, Some(file), !self.was_built_on(&synced.rev)),
             // A tombstone on the only branch is a deletion. On one of several, it discarded this version.
-            None => Step::Remove { file: file.clone(), keep: !was_built_on && self.tree.leaves().len() > 1 },
+            None => Step::Remove {
+                file: file.clone(),
+                keep: self.tree.leaves().len() > 1 && !self.was_built_on(&synced.rev),
+            },
         }
     }
 
     fn changed_here(&self, file: &Seen, mode: Mode) -> Step {
-        // A change on top of a live leaf is published even if another leaf has the same bytes: that ends a conflict.
-        let is_on_a_leaf =
-            self.synced.as_ref().is_some_and(|synced| self.present().any(|leaf| *leaf.rev() == synced.rev));
-        let is_renamed = self.synced.as_ref().is_some_and(|synced| file.digest == Some(synced.digest));
-        if let (Some(rev), Some(digest), false) = (&file.same_as, file.digest, is_on_a_leaf || is_renamed) {
-            return Step::Rest(Some(file.in_step_with(rev, digest)));
+        // A change is published even if a rival branch has the same bytes. It may undo this branch's earlier change.
+        let is_no_news = |leaf: &&Version| {
+            self.synced.as_ref().is_none_or(|synced| {
+                let is_renamed = file.digest == Some(synced.digest);
+                let is_rival = self.live.len() > 1 && !self.follows(leaf, &synced.rev);
+                *leaf.rev() != synced.rev && !is_rival && !is_renamed
+            })
+        };
+        let same = self.present().find(|leaf| Some(leaf.rev()) == file.same_as.as_ref()).filter(is_no_news);
+        if let (Some(leaf), Some(digest)) = (same, file.digest) {
+            return Step::Rest(Some(file.in_step_with(leaf.rev(), digest)));
         }
         match mode {
             Mode::TwoWay => self.upload(file),
@@ -145,9 +183,10 @@ impl Subject {
 
     fn upload(&self, file: &Seen) -> Step {
         // Never on a version that this device has not shown: that would overwrite an edit without a conflict.
+        let deletion = self.live.iter().find(|leaf| leaf.file.deleted).map(Version::rev);
         let parent = match self.target() {
-            Some(_) => self.synced.as_ref().map(|synced| &synced.rev),
-            None => self.tree.winner().map(|deletion| &deletion.rev),
+            Some(_) => self.synced.as_ref().map(|synced| &synced.rev).or(deletion),
+            None => deletion.or(self.tree.winner().map(|tombstone| &tombstone.rev)),
         };
         let forks = self.present().any(|leaf| Some(leaf.rev()) != parent);
         let ctime = self.shown.as_ref().map(|shown| shown.ctime);
@@ -173,15 +212,16 @@ impl Subject {
     }
 
     fn deleted_here(&self, synced: &Synced) -> Step {
-        let is_next = |version: &Version| version.history.revs().nth(1).as_ref() == Some(&synced.rev);
+        let is_next =
+            |version: &Version| Ancestry::of(&self.tree).parents(version.rev()).contains(&&synced.rev);
         match self.target() {
             None => Step::Rest(None),
             // A choice of "newer" that was never uploaded has not shown that version, so cannot delete it.
             Some(version) if synced.digest == Digest::UNSEEN => write(version, None, false),
             Some(version)
-                if *version.rev() == synced.rev || (is_next(version) && self.is_only_touched(version)) =>
+                if *version.rev() == synced.rev || (self.is_only_touched(version) && is_next(version)) =>
             {
-                Step::Delete(version.clone())
+                Step::Delete { version: version.clone(), moved_to: None }
             }
             Some(version) => write(version, None, false),
         }
@@ -204,3 +244,6 @@ fn write(version: &Version, replacing: Option<&Seen>, keep: bool) -> Step {
 pub(crate) fn same_name(one: &str, other: &str) -> bool {
     one == other || one.nfc().eq(other.nfc())
 }
+
+#[cfg(test)]
+mod tests;

@@ -25,15 +25,30 @@ impl Round {
             };
             (!is_empty).then(|| blocking(observe))
         });
+        let mut contested = Vec::new();
         let mut lots = stream::iter(lots).buffered(LOTS_AT_ONCE).boxed();
         while let Some(mut observed) = lots.try_next().await? {
             self.compare_bytes(&mut observed).await?;
             for Observed { mut planned, subject } in observed {
-                if let Some(subject) = subject {
-                    self.decide(&mut planned, &subject).await?;
+                match subject {
+                    Some(subject)
+                        if self.0.options.mode == Mode::TwoWay && subject.has_edit_and_deletion() =>
+                    {
+                        contested.push((planned, subject));
+                        continue;
+                    }
+                    Some(subject) => {
+                        self.decide(&mut planned, &subject, subject.decide(self.0.options.mode)).await?
+                    }
+                    None => {}
                 }
                 plan.push(planned);
             }
+        }
+        // Whether a deletion was a move shows only in the rest of the plan.
+        for (mut planned, subject, step) in self.find_moves(&mut plan, contested).await? {
+            self.decide(&mut planned, &subject, step).await?;
+            plan.push(planned);
         }
         Ok(plan)
     }
@@ -66,13 +81,12 @@ impl Round {
     }
 
     /// The planner's step, less what the settings forbid, or else the end of a conflict.
-    async fn decide(&self, planned: &mut Planned, subject: &Subject) -> Result<(), Error> {
+    async fn decide(&self, planned: &mut Planned, subject: &Subject, mut step: Step) -> Result<(), Error> {
         let (mode, id) = (self.0.options.mode, &planned.id);
-        let mut step = subject.decide(mode);
         if mode == Mode::TwoWay {
             self.0.note_unfetched(subject, &step)?;
         }
-        if subject.live.len() > 1 {
+        if subject.live.len() + subject.superseded.len() > 1 {
             let has_nothing_to_send =
                 matches!(step, Step::Rest(_) | Step::Write { .. } | Step::Remove { .. });
             if mode == Mode::TwoWay
@@ -84,7 +98,7 @@ impl Round {
                     planned.synced = synced;
                 }
                 step = Step::Settle(Box::new(settlement));
-            } else if subject.present().next().is_some() {
+            } else if subject.live.len() > 1 && subject.present().next().is_some() {
                 planned.problems.push(Cause::Conflict.at(&planned.label));
             }
         }

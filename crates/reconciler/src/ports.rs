@@ -7,7 +7,7 @@ use datastructure::{ChunkId, DocId, VaultPath};
 use replicator::StorageError;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, ContentKey, Problem, Record};
+use crate::{Cause, ContentKey, Problem, Record, Replaced};
 
 /// The user's files.
 pub trait Vault: Send + Sync {
@@ -38,6 +38,15 @@ pub trait Vault: Send + Sync {
 
     /// Makes each change whole or not at all, in order. All are durable on return.
     fn apply(&self, changes: Vec<Change>) -> io::Result<Vec<Result<Applied, Cause>>>;
+
+    /// The files that changes have displaced, and that have not been released.
+    fn set_aside(&self) -> io::Result<Vec<SetAside>>;
+
+    /// Opens one of them.
+    fn open_set_aside(&self, name: &str) -> io::Result<Box<dyn Read + Send>>;
+
+    /// Deletes one of them, or keeps it in the trash for good as a version of `keep_as`, and then tells where.
+    fn release(&self, name: &str, keep_as: Option<&VaultPath>) -> io::Result<Option<String>>;
 }
 
 /// A file being written.
@@ -118,6 +127,19 @@ pub struct Displaced {
     pub stat: Stat,
     /// Whether its bytes go to the trash for good, because no later revision was built on them.
     pub keep: bool,
+    /// The name under which the file itself is set aside, so that what a program still writes to it is not lost.
+    pub set_aside_as: String,
+}
+
+/// A file that a change has displaced.
+#[derive(Debug)]
+pub struct SetAside {
+    /// See [`Displaced::set_aside_as`].
+    pub name: String,
+    /// Whether nothing can write to it any more. This was established before `found`.
+    pub is_at_rest: bool,
+    /// The file as it is now.
+    pub found: Found,
 }
 
 /// A change that was made.
@@ -140,6 +162,12 @@ pub trait Ledger: Send + Sync {
 
     /// Replaces a record.
     fn set_record(&self, id: &DocId, record: &Record) -> Result<(), StorageError>;
+
+    /// What is known of each file that the vault has set aside, by its name there.
+    fn replaced(&self) -> Result<Vec<(String, Replaced)>, StorageError>;
+
+    /// Records or forgets one.
+    fn set_replaced(&self, name: &str, replaced: Option<&Replaced>) -> Result<(), StorageError>;
 
     /// The documents that need attention or another try.
     fn pending(&self) -> Result<Vec<(DocId, Vec<Problem>)>, StorageError>;

@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use crate::batching::{REQUEST_BYTES, SMALL_BYTES, weight};
 use crate::content::is_kept_as_base;
 use crate::digest::{Digesting, hash_of};
+use crate::link::Link;
 use crate::plan::{Planned, Seen, Step};
 use crate::round::Inner;
 use crate::spool::{Place, Spool, WORTH_SORTING, sort_key};
@@ -53,7 +54,7 @@ impl Reader {
             match self.read(seen, *ctime) {
                 _ if self.sender.is_closed() => return Ok(()),
                 Ok((file, digest)) => {
-                    let doc = self.inner.revision(&planned.id, parent.as_ref(), file);
+                    let doc = self.inner.revision(&planned.id, parent.as_ref(), Link::Plain, file);
                     let synced = Some(seen.in_step_with(doc.rev(), digest));
                     self.shipment.complete.push(Outgoing { planned, doc, synced });
                     self.add_weight(0);

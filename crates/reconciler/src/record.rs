@@ -1,8 +1,8 @@
-use datastructure::{Rev, VaultPath};
+use datastructure::{DocId, Rev, VaultPath};
 use serde::{Deserialize, Serialize};
 
-use crate::Digest;
 use crate::ports::{Found, Stat};
+use crate::{Digest, Tag};
 
 /// What this device remembers of one file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,9 @@ pub struct Record {
     /// Whether a filter leaves it out. It is looked at again in each full scan, since filters change.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub left_out: bool,
+    /// Where the file was moved. It is recorded before the new name is published, which hides that it is new.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moved_to: Option<Tag>,
 }
 
 /// A file and a revision that had the same bytes.
@@ -44,6 +47,21 @@ pub enum Intent {
     Delete(Rev),
     /// It happened if the file has the bytes.
     Write(Synced),
+}
+
+/// A file that was replaced or removed, and that a program may still have open.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replaced {
+    /// Its document.
+    pub id: DocId,
+    /// Where it was.
+    pub path: VaultPath,
+    /// The revision that a later write to it is an edit of.
+    pub rev: Option<Rev>,
+    /// Contents that are no edit: what it last held, and what replaced it, which a crash can leave in its place.
+    pub known: Vec<Digest>,
+    /// While it has this size and mtime it need not be read.
+    pub stat: Option<Stat>,
 }
 
 impl From<Option<Synced>> for Record {

@@ -12,7 +12,9 @@ use crate::content::Finished;
 use crate::plan::{Planned, Seen, Step, same_name};
 use crate::ports::{Applied, Change, Displaced, Found, Staged, Staging, Vault};
 use crate::round::Inner;
-use crate::{Cause, Checked, Digest, Error, Intent, Kept, Phase, Record, Round, Sink, Synced, Version};
+use crate::{
+    Cause, Checked, Digest, Error, Intent, Kept, Phase, Record, Replaced, Round, Sink, Synced, Version,
+};
 
 /// Files are made durable in lots, since that costs about as much for one as for hundreds.
 const LOT_FILES: usize = 500;
@@ -44,7 +46,7 @@ impl Round {
             let mut lot = Vec::new();
             for planned in removals {
                 let Step::Remove { file, keep } = &planned.step else { continue };
-                match inner.displace(file, *keep) {
+                match inner.displace(&planned, file, *keep, None)? {
                     Ok(displaced) => lot.push((Change::Remove(displaced), None, planned)),
                     Err(cause) => inner.fail(&planned, cause)?,
                 }
@@ -135,44 +137,52 @@ impl Inner {
         let mut lot = Vec::new();
         for (planned, staged) in staged {
             let Step::Write { version, replacing, keep } = &planned.step else { continue };
-            let change = staged.and_then(|(staged, digest)| {
-                let wanted = version.file.vault_path().map_err(|error| Cause::BadPath(error.to_string()))?;
-                let respelt = replacing.as_ref().filter(|old| same_name(old.path.as_str(), wanted.as_str()));
-                let path = respelt.map_or(wanted, |old| old.path.clone());
-                let replacing = replacing
-                    .as_ref()
-                    .map(|old| self.displace(old, *keep && old.digest != Some(digest)))
-                    .transpose()?;
-                let synced = Synced {
-                    path: path.clone(),
-                    rev: version.rev().clone(),
-                    digest,
-                    size: version.file.size,
-                    stat: None,
-                };
-                Ok((Change::Put { staged, path, replacing }, synced))
-            });
+            let change = match staged {
+                Ok(staged) => self.put(&planned, version, replacing.as_ref(), *keep, staged)?,
+                Err(cause) => Err(cause),
+            };
             match change {
-                Ok((change, synced)) => {
-                    let intent = Some(Intent::Write(synced.clone()));
-                    self.reconciler
-                        .ledger
-                        .set_record(&planned.id, &Record { intent, ..planned.synced.clone().into() })?;
-                    lot.push((change, Some(synced), planned));
-                }
+                Ok((change, synced)) => lot.push((change, Some(synced), planned)),
                 Err(cause) => self.fail(&planned, cause)?,
             }
         }
-        if !lot.is_empty() {
-            self.session.replica.flush()?;
-        }
         self.commit(lot)
+    }
+
+    /// The change that puts a staged version in place, with its intent recorded.
+    fn put(
+        &self,
+        planned: &Planned,
+        version: &Version,
+        replacing: Option<&Seen>,
+        keep: bool,
+        (staged, digest): StagedFile,
+    ) -> Result<Result<(Change, Synced), Cause>, Error> {
+        let path = match version.file.vault_path() {
+            Ok(wanted) => {
+                let respelt = replacing.filter(|old| same_name(old.path.as_str(), wanted.as_str()));
+                respelt.map_or(wanted, |old| old.path.clone())
+            }
+            Err(error) => return Ok(Err(Cause::BadPath(error.to_string()))),
+        };
+        let displace =
+            |old: &Seen| self.displace(planned, old, keep && old.digest != Some(digest), Some(digest));
+        let replacing = match replacing.map(displace).transpose()?.transpose() {
+            Ok(replacing) => replacing,
+            Err(cause) => return Ok(Err(cause)),
+        };
+        let (rev, size) = (version.rev().clone(), version.file.size);
+        let synced = Synced { path: path.clone(), rev, digest, size, stat: None };
+        let record = Record { intent: Some(Intent::Write(synced.clone())), ..planned.synced.clone().into() };
+        self.reconciler.ledger.set_record(&planned.id, &record)?;
+        Ok(Ok((Change::Put { staged, path, replacing }, synced)))
     }
 
     fn commit(&self, lot: Vec<(Change, Option<Synced>, Planned)>) -> Result<(), Error> {
         if lot.is_empty() {
             return Ok(());
         }
+        self.session.replica.flush()?;
         self.reconciler.ensure_mounted()?;
         let (changes, plans): (Vec<_>, Vec<_>) =
             lot.into_iter().map(|(change, synced, planned)| (change, (synced, planned))).unzip();
@@ -193,19 +203,33 @@ impl Inner {
         Ok(())
     }
 
-    fn displace(&self, file: &Seen, keep: bool) -> Result<Displaced, Cause> {
+    fn displace(
+        &self,
+        planned: &Planned,
+        file: &Seen,
+        keep: bool,
+        incoming: Option<Digest>,
+    ) -> Result<Result<Displaced, Cause>, Error> {
         // A `stat` this young would not show a second write in the same tick of the clock.
         if file.found.is_recent && file.digest.is_some() {
-            let digest =
-                self.reconciler.vault.open(&file.path).and_then(Digest::of).map_err(Cause::unreadable)?;
-            if Some(digest) != file.digest {
-                return Err(Cause::Changing);
+            match self.reconciler.vault.open(&file.path).and_then(Digest::of) {
+                Ok(digest) if Some(digest) == file.digest => {}
+                Ok(_) => return Ok(Err(Cause::Changing)),
+                Err(error) => return Ok(Err(Cause::unreadable(error))),
             }
         }
-        Ok(Displaced { path: file.path.clone(), stat: file.found.stat, keep })
+        let synced = planned.synced.as_ref().filter(|synced| Some(synced.digest) == file.digest);
+        let replaced = Replaced {
+            id: planned.id.clone(),
+            path: file.path.clone(),
+            rev: synced.map(|synced| synced.rev.clone()),
+            known: file.digest.into_iter().chain(incoming).collect(),
+            stat: file.found.trusted(),
+        };
+        Ok(Ok(self.record_displacement(&replaced, file.found.stat, keep)?))
     }
 
-    fn note_kept(&self, path: &VaultPath, kept_as: Option<String>) {
+    pub fn note_kept(&self, path: &VaultPath, kept_as: Option<String>) {
         self.tally.lock().kept.extend(kept_as.map(|kept_as| Kept { path: path.clone(), kept_as }));
     }
 }

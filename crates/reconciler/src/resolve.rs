@@ -1,9 +1,8 @@
 //! Changes to the tree that the user asks for. The round's next run brings the vault in step with them.
 
-use datastructure::{DocId, Document, Entry, Fields, History, Metadata, Rev};
+use datastructure::{DocId, Document, Entry, Fields, Metadata, Rev};
 
-use crate::digest::hash_of;
-use crate::settle::{Draft, Settlement, tombstone};
+use crate::draft::{Draft, Settlement, tombstone};
 use crate::{Cause, ContentKey, Digest, Error, Record, Round, Synced, live_versions};
 
 /// How the user ends a conflict.
@@ -42,9 +41,12 @@ impl Round {
                 discard.iter().filter(|version| Some(version.rev()) != shown.as_ref()).cloned().collect();
             self.keep(&unseen).await?;
         }
-        let file = Metadata { mtime: self.0.options.now_ms, ..Metadata::clone(&kept.file) };
-        let successor = Draft::successor(id, kept, &file, &discard);
-        drafts.push(Draft { origin: self.0.options.random.to_string(), ..successor });
+        if discard.is_empty() {
+            return Ok(Ok(()));
+        }
+        let mut successor = Draft::successor(id, kept, &discard);
+        (successor.file.mtime, successor.origin) = (self.0.options.now_ms, self.0.options.random.to_string());
+        drafts.push(successor);
         Ok(self
             .settle(vec![(id.clone(), Settlement { drafts, discard })])
             .await?
@@ -61,9 +63,8 @@ impl Round {
             let shown = self.0.reconciler.ledger.record(&id)?.synced.map(|synced| synced.rev);
             let own = tree.live_leaves().into_iter().find(|leaf| Some(&leaf.rev) == shown.as_ref());
             let parent = own.or(tree.winner()).map(|leaf| tree.history(&leaf.rev));
-            let origin =
-                format!("{} {:?}", self.0.options.random, parent.as_ref().map(|parent| parent.rev()));
-            let drafts = vec![Draft { id: id.clone(), parent, file, bytes: None, origin }];
+            let drafts =
+                vec![Draft { origin: self.0.options.random.to_string(), ..Draft::new(&id, parent, file) }];
             settlements.push((id, Settlement { drafts, discard: Vec::new() }));
         }
         Ok(self.settle(settlements).await?.into_iter().collect())
@@ -79,8 +80,8 @@ impl Round {
             let Some((kept, others)) = sides.split_first() else { continue };
             for side in others {
                 if !side.file.deleted && ContentKey::of(&side.file) != ContentKey::of(&kept.file) {
-                    let Some(Draft { id, file, origin, .. }) = self.conflict_copy(side) else { continue };
-                    let history = History::root(hash_of([origin.as_str()]));
+                    let Some(copy) = self.conflict_copy(side) else { continue };
+                    let (history, Draft { id, file, .. }) = (copy.history(), copy);
                     replica.put(&[Document { id, history, tombstone: false, body: Entry::File(file) }])?;
                 }
                 replica.put(&[tombstone(&id, &side.history, Entry::File(Metadata::clone(&side.file)))])?;

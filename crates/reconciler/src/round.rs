@@ -16,8 +16,6 @@ use crate::ports::{Ledger, Vault};
 use crate::tally::Tally;
 use crate::{Cause, Error, Phase, Progress, Report, Scope};
 
-/// How many revisions back merge bases are worth keeping.
-pub const BASE_DEPTH: usize = 10;
 /// An upload, a merge and a download take three. The rest is for conflicts with many sides, and for races.
 const PASSES: usize = 16;
 
@@ -164,7 +162,11 @@ impl Round {
         self.add_pending(&mut work, is_everything).await?;
 
         let mut seen_at = Work::new();
+        let mut has_scanned = is_everything;
         for pass in 0..=PASSES {
+            if !options.dry_run {
+                self.take_in_replaced().await?;
+            }
             let (changed, mark) = session.replica.changed_since(reconciler.ledger.mark()?)?;
             for id in changed {
                 work.entry(id).or_default();
@@ -179,6 +181,15 @@ impl Round {
                 paths.clone_from(known);
             }
             let mut plan = self.plan(work).await?;
+            // A watcher may not have named the other end of a move yet.
+            if !has_scanned && plan.iter().any(Planned::brings_a_file_back) {
+                let inner = self.0.clone();
+                (work, has_scanned) = (blocking(move || inner.gather(&Scope::Everything)).await?.0, true);
+                for planned in plan {
+                    work.entry(planned.id).or_default();
+                }
+                continue;
+            }
             self.hold_mass_deletions(&mut plan).await?;
             if options.dry_run {
                 return Ok(self.0.preview(&plan));
@@ -278,7 +289,7 @@ impl Round {
                 Step::Remove { .. } => removals.push(planned),
                 Step::Upload { .. } => uploads.push(planned),
                 Step::Write { .. } => {}
-                Step::Delete(_) => deletions.push(planned),
+                Step::Delete { .. } => deletions.push(planned),
                 Step::Settle(_) => {
                     if let Step::Settle(settlement) = &mut planned.step {
                         settlements.push((planned.id.clone(), std::mem::take(&mut **settlement)));

@@ -1,13 +1,13 @@
 //! Recording what became of each step, in the ledger and for the report.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use datastructure::{ChunkId, DocId, Metadata, VaultPath};
 
 use crate::plan::{Planned, Step};
 use crate::round::Inner;
-use crate::{Action, ActionKind, Cause, Error, Kept, Problem, Record, Report, Synced};
+use crate::{Action, ActionKind, Cause, Error, Kept, Problem, Record, Report, Synced, Tag};
 
 /// Stands in the pending set for whatever the last full scan skipped. No document can have this id.
 const SKIPPED: &str = "_skipped";
@@ -22,6 +22,14 @@ pub(crate) struct Tally {
     pub kept: Vec<Kept>,
     /// Chunks that the plan relies on without fetching them.
     pub unfetched: HashSet<ChunkId>,
+    /// Files that an official peer has moved, and where to. That shows only while the new name is arriving.
+    pub moves: HashMap<DocId, Tag>,
+    /// The documents of the replica up to a mark, as far as a move has needed them.
+    pub documents: (u64, HashMap<Tag, DocId>),
+    /// Documents to plan again if this pass publishes anything.
+    pub waiting: Vec<DocId>,
+    /// Replaced files whose later writes this run has published. Once is enough for one that never rests.
+    pub taken_in: HashSet<String>,
     /// The first action on each path.
     actions: BTreeMap<VaultPath, ActionKind>,
     /// Documents to plan again.
@@ -49,6 +57,8 @@ impl Tally {
     }
 
     pub fn take_setbacks(&mut self) -> (Vec<DocId>, Vec<(DocId, Arc<Metadata>)>) {
+        let has_published = self.has_published;
+        self.surprised.extend(self.waiting.drain(..).filter(|_| has_published));
         (std::mem::take(&mut self.surprised), std::mem::take(&mut self.incomplete))
     }
 
@@ -71,6 +81,7 @@ impl Inner {
                 pass: tally.pass,
                 pending,
                 kept: std::mem::take(&mut tally.kept),
+                moves: std::mem::take(&mut tally.moves),
                 ..Tally::default()
             };
         }

@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 
 use crate::content::BASE_LOT_BYTES;
 use crate::digest::hash_of;
+use crate::link::Link;
 use crate::plan::{Planned, Seen, Step};
 use crate::reader::Reader;
 use crate::round::Inner;
@@ -106,13 +107,14 @@ impl Round {
     /// Carries out each [`Step::Delete`].
     pub(crate) async fn delete(&self, deletions: Vec<Planned>) -> Result<(), Error> {
         let mut deletions = deletions.into_iter().filter_map(|planned| {
-            let Step::Delete(version) = &planned.step else { return None };
+            let Step::Delete { version, moved_to } = &planned.step else { return None };
             let mut file =
                 Metadata { deleted: true, mtime: self.0.options.now_ms, ..Metadata::clone(&version.file) };
             if file.namespace() == Namespace::Hidden {
                 (file.size, file.children) = (0, Vec::new());
             }
-            let doc = self.0.revision(&planned.id, Some(&version.history), file);
+            let link = moved_to.map_or(Link::Plain, Link::Moved);
+            let doc = self.0.revision(&planned.id, Some(&version.history), link, file);
             Some(Outgoing { planned, doc, synced: None })
         });
         loop {
@@ -132,7 +134,8 @@ impl Round {
         let (mut docs, mut sent) = (Vec::new(), Vec::new());
         for Outgoing { planned, doc, synced } in complete {
             let intent = synced.clone().map_or_else(|| Intent::Delete(doc.rev().clone()), Intent::Upload);
-            let record = Record { intent: Some(intent), ..planned.synced.clone().into() };
+            let moved_to = planned.step.moves_to();
+            let record = Record { intent: Some(intent), moved_to, ..planned.synced.clone().into() };
             self.0.reconciler.ledger.set_record(&planned.id, &record)?;
             docs.push(doc);
             sent.push((planned, synced));
@@ -166,11 +169,11 @@ impl Round {
 
 impl Inner {
     /// A revision that no other device or round will also make.
-    pub fn revision(&self, id: &DocId, parent: Option<&History>, file: Metadata) -> LocalDoc {
+    pub fn revision(&self, id: &DocId, parent: Option<&History>, link: Link, file: Metadata) -> LocalDoc {
         let unique =
             format!("{} {} {:?}", self.options.random, self.tally.lock().pass, parent.map(History::rev));
         let digest = hash_of([unique.as_str(), id.as_str()]);
-        let history = History::after(parent, digest);
+        let history = link.revision(parent, digest);
         Document { id: id.clone(), history, tombstone: false, body: Entry::File(file) }
     }
 }

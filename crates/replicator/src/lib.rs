@@ -37,6 +37,6 @@ pub use error::{Error, Refusal, RemoteError, StorageError};
 pub use membership::{Device, Identity, Membership};
 pub use milestone::LockChange;
 pub use peer::{Access, Peer, PeerOptions, Session};
-pub use pull::Pulled;
+pub use pull::{Pulled, forgotten_leaf_tombstone};
 pub use retry::{Retrying, retry};
 pub use survey::Survey;

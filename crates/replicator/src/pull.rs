@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 
-use datastructure::{ChunkId, DocId, Document, Entry, Family, LocalDoc, RemoteDoc, Rev, Seq};
+use datastructure::{ChunkId, DocId, Document, Entry, Family, History, LocalDoc, RemoteDoc, Rev, Seq};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::ports::{Change, Wanted};
+use crate::push::successor;
 use crate::retry::PAUSES;
 use crate::{Error, RemoteError, Session};
 
@@ -155,8 +156,42 @@ impl Session {
         wanted: Vec<(DocId, Wanted)>,
         inspect: fn(&DocId, &Entry) -> Result<(), E>,
     ) -> Result<(), E> {
-        let session = self.clone();
-        self.fetch_each(wanted, move |docs| session.store(docs, inspect)).await
+        let (session, has_all_leaves) =
+            (self.clone(), wanted.iter().all(|(_, what)| *what == Wanted::Leaves));
+        self.fetch_each(wanted, move |docs| {
+            if has_all_leaves {
+                session.end_forgotten_leaves(&docs)?;
+            }
+            session.store(docs, inspect)
+        })
+        .await
+    }
+
+    /// A revision carries only its latest ancestors. After a long absence they no longer reach back to the leaf that
+    /// the replica has, which would then look like a conflict. It is none if the server does not have it as a leaf.
+    fn end_forgotten_leaves(&self, leaves: &[RemoteDoc]) -> Result<(), Error> {
+        for leaf in leaves.iter().filter(|leaf| leaf.id.family() != Family::Chunk) {
+            let oldest = leaf.history.oldest_generation();
+            if oldest == 1 {
+                continue;
+            }
+            let tree = self.replica.tree(&leaf.id)?;
+            let is_listed = |rev: &Rev| {
+                leaves
+                    .iter()
+                    .any(|other| other.id == leaf.id && other.history.revs().any(|known| known == *rev))
+            };
+            let forgotten = tree
+                .live_leaves()
+                .into_iter()
+                .filter(|own| own.rev.generation() < oldest && !is_listed(&own.rev));
+            let tombstones = forgotten.filter_map(|own| {
+                let history = forgotten_leaf_tombstone(&tree.history(&own.rev));
+                Some(Document { id: leaf.id.clone(), history, tombstone: true, body: own.body.clone()? })
+            });
+            self.replica.put(&tombstones.collect::<Vec<_>>())?;
+        }
+        Ok(())
     }
 
     fn store<E: From<Error>>(
@@ -185,6 +220,11 @@ impl Session {
         };
         self.codec.decode(doc).unwrap_or_else(set_aside)
     }
+}
+
+/// The tombstone that a replica gives its leaf when the server has gone on so far that no ancestry reaches back to it.
+pub fn forgotten_leaf_tombstone(leaf: &History) -> History {
+    successor(leaf, "forgotten")
 }
 
 fn accept(_: &DocId, _: &Entry) -> Result<(), Error> {

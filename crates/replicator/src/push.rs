@@ -133,7 +133,7 @@ impl Session {
     }
 }
 
-/// A chunk's next revision. Two devices that make the same change to it arrive at the same one.
-fn successor(leaf: &History, change: &str) -> History {
+/// The revision after `leaf`. Two devices that make the same change to it arrive at the same one.
+pub(crate) fn successor(leaf: &History, change: &str) -> History {
     leaf.child(xxh3_128(format!("{change} {}", leaf.rev()).as_bytes()).to_be_bytes())
 }

@@ -83,6 +83,7 @@ impl Process {
     /// Ends one conflict, and gives the content of the sides that the user chose to discard.
     pub async fn resolve(
         &self,
+        is_wanted: impl Fn(&str) -> bool,
         copy_others: bool,
         mut discarding: impl FnMut(&[u8]),
     ) -> Outcome<Option<DocId>> {
@@ -90,7 +91,7 @@ impl Process {
         round.run(Scope::Everything).await?;
         for id in self.state.changed_since(0)?.0 {
             let mut sides = live_versions(&self.state.tree(&id)?);
-            if sides.len() > 1 {
+            if sides.len() > 1 && is_wanted(id.as_str()) {
                 let kept = sides.swap_remove(self.world.random.lock().usize(..sides.len()));
                 let discarded = round
                     .read(sides.into_iter().filter(|_| !copy_others).map(|side| side.file).collect())

@@ -1,9 +1,14 @@
 //! Devices that edit, rename, delete, crash, collect garbage and sync, all drawn from one seed.
 //!
 //! The planner, the replicator, the codec, garbage collection and the store's logic are the real ones. The server,
-//! the disks and the clocks are simulated, and one device can act in the middle of another's request. A run fails
-//! unless the devices converge, every edit survives that no later edit or deletion saw, and no metadata names a
-//! missing chunk.
+//! the disks and the clocks are simulated, and one device can act in the middle of another's request.
+//!
+//! A run fails unless the devices converge and no metadata names a missing chunk. Its users keep two kinds of file:
+//!
+//! - In task lists their edits never overlap. Each list must end exactly as they meant it: at the place that it was
+//!   moved to, with every line once, in its last wording, under its parent and in its writer's order. A conflict is
+//!   excused only in the runs whose server forgets old revisions, since a merge needs its base.
+//! - In the other files anything goes. Every line must survive that no later edit or deletion saw.
 //!
 //! ```
 //! assert_eq!(simulator::run(1).verdict, Ok(()));
@@ -11,6 +16,7 @@
 
 mod device;
 mod faults;
+mod outline;
 mod server;
 mod user;
 mod vault;

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use datastructure::VaultPath;
 use parking_lot::Mutex;
 use reconciler::Cause;
-use reconciler::ports::{Applied, Change, Displaced, Found, Scan, Scratch, Staged, Staging, Stat, Vault};
+use reconciler::ports::{
+    Applied, Change, Displaced, Found, Scan, Scratch, SetAside, Staged, Staging, Stat, Vault,
+};
 
 use crate::faults::Fuse;
 
@@ -20,6 +22,9 @@ pub struct Files {
     /// How far this device's clock is off, in seconds.
     pub skew: i64,
     inodes: u64,
+    /// The inode that a program has open for appending.
+    pub open: Option<u64>,
+    set_aside: BTreeMap<String, (Vec<u8>, Stat)>,
 }
 
 impl Files {
@@ -36,11 +41,35 @@ impl Files {
         stat
     }
 
+    pub fn rename(&mut self, from: &VaultPath, to: &VaultPath) {
+        if let Some((bytes, stat)) = self.files.remove(from) {
+            self.files.insert(to.clone(), (bytes, Stat { ctime: self.tick, ..stat }));
+        }
+    }
+
+    pub fn read_open(&mut self) -> Vec<u8> {
+        self.open_file().map(|(bytes, _)| bytes.clone()).unwrap_or_default()
+    }
+
+    pub fn write_open(&mut self, bytes: Vec<u8>) {
+        let (size, mtime, ctime) = (bytes.len() as u64, self.now_ms() * 1_000_000, self.tick);
+        if let Some(file) = self.open_file() {
+            *file = (bytes, Stat { size, mtime, ctime, ..file.1 });
+        }
+    }
+
+    fn open_file(&mut self) -> Option<&mut (Vec<u8>, Stat)> {
+        self.files
+            .values_mut()
+            .chain(self.set_aside.values_mut())
+            .find(|(_, stat)| Some(stat.inode) == self.open)
+    }
+
     fn take(&mut self, old: &Displaced) -> Result<Option<String>, Cause> {
         if self.files.get(&old.path).is_none_or(|(_, stat)| *stat != old.stat) {
             return Err(Cause::Changing);
         }
-        self.files.remove(&old.path);
+        self.set_aside.extend(self.files.remove(&old.path).map(|file| (old.set_aside_as.clone(), file)));
         Ok(old.keep.then(|| format!("trash/{}", old.path)))
     }
 
@@ -121,6 +150,27 @@ impl Vault for MemoryVault {
             self.files.lock().apply(change)
         });
         Ok(results.collect())
+    }
+
+    fn set_aside(&self) -> io::Result<Vec<SetAside>> {
+        let files = self.files.lock();
+        let describe = |(name, (_, stat)): (&String, &(_, Stat))| SetAside {
+            name: name.clone(),
+            is_at_rest: files.open != Some(stat.inode),
+            found: Found { stat: *stat, is_recent: stat.ctime == files.tick },
+        };
+        Ok(files.set_aside.iter().map(describe).collect())
+    }
+
+    fn open_set_aside(&self, name: &str) -> io::Result<Box<dyn Read + Send>> {
+        let (bytes, _) = self.files.lock().set_aside.get(name).cloned().ok_or(io::ErrorKind::NotFound)?;
+        Ok(Box::new(Cursor::new(bytes)))
+    }
+
+    fn release(&self, name: &str, keep_as: Option<&VaultPath>) -> io::Result<Option<String>> {
+        self.fuse.write()?;
+        self.files.lock().set_aside.remove(name);
+        Ok(keep_as.map(|path| format!("trash/{path}")))
     }
 }
 

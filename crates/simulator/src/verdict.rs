@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use datastructure::VaultPath;
+use datastructure::{DocId, VaultPath};
 use reconciler::{Cause, Scope};
 use replicator::ports::Presence;
 
 use crate::device::{Outcome, Process};
+use crate::outline::{NOTES, Outlines, heading, item_of, note_of};
 use crate::server::children;
 use crate::user::lines;
 use crate::world::World;
@@ -17,7 +18,8 @@ const CONFLICTS: usize = 50;
 
 impl World {
     pub async fn judge(self: &Arc<Self>) -> Result<(), String> {
-        self.come_to_rest().await.map_err(|error| error.to_string())?;
+        self.devices.iter().for_each(|device| device.files.lock().open = None);
+        let conflicted = self.come_to_rest().await.map_err(|error| error.to_string())?;
         if let Some(surprise) = self.surprises.lock().first().or(self.server.lock().premature.first()) {
             return Err(surprise.clone());
         }
@@ -50,6 +52,24 @@ impl World {
                 folders[0].keys().chain(folders[other].keys()).find(differs)
             ));
         }
+        for note in 0..NOTES {
+            let is_its = |path: &str| note_of(path) == Some(note);
+            let copies: Vec<_> = folders[0].iter().filter(|(path, _)| is_its(path)).collect();
+            let had_conflict = conflicted.iter().any(|id| is_its(id.as_str()))
+                || copies.iter().any(|(path, _)| path.contains("(conflict"));
+            let outlines = self.outlines.lock();
+            match copies[..] {
+                _ if had_conflict && self.forgets => check_survival(&outlines, note, &copies)?,
+                _ if had_conflict => {
+                    return Err(format!("list {note} had a conflict, although no edits overlap"));
+                }
+                [(path, lines)] if *path == outlines.path(note) => check_exactly(&outlines, note, lines)?,
+                _ => {
+                    let paths: Vec<_> = copies.iter().map(|(path, _)| path).collect();
+                    return Err(format!("{} is at {paths:?}", outlines.path(note)));
+                }
+            }
+        }
         let present: BTreeSet<_> = folders[0].values().flatten().cloned().collect();
         self.users
             .lock()
@@ -59,14 +79,16 @@ impl World {
             .map_or(Ok(()), |line| Err(format!("line {} is lost", &line[..4])))
     }
 
-    /// Each conflict is ended by keeping both sides, so that whatever survives is in a file.
-    async fn come_to_rest(self: &Arc<Self>) -> Outcome<()> {
+    /// Each conflict is ended by keeping both sides, so that whatever survives is in a file. Returns the documents that had one.
+    async fn come_to_rest(self: &Arc<Self>) -> Outcome<Vec<DocId>> {
+        let mut conflicted = Vec::new();
         for _ in 0..CONFLICTS {
             self.sync_until_quiet().await?;
-            match Process::start(self, 0)?.resolve(true, |_| ()).await? {
-                Some(id) => self.note(format!("both sides of {id} are kept")),
-                None => return Ok(()),
-            }
+            let Some(id) = Process::start(self, 0)?.resolve(|_| true, true, |_| ()).await? else {
+                return Ok(conflicted);
+            };
+            self.note(format!("both sides of {id} are kept"));
+            conflicted.push(id);
         }
         Err("the conflicts do not end".into())
     }
@@ -111,4 +133,46 @@ impl World {
         }
         Err(format!("the devices do not come to rest: {}", unrest.join(", ")).into())
     }
+}
+
+/// The lines that a note is meant to have, in order of their numbers.
+fn meant(outlines: &Outlines, note: usize) -> Vec<String> {
+    let items = outlines.items.iter().enumerate().filter(|(_, item)| item.note == note && item.is_present);
+    items.map(|(number, _)| outlines.line(number)).collect()
+}
+
+fn check_survival(
+    outlines: &Outlines,
+    note: usize,
+    copies: &[(&String, &Vec<String>)],
+) -> Result<(), String> {
+    let is_lost = |line: &String| copies.iter().all(|(_, lines)| !lines.contains(line));
+    meant(outlines, note).into_iter().find(is_lost).map_or(Ok(()), |line| Err(format!("{line:?} is lost")))
+}
+
+fn check_exactly(outlines: &Outlines, note: usize, lines: &[String]) -> Result<(), String> {
+    let rows = lines.strip_prefix(&heading(note)[..]).ok_or(format!("the top of list {note} has changed"))?;
+    let meant = meant(outlines, note);
+    for line in meant.iter().chain(rows) {
+        let [found, wanted] = [rows, &meant].map(|lines| lines.iter().filter(|other| *other == line).count());
+        if found != wanted {
+            return Err(format!("{line:?} is there {found} times, and was meant {wanted} times"));
+        }
+    }
+    let numbers: Vec<_> = rows.iter().filter_map(|line| item_of(line)).collect();
+    let mut above = None;
+    for &number in &numbers {
+        match outlines.items[number].parent {
+            None => above = Some(number),
+            parent if parent == above => {}
+            parent => return Err(format!("task {number} is under {above:?}, and belongs under {parent:?}")),
+        }
+    }
+    let position = |number: &usize| numbers.iter().position(|other| other == number);
+    let is_swapped = |(first, second): &&(usize, usize)| {
+        position(second).is_some_and(|second| position(first) > Some(second))
+    };
+    outlines.order.iter().find(is_swapped).map_or(Ok(()), |(first, second)| {
+        Err(format!("task {second} stands before {first}, against their writer's order"))
+    })
 }

@@ -11,17 +11,21 @@ use reconciler::Scope;
 
 use crate::device::{Device, Outcome, Process};
 use crate::faults::{Disk, Fault, Fuse};
+use crate::outline::{Outlines, note_of, places_of};
 use crate::server::Server;
 use crate::user::Users;
 use crate::vault::Files;
 
-const STEPS: usize = 80;
+const STEPS: usize = 120;
 const YEAR: i64 = 365 * 24 * 60 * 60;
 
 pub struct World {
     pub server: Mutex<Server>,
     pub devices: Vec<Device>,
     pub users: Mutex<Users>,
+    pub outlines: Mutex<Outlines>,
+    /// Whether the server compacts, and devices collect garbage.
+    pub forgets: bool,
     pub random: Mutex<Rng>,
     /// While it is set, things go wrong and people interfere.
     is_stormy: AtomicBool,
@@ -48,15 +52,20 @@ impl World {
             }
         });
         let devices = devices.take(count).collect();
-        let (server, users, is_stormy, trace, surprises) = Default::default();
-        Arc::new(Self { server, devices, users, random: random.into(), is_stormy, trace, surprises })
+        let (server, users, outlines, is_stormy, trace, surprises) = Default::default();
+        let (forgets, random) = (random.bool(), random.into());
+        Arc::new(Self { server, devices, users, outlines, forgets, random, is_stormy, trace, surprises })
     }
 
     pub async fn play(self: &Arc<Self>) -> Result<(), String> {
+        self.outlines.lock().create(&mut self.devices[0].files.lock(), &mut self.random.lock());
         for index in 0..self.devices.len() {
-            async { Process::start(self, index)?.join(index == 0).await }
-                .await
-                .map_err(|error| error.to_string())?;
+            let start = async {
+                let process = Process::start(self, index)?;
+                process.join(index == 0).await?;
+                process.sync(Scope::Everything, false).await
+            };
+            start.await.map_err(|error| error.to_string())?;
         }
         self.is_stormy.store(true, Ordering::Relaxed);
         let mut cut_off = None;
@@ -67,7 +76,7 @@ impl World {
             }
             match self.below(40) {
                 0 => cut_off = (self.below(3) > 0).then_some(index),
-                1 => {
+                1 if self.forgets => {
                     self.note("the server compacts".to_owned());
                     self.server.lock().compact();
                 }
@@ -119,7 +128,11 @@ impl World {
     }
 
     fn edit(&self, index: usize) {
-        let action = self.users.lock().act(&mut self.devices[index].files.lock(), &mut self.random.lock());
+        let (files, random) = (&mut self.devices[index].files.lock(), &mut self.random.lock());
+        let action = match random.u32(..5) {
+            0 | 1 => self.users.lock().act(files, random),
+            _ => self.outlines.lock().act(index, files, random),
+        };
         self.note(format!("user {index} {action}"));
     }
 
@@ -149,7 +162,7 @@ impl World {
         let process = Process::start(self, index)?;
         let scope = match choice {
             0 => process.join(false).await.map(|()| Scope::Everything)?,
-            1 | 2 => {
+            1 | 2 if self.forgets => {
                 return Ok(format!(
                     "collects {} chunks",
                     process.collect_garbage(choice == 1 && self.below(2) == 0).await?
@@ -158,20 +171,22 @@ impl World {
             3 | 4 => {
                 return Ok(format!(
                     "resolves {:?}",
-                    process.resolve(choice == 3, |bytes| self.users.lock().release(bytes)).await?
+                    process
+                        .resolve(
+                            |path| note_of(path).is_none(),
+                            choice == 3,
+                            |bytes| self.users.lock().release(bytes)
+                        )
+                        .await?
                 ));
             }
             // A watcher that has heard of only some of the changes.
-            5..=8 => Scope::Paths(
-                self.devices[index]
-                    .files
-                    .lock()
-                    .files
-                    .keys()
-                    .filter(|_| self.below(2) == 0)
-                    .cloned()
-                    .collect(),
-            ),
+            5..=8 => {
+                let files = self.devices[index].files.lock();
+                let heard = files.files.keys().filter(|_| self.below(2) == 0);
+                // Both ends of a move come in one event.
+                Scope::Paths(heard.flat_map(|path| places_of(path).unwrap_or(vec![path.clone()])).collect())
+            }
             _ => Scope::Everything,
         };
         let report = process.sync(scope, choice > 20).await?;

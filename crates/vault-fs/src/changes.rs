@@ -81,8 +81,10 @@ impl Batch<'_> {
             Change::Remove(old) => {
                 let place = self.trash_place(&old.path, old.keep)?;
                 self.expect(&old)?;
-                fs::rename(self.absolute(&old.path), self.folder.root.join(&place))
-                    .map_err(Cause::unwritable)?;
+                let trashed = self.folder.root.join(&place);
+                fs::rename(self.absolute(&old.path), &trashed).map_err(Cause::unwritable)?;
+                // Without hard links, whatever is still written to it reaches only the trash.
+                let _ = fs::hard_link(trashed, self.set_aside_path(&old));
                 self.leave(&old.path);
                 Ok(Applied { found: None, kept_as: old.keep.then_some(place) })
             }
@@ -134,14 +136,18 @@ impl Batch<'_> {
         if old.path != *path {
             self.make_room(path, Some(old.stat))?;
         }
-        // A write in the microseconds between this look and the rename is the one race that stays open.
         self.expect(old)?;
         if old.path != *path {
             fs::rename(source, &target).map_err(Cause::unwritable)?;
             self.leave(&old.path);
         }
-        fs::rename(staged, target).map_err(Cause::unwritable)?;
+        swap_in(staged, &target, &self.set_aside_path(old)).map_err(Cause::unwritable)?;
         Ok(kept_as)
+    }
+
+    fn set_aside_path(&mut self, old: &Displaced) -> PathBuf {
+        self.touched.insert(self.folder.set_aside_dir());
+        self.folder.set_aside_dir().join(&old.set_aside_as)
     }
 
     /// Sees to it that `path` has its folders, and holds nothing but perhaps the file with `own` state.
@@ -193,6 +199,18 @@ impl Batch<'_> {
     fn absolute(&self, path: &VaultPath) -> PathBuf {
         self.folder.root.join(path.as_str())
     }
+}
+
+/// Puts `staged` at `target`, and whatever is there at that moment at `aside`.
+fn swap_in(staged: &Path, target: &Path, aside: &Path) -> io::Result<()> {
+    fs::rename(staged, aside)?;
+    if platform::exchange(aside, target).is_ok() {
+        return Ok(());
+    }
+    // Windows and many network file systems cannot exchange two files, and FAT has no hard links either.
+    fs::rename(aside, staged)?;
+    fs::hard_link(target, aside).or_else(|_| fs::rename(target, aside))?;
+    fs::rename(staged, target)
 }
 
 fn rename_to_free_name(staged: &Path, target: &Path) -> Result<(), Cause> {

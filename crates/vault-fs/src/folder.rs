@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use datastructure::VaultPath;
 use parking_lot::RwLock;
 use reconciler::Cause;
-use reconciler::ports::{Applied, Change, Found, Scan, Scratch, Staging, Vault};
+use reconciler::ports::{Applied, Change, Found, Scan, Scratch, SetAside, Staging, Vault};
 
 use crate::selection::Rules;
 use crate::{STATE_DIR, Selection, platform};
@@ -36,6 +36,7 @@ impl Folder {
         let rules = RwLock::new(Arc::new(Rules::read(root, &selection)?));
         let folder = Self { root: root.to_owned(), marker, selection, rules, staged: AtomicU64::new(0) };
         fs::create_dir_all(folder.staging_dir())?;
+        fs::create_dir_all(folder.set_aside_dir())?;
         folder.clear_staged()?;
         Ok(folder)
     }
@@ -178,6 +179,18 @@ impl Vault for Folder {
 
     fn apply(&self, changes: Vec<Change>) -> io::Result<Vec<Result<Applied, Cause>>> {
         self.apply_all(changes)
+    }
+
+    fn set_aside(&self) -> io::Result<Vec<SetAside>> {
+        self.list_set_aside()
+    }
+
+    fn open_set_aside(&self, name: &str) -> io::Result<Box<dyn Read + Send>> {
+        Ok(Box::new(File::open(self.set_aside_dir().join(name))?))
+    }
+
+    fn release(&self, name: &str, keep_as: Option<&VaultPath>) -> io::Result<Option<String>> {
+        self.release_set_aside(name, keep_as)
     }
 }
 

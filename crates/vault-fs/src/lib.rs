@@ -23,6 +23,7 @@ mod folder;
 mod ignore_files;
 pub mod platform;
 mod selection;
+mod set_aside;
 mod trash;
 mod watch;
 

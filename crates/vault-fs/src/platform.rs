@@ -64,6 +64,46 @@ fn sync_together(_: &Path, _: &[PathBuf]) -> io::Result<bool> {
     Ok(false)
 }
 
+/// Swaps two files in one step.
+pub(crate) fn exchange(one: &Path, other: &Path) -> io::Result<()> {
+    #[cfg(any(target_os = "linux", target_os = "macos"))]
+    {
+        use rustix::fs::{CWD, RenameFlags, renameat_with};
+        Ok(renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE)?)
+    }
+    #[cfg(not(any(target_os = "linux", target_os = "macos")))]
+    Err(io::Error::new(io::ErrorKind::Unsupported, format!("cannot exchange {one:?} and {other:?}")))
+}
+
+/// Whether any process has this file open for writing, if the system tells. Linux refuses a read lease on such a file.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code, reason = "no maintained crate wraps leases")]
+pub(crate) fn is_open_for_writing(path: &Path) -> Option<bool> {
+    use std::os::fd::AsRawFd;
+    const F_SETSIG: libc::c_int = 10;
+    // NFS and SMB refuse a lease whenever their server has not granted one.
+    const NETWORK_FILE_SYSTEMS: [u32; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
+    let file = File::open(path).ok()?;
+    if NETWORK_FILE_SYSTEMS.contains(&(rustix::fs::fstatfs(&file).ok()?.f_type as u32)) {
+        return None;
+    }
+    // SAFETY: both calls take only integers, and `file` keeps the descriptor open. Closing it ends the lease.
+    let result = unsafe {
+        // A writer that comes before that would otherwise raise SIGIO, which ends the process.
+        libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG);
+        libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK)
+    };
+    match result {
+        0 => Some(false),
+        _ => (io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock).then_some(true),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn is_open_for_writing(_: &Path) -> Option<bool> {
+    None
+}
+
 /// Whether the file that `path` finds is spelt like that, on systems whose usual file systems ignore case.
 pub(crate) fn is_spelt_as(path: &Path) -> bool {
     use unicode_normalization::UnicodeNormalization;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use datastructure::VaultPath;
+use datastructure::{ContentKind, VaultPath};
 use notify::event::{AccessKind, AccessMode, CreateKind, ModifyKind, RenameMode};
 use notify::{Config, Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher as _};
 use parking_lot::Mutex;
@@ -19,6 +19,10 @@ use crate::{STATE_DIR, platform};
 const AFTER_CLOSE: Duration = Duration::from_millis(10);
 /// After a write with no close, as by a program that keeps its file open.
 const AFTER_WRITE: Duration = Duration::from_millis(if platform::REPORTS_CLOSE { 10_000 } else { 1_000 });
+/// A text that is written without pause, such as a log, is due this long after its first write that was not sent.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// How long the writes to such a text then leave it free to be read.
+const READING_TIME: Duration = Duration::from_secs(2);
 /// After the last removal. An editor may be about to put the file back, and a mass deletion should be seen whole.
 const AFTER_REMOVAL: Duration = Duration::from_millis(500);
 /// Files may appear in a new or renamed folder before it is watched.
@@ -58,6 +62,8 @@ struct Shared {
 #[derive(Default)]
 struct Pending {
     paths: HashMap<VaultPath, Wait>,
+    /// The texts that were due although they had not come to rest, and when.
+    restless: HashMap<VaultPath, Instant>,
     removals_due: Option<Instant>,
     everything: bool,
     state: Vec<String>,
@@ -68,6 +74,11 @@ struct Pending {
 #[derive(Clone, Copy)]
 enum Wait {
     Until(Instant),
+    /// For a text: until it has rested, but no longer than the deadline.
+    Text {
+        rested: Instant,
+        deadline: Instant,
+    },
     /// Until removals have stopped.
     Removed,
 }
@@ -96,6 +107,9 @@ impl Watcher {
     /// Whether a path, or a folder above it, is still on the move.
     pub fn is_busy(&self, path: &VaultPath) -> bool {
         let (pending, now) = (self.shared.pending.lock(), Instant::now());
+        if pending.restless.get(path).is_some_and(|since| now < *since + READING_TIME) {
+            return false;
+        }
         let waits = path.folders().chain([path.as_str()]).filter_map(|path| pending.paths.get(path));
         waits.into_iter().any(|wait| pending.due(*wait) > Some(now))
     }
@@ -125,6 +139,7 @@ impl Pending {
     fn due(&self, wait: Wait) -> Option<Instant> {
         match wait {
             Wait::Until(instant) => Some(instant),
+            Wait::Text { rested, deadline } => Some(rested.min(deadline)),
             Wait::Removed => self.removals_due,
         }
     }
@@ -139,8 +154,11 @@ impl Pending {
             .filter(|(_, wait)| self.due(**wait) <= Some(now))
             .map(|(path, _)| path.clone())
             .collect();
+        self.restless.retain(|_, since| now < *since + READING_TIME);
         for path in &ready {
-            self.paths.remove(path);
+            if matches!(self.paths.remove(path), Some(Wait::Text { rested, .. }) if rested > now) {
+                self.restless.insert(path.clone(), now);
+            }
         }
         if std::mem::take(&mut self.everything) || ready.len() > MOST_PATHS {
             return Some(Due::Everything);
@@ -219,6 +237,13 @@ impl Shared {
                     Some(_)
                         if matches!(kind, EventKind::Modify(ModifyKind::Metadata(_)))
                             && pending.paths.contains_key(&path) => {}
+                    Some(pause) if codec::content_kind(path.as_str()) == ContentKind::Text => {
+                        let deadline = match pending.paths.get(&path) {
+                            Some(Wait::Text { deadline, .. }) => *deadline,
+                            _ => now + LONGEST_WAIT,
+                        };
+                        pending.paths.insert(path, Wait::Text { rested: now + pause, deadline });
+                    }
                     Some(pause) => drop(pending.paths.insert(path, Wait::Until(now + pause))),
                     None => {
                         pending.removals_due = Some(now + AFTER_REMOVAL);

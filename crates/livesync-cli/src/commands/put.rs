@@ -7,9 +7,10 @@ use crate::report;
 
 /// Write standard input to a file, and publish it
 ///
-/// It prints the new revision, which a script can pass to its next --rev.
+/// Like any other edit, it changes the file as this device last showed it, and is merged with what other devices
+/// have done since. It prints the new revision, which a script can pass to its next --rev.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  echo '- [ ] call back' | livesync put Inbox/today.md --new")]
+#[command(after_help = "Example:\n  echo '- [ ] call back' | livesync put Inbox/today.md --append")]
 pub struct Args {
     /// The file
     path: String,
@@ -19,16 +20,23 @@ pub struct Args {
     /// Only if there is no such file
     #[arg(long, conflicts_with = "rev")]
     new: bool,
+    /// Add to the end of the file. Whole lines begin on a line of their own
+    #[arg(long)]
+    append: bool,
+    /// Let empty input replace a file that has content
+    #[arg(long)]
+    allow_empty: bool,
 }
 
-pub async fn run(Args { path, rev, new }: Args, context: &Context) -> Result<Exit> {
+pub async fn run(Args { path, rev, new, append, allow_empty }: Args, context: &Context) -> Result<Exit> {
     let (path, mut content) = (context.vault_path(&path)?, transfer_file(&context.root()?)?);
     if can_ask() {
         say!("Type the content, and end it with Ctrl-D. Ctrl-C changes nothing.");
     }
     std::io::copy(&mut std::io::stdin(), &mut content)?;
     let expected = rev.map_or(if new { Expected::Absent } else { Expected::Anything }, Expected::Revision);
-    show(context, &context.call(PutRequest { path, from: content.path().to_owned(), expected }).await?)
+    let request = PutRequest { path, from: content.path().to_owned(), expected, append, allow_empty };
+    show(context, &context.call(request).await?)
 }
 
 pub fn show(context: &Context, written: &Written) -> Result<Exit> {

@@ -25,6 +25,8 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
 /// For causes that can be checked without the server, and for a file that was being written.
 const SOON: Duration = Duration::from_secs(1);
+/// How often the files that were replaced while a program had them open are looked at. No watcher names them.
+const REPLACED_FILES: Duration = Duration::from_secs(3);
 /// How often the vault is scanned when it cannot be watched.
 const WITHOUT_WATCHER: Duration = Duration::from_secs(10);
 /// Each attempt takes up, for a moment, every watch that the system has left for other programs.
@@ -204,7 +206,17 @@ impl Daemon<'_> {
             () = sleep_until(rescan_at) => Ok(Scope::Everything),
             scope = self.local_change() => scope,
             changed = self.remote_change(), if self.options.interval.is_none() => changed.map(|()| nothing_local),
+            news = self.replaced_file_change(), if self.options.interval.is_none() => news.map(|()| nothing_local),
             () = sleep(SOON), if !is_settled => Ok(nothing_local),
+        }
+    }
+
+    async fn replaced_file_change(self) -> Result<(), Error> {
+        loop {
+            sleep(REPLACED_FILES).await;
+            if self.client.reconciler.has_news_of_replaced_files()? {
+                return Ok(());
+            }
         }
     }
 

@@ -1,11 +1,12 @@
-//! Changing one file for a script: sync it, check it, change it in the vault, and sync it again.
+//! Changing one file for a script. It is changed in the vault and then synced, like any other edit.
 
 use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use datastructure::{Rev, VaultPath};
-use reconciler::ports::{Change, Displaced, Vault};
+use datastructure::{ContentKind, Rev, VaultPath};
+use reconciler::ports::{Ledger, Staged, Stat, Vault};
 use reconciler::{Cause, Report, Scope};
 use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,10 @@ pub struct PutRequest {
     pub from: PathBuf,
     /// What must be there now.
     pub expected: Expected,
+    /// Whether the content goes after what the file has.
+    pub append: bool,
+    /// Whether no content may take the place of some.
+    pub allow_empty: bool,
 }
 
 /// Moves a file to the trash and publishes its deletion.
@@ -77,33 +82,43 @@ pub fn transfer_file(root: &Path) -> Result<tempfile::NamedTempFile, Error> {
         .map_err(Error::at(&dir))
 }
 
+/// What a request does to its file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Edit {
+    Replace,
+    Append,
+    Remove,
+}
+
+/// A file in the vault: its spelling there, and its state.
+type Existing = (VaultPath, Stat);
+
 impl Client {
     /// See [`PutRequest`].
     pub async fn put(
         &self,
-        PutRequest { path, from, expected }: PutRequest,
+        PutRequest { path, from, expected, append, allow_empty }: PutRequest,
         observer: &Observer,
     ) -> Result<Written, Error> {
         let mut content = File::open(&from).map_err(Error::at(&from))?;
         let size = content.metadata().map_err(Error::at(&from))?.len();
-        let codec = self.peer.codec()?;
-        let is_syncable = self.config.reconciler_settings().check_size(size).and_then(|()| {
-            codec
-                .split(path.as_str(), size, &content)
-                .try_for_each(|piece| piece.map(drop).map_err(Cause::from))
-        });
-        is_syncable.map_err(|cause| Error::Path(cause.at(&path)))?;
+        let (codec, settings) = (self.peer.codec()?, self.config.reconciler_settings());
+        let refused = |cause: Cause| Error::Path(cause.at(&path));
+        settings.check_size(size).map_err(refused)?;
+        let mut pieces = codec.split(path.as_str(), size, &content);
+        pieces.try_for_each(|piece| piece.map(drop).map_err(Cause::from)).map_err(refused)?;
+        drop(pieces);
 
-        self.edit(&path, &expected, observer, |replacing| {
-            let mut stage = || {
-                let mut staging = self.folder.stage()?;
-                std::io::Seek::rewind(&mut content)?;
-                std::io::copy(&mut content, &mut staging)?;
-                staging.finish(now_ms())
-            };
-            Ok(Change::Put { staged: stage().map_err(Error::at(&from))?, path: path.clone(), replacing })
-        })
-        .await
+        let stage = |old: Option<&Existing>| {
+            let old = old.filter(|(_, stat)| stat.size > 0);
+            if size == 0 && old.is_some() && !append && !allow_empty {
+                return Err(Error::EmptyInput(path.clone()));
+            }
+            let kept = old.filter(|_| append);
+            settings.check_size(size + kept.map_or(0, |(_, stat)| stat.size)).map_err(refused)?;
+            self.stage(kept, &mut content).map(Some).map_err(Error::at(&from))
+        };
+        self.edit(&path, &expected, if append { Edit::Append } else { Edit::Replace }, observer, stage).await
     }
 
     /// See [`RemoveRequest`].
@@ -113,60 +128,96 @@ impl Client {
         observer: &Observer,
     ) -> Result<Written, Error> {
         let absent = || Error::NotFound(format!("the vault has no file {path}"));
-        self.edit(&path, &expected, observer, |file| file.map(Change::Remove).ok_or_else(absent)).await
+        let written =
+            self.edit(&path, &expected, Edit::Remove, observer, |old| old.map(|_| None).ok_or_else(absent));
+        let written = written.await?;
+        if self.existing(&path)?.is_some() {
+            return Err(Error::Precondition(format!("{path} stays, because another device has changed it")));
+        }
+        Ok(written)
     }
 
     async fn edit(
         &self,
         path: &VaultPath,
         expected: &Expected,
+        edit: Edit,
         observer: &Observer,
-        change: impl FnOnce(Option<Displaced>) -> Result<Change, Error>,
+        stage: impl FnOnce(Option<&Existing>) -> Result<Option<Staged>, Error>,
     ) -> Result<Written, Error> {
         self.ensure_writable()?;
         let refused = |cause: Cause| Error::Path(cause.at(path));
         self.folder.exclusion(path).map_or(Ok(()), |cause| Err(refused(cause)))?;
         let _turn = self.turn.lock().await;
-        let round = self.begin(self.round_options(observer)?).await?;
-        let scope = Scope::Paths(vec![path.clone()]);
-        let mut report = self.run_until_settled(&round, scope.clone()).await?;
-
-        let id = self.id_of(path)?;
-        let tree = self.state.tree(&id)?;
-        let version = current(&tree);
-        let found =
-            version.as_ref().map_or(Expected::Absent, |version| Expected::Revision(version.rev().clone()));
-        if *expected != Expected::Anything && (*expected != found || tree.is_conflicted()) {
-            return Err(Error::Precondition(match found {
-                _ if tree.is_conflicted() => format!("{path} is in conflict"),
-                Expected::Revision(rev) => format!("{path} is at revision {rev}"),
-                _ => format!("{path} does not exist"),
-            }));
-        }
-        // The file may stand under another case of the name.
-        let place = reconciler::ports::Ledger::record(&*self.state, &id)?
-            .synced
-            .map_or(path.clone(), |synced| synced.path);
-        // In this order, an edit at any moment is either kept or fails the change.
-        let found = self.folder.probe(&place).map_err(refused)?;
-        let keep = self.reconciler.has_unsynced_bytes(&id, &place)?;
-        let displaced = found.map(|found| Displaced { path: place, stat: found.stat, keep });
-        for applied in self.folder.apply(vec![change(displaced)?]).map_err(reconciler::Error::from)? {
-            report.kept.extend(
-                applied
-                    .map_err(refused)?
-                    .kept_as
-                    .map(|kept_as| reconciler::Kept { path: path.clone(), kept_as }),
-            );
-        }
-
+        // The watcher would take this very edit for a file that is still being written.
         let options = reconciler::RoundOptions {
             being_written: std::sync::Arc::new(|_| false),
             ..self.round_options(observer)?
         };
-        let round = self.reconciler.round(round.session().clone(), options);
+        let (round, scope) = (self.begin(options).await?, Scope::Paths(vec![path.clone()]));
+
+        // Otherwise the script has seen only what this device showed, and its edit must be merged with the rest.
+        let needs_the_latest = *expected != Expected::Anything
+            || edit == Edit::Append
+            || (edit == Edit::Remove && self.existing(path)?.is_none());
+        let mut report = if needs_the_latest {
+            self.run_until_settled(&round, scope.clone()).await?
+        } else {
+            Report::default()
+        };
+        self.check_expected(path, expected)?;
+
+        let (id, old) = (self.id_of(path)?, self.existing(path)?);
+        let new = stage(old.as_ref())?.map(|staged| (path.clone(), staged));
+        round.edit(&id, old, new, edit == Edit::Append)?.map_err(refused)?;
         report.extend(self.run_until_settled(&round, scope).await?);
         report.problems.retain(|problem| problem.path == path.as_str());
         Ok(Written { rev: self.state.tree(&id)?.winner().map(|winner| winner.rev.clone()), report })
     }
+
+    fn check_expected(&self, path: &VaultPath, expected: &Expected) -> Result<(), Error> {
+        let tree = self.state.tree(&self.id_of(path)?)?;
+        let found =
+            current(&tree).map_or(Expected::Absent, |version| Expected::Revision(version.rev().clone()));
+        if *expected == Expected::Anything || (*expected == found && !tree.is_conflicted()) {
+            return Ok(());
+        }
+        Err(Error::Precondition(match found {
+            _ if tree.is_conflicted() => format!("{path} is in conflict"),
+            Expected::Revision(rev) => format!("{path} is at revision {rev}"),
+            _ => format!("{path} does not exist"),
+        }))
+    }
+
+    /// The file may stand under another case of the name.
+    fn existing(&self, path: &VaultPath) -> Result<Option<Existing>, Error> {
+        let place = self.state.record(&self.id_of(path)?)?.synced.map_or(path.clone(), |synced| synced.path);
+        let found = self.folder.probe(&place).map_err(|cause| Error::Path(cause.at(path)))?;
+        Ok(found.map(|found| (place, found.stat)))
+    }
+
+    /// Stages `content`, after what `kept` holds.
+    fn stage(&self, kept: Option<&Existing>, content: &mut File) -> io::Result<Staged> {
+        let mut staging = self.folder.stage()?;
+        if let Some((path, _)) = kept {
+            let mut old = File::open(self.root.join(path.as_str()))?;
+            io::copy(&mut old, &mut staging)?;
+            // Obsidian ends a note without a line break, and appended lines must not run into its last one.
+            let is_lines = codec::content_kind(path.as_str()) == ContentKind::Text
+                && byte_at(content, SeekFrom::End(-1)) == Some(b'\n')
+                && !matches!(byte_at(content, SeekFrom::Start(0)), Some(b'\r' | b'\n'));
+            if is_lines && byte_at(&mut old, SeekFrom::End(-1)) != Some(b'\n') {
+                let is_crlf = byte_at(content, SeekFrom::End(-2)) == Some(b'\r');
+                staging.write_all(if is_crlf { b"\r\n" } else { b"\n" })?;
+            }
+        }
+        content.rewind()?;
+        io::copy(content, &mut staging)?;
+        staging.finish(now_ms())
+    }
+}
+
+fn byte_at(file: &mut File, place: SeekFrom) -> Option<u8> {
+    let mut byte = [0];
+    file.seek(place).and_then(|_| file.read_exact(&mut byte)).ok().map(|()| byte[0])
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use codec::Piece;
 use datastructure::{DocId, Entry, Metadata, Namespace, Rev};
-use reconciler::ports::{Change, Displaced, Ledger, Vault};
+use reconciler::ports::{Ledger, Vault};
 use reconciler::{Cause, ContentKey, Problem, Round, Scope, Version, live_versions};
 use replicator::ports::{Presence, Replica, Wanted};
 use serde::{Deserialize, Serialize};
@@ -201,9 +201,7 @@ impl Client {
             // The record goes first, so that the gap is never taken for a deletion.
             self.state.set_record(id, &reconciler::Record { left_out: true, ..Default::default() })?;
             self.state.flush()?;
-            self.folder
-                .apply(vec![Change::Remove(Displaced { path: synced.path, stat, keep: true })])
-                .map_err(reconciler::Error::from)?;
+            let _ = round.edit(id, Some((synced.path, stat)), None, false)?;
         }
         Ok(())
     }

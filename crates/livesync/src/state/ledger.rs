@@ -6,7 +6,7 @@ use codec::Piece;
 use datastructure::{ChunkId, DocId, Entry};
 use local_store::StoreError;
 use reconciler::ports::Ledger;
-use reconciler::{BASE_DEPTH, ContentKey, Problem, Record};
+use reconciler::{ContentKey, Problem, Record, Replaced, likely_bases};
 use replicator::StorageError;
 use serde::de::DeserializeOwned;
 
@@ -15,6 +15,7 @@ use super::{State, blob, ids, parse, read_blob, stored};
 
 const RECORDS: &str = "record/";
 const PENDING: &str = "pending/";
+const REPLACED: &str = "replaced/";
 
 impl Ledger for State {
     fn record(&self, id: &DocId) -> Result<Record, StorageError> {
@@ -27,6 +28,14 @@ impl Ledger for State {
 
     fn set_record(&self, id: &DocId, record: &Record) -> Result<(), StorageError> {
         self.set_value(&format!("{RECORDS}{id}"), Some(record).filter(|record| **record != Record::default()))
+    }
+
+    fn replaced(&self) -> Result<Vec<(String, Replaced)>, StorageError> {
+        Ok(self.values(REPLACED)?.into_iter().map(|(name, replaced)| (name.to_string(), replaced)).collect())
+    }
+
+    fn set_replaced(&self, name: &str, replaced: Option<&Replaced>) -> Result<(), StorageError> {
+        self.set_value(&format!("{REPLACED}{name}"), replaced)
     }
 
     fn pending(&self) -> Result<Vec<(DocId, Vec<Problem>)>, StorageError> {
@@ -85,16 +94,10 @@ impl State {
         let (metadata, mut wanted) = (self.metadata(), HashSet::new());
         for document in metadata.documents("") {
             let (id, local_store::Stored { tree, .. }) = document?;
-            let leaves = tree.live_leaves();
             let record: Option<Record> =
                 self.ledger.local(&format!("{RECORDS}{id}"))?.map(|bytes| parse(&bytes)).transpose()?;
             let shown = record.and_then(|record| tree.get(&record.synced?.rev));
-            let recent = leaves.iter().flat_map(|leaf| tree.lineage(&leaf.rev).take(BASE_DEPTH));
-            let forks = leaves
-                .iter()
-                .skip(1)
-                .filter_map(|leaf| tree.shared_lineage(&leaves[0].rev, &leaf.rev).next());
-            for node in recent.chain(forks).chain(shown) {
+            for node in likely_bases(&tree).into_iter().filter_map(|rev| tree.get(rev)).chain(shown) {
                 wanted.extend(
                     read(&metadata, &id, node)?
                         .as_ref()

@@ -75,7 +75,8 @@ impl Fixture {
 
     /// A file as it is now.
     fn seen(&self, file: &str, keep: bool) -> Displaced {
-        Displaced { path: path(file), stat: self.folder.probe(&path(file)).unwrap().unwrap().stat, keep }
+        let stat = self.folder.probe(&path(file)).unwrap().unwrap().stat;
+        Displaced { path: path(file), stat, keep, set_aside_as: stat.inode.to_string() }
     }
 
     fn apply(&self, change: Change) -> Result<Applied, Cause> {

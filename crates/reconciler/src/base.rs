@@ -1,0 +1,227 @@
+//! The content that two branches started from, and their merge on it.
+
+use std::sync::Arc;
+
+use datastructure::{DocId, Entry, Metadata, Rev, RevTree};
+use replicator::task::blocking;
+
+use crate::ancestry::{Ancestry, BASE_DEPTH, BaseStep, Revs};
+use crate::content::{BASE_BYTES, is_kept_as_base};
+use crate::link::Link;
+use crate::{ContentKey, Error, Round};
+
+/// The most content that is read to put one base together.
+const MOST_BYTES: u64 = 4 * BASE_BYTES;
+
+/// What two branches started from.
+pub(crate) enum Base {
+    /// Nothing: each side created the file.
+    Absent,
+    /// One revision, which may be a deletion.
+    Revision(Arc<Metadata>),
+    /// The merge of several.
+    Merged(Vec<u8>),
+    /// It can no longer be had. An older one will not do: against that, an edit that undid something looks like none.
+    Unknown,
+}
+
+/// The content of a merge.
+pub(crate) enum Merged {
+    /// That of one side, since the other changed nothing.
+    SameAs(Arc<Metadata>),
+    Bytes(Vec<u8>),
+}
+
+impl Base {
+    /// Whether there was no file when the branches parted.
+    pub fn is_no_file(&self) -> bool {
+        matches!(self, Self::Absent) || matches!(self, Self::Revision(file) if file.deleted)
+    }
+}
+
+/// One document's history, with the means to read it.
+pub(crate) struct Branches<'a> {
+    round: &'a Round,
+    id: &'a DocId,
+    tree: &'a RevTree<Entry>,
+    ancestry: Ancestry<'a>,
+}
+
+impl<'a> Branches<'a> {
+    pub fn new(round: &'a Round, id: &'a DocId, tree: &'a RevTree<Entry>) -> Self {
+        Self { round, id, tree, ancestry: Ancestry::of(tree) }
+    }
+
+    /// The base for merging two leaves.
+    pub async fn base(mut self, one: &'a Rev, other: &'a Rev) -> Result<Base, Error> {
+        self.find_undeclared_merges(one, other).await?;
+        self.find_undeclared_merges(other, one).await?;
+        self.declared_base(one, other).await
+    }
+
+    /// Whether `heir` holds every change that `rev` has made since the two parted.
+    pub async fn holds(&self, heir: &'a Rev, rev: &'a Rev) -> Result<bool, Error> {
+        let files = self.files(&[heir, rev]).await?;
+        let Some([ours, theirs]) = files.as_deref() else { return Ok(false) };
+        let base = self.declared_base(heir, rev).await?;
+        Ok(match self.round.merge(&ours.path, base, [ours.clone(), theirs.clone()]).await? {
+            Some(Merged::SameAs(file)) => ContentKey::of(&file) == ContentKey::of(ours),
+            Some(Merged::Bytes(bytes)) => self.round.read(vec![ours.clone()]).await?.pop() == Some(Ok(bytes)),
+            None => false,
+        })
+    }
+
+    /// Official peers do not say what a merge took in. They store it on the winner, and then give the other side a
+    /// tombstone. This finds the revisions behind `one` that they have merged into `other` or discarded for it.
+    async fn find_undeclared_merges(&mut self, one: &'a Rev, other: &'a Rev) -> Result<(), Error> {
+        let is_foreign = |rev: &Rev| Link::of(rev).is_none();
+        let tombstones = self.tree.nodes().iter().filter(|node| node.tombstone && is_foreign(&node.rev));
+        let ended: Revs = tombstones.filter_map(|node| node.parent.as_ref()).collect();
+        // The tombstone may still be on its way, if `other` itself is the merge.
+        let former_winner = self.ancestry.parents(other).first().copied().filter(|_| is_foreign(other));
+        let unshared = &self.ancestry.before([one]) - &self.ancestry.ancestors([other]);
+        let is_suspect =
+            |rev: &&Rev| ended.contains(rev) || former_winner.is_some_and(|winner| winner > *rev);
+        let suspects: Vec<_> = unshared.into_iter().rev().filter(is_suspect).take(BASE_DEPTH).collect();
+
+        // Oldest first, so that each is compared with what is already known to be shared.
+        for rev in suspects.into_iter().rev() {
+            let heir = match ended.contains(rev) {
+                true => self.heir_of(rev, other).await?,
+                false => self.holds(other, rev).await?.then_some(other),
+            };
+            if let Some(heir) = heir {
+                self.ancestry.add_parent(heir, rev);
+            }
+        }
+        Ok(())
+    }
+
+    /// The revision on the branch of `leaf` that went on in place of `ended`.
+    async fn heir_of(&self, ended: &'a Rev, leaf: &'a Rev) -> Result<Option<&'a Rev>, Error> {
+        let (before, branch) = (self.ancestry.ancestors([ended]), self.ancestry.ancestors([leaf]));
+        for candidate in
+            (&branch - &before).into_iter().filter(|rev| *rev != leaf).take(BASE_DEPTH).chain([leaf])
+        {
+            if self.holds(candidate, ended).await? {
+                return Ok(Some(candidate));
+            }
+        }
+        // It was discarded, or its merge has been edited since. Some branch went on, and perhaps there is only one.
+        let alive = self.ancestry.ancestors(self.tree.live_leaves().into_iter().map(|leaf| &leaf.rev));
+        let is_only_branch = alive.into_iter().all(|rev| {
+            before.contains(rev) || branch.contains(rev) || self.ancestry.ancestors([rev]).contains(ended)
+        });
+        Ok(is_only_branch.then_some(leaf))
+    }
+
+    async fn declared_base(&self, one: &'a Rev, other: &'a Rev) -> Result<Base, Error> {
+        let Some(steps) = self.ancestry.base(one, other) else { return Ok(Base::Unknown) };
+        let (mut revs, mut merges) = (Vec::new(), Vec::new());
+        for step in steps {
+            merges.push(match step {
+                BaseStep::Read(rev) => {
+                    revs.push(rev);
+                    None
+                }
+                BaseStep::Merge { base, sides } => Some((base, sides)),
+            });
+        }
+        let Some(files) = self.files(&revs).await? else { return Ok(Base::Unknown) };
+        let path = match &files[..] {
+            [] => return Ok(Base::Absent),
+            [file] => return Ok(Base::Revision(file.clone())),
+            [file, ..] => file.path.clone(),
+        };
+        let Some(contents) = self.round.read_mergeable(files).await? else { return Ok(Base::Unknown) };
+        let merge_all = move || {
+            let (mut contents, mut results) = (contents.into_iter(), Vec::<Vec<u8>>::new());
+            for merge in merges {
+                results.push(match merge {
+                    None => contents.next()?,
+                    Some((base, [ours, theirs])) => {
+                        let base = base.map(|base| &results[base][..]);
+                        merge_bytes(&path, base, &results[ours], &results[theirs])?
+                    }
+                });
+            }
+            results.pop()
+        };
+        Ok(blocking(merge_all).await.map_or(Base::Unknown, Base::Merged))
+    }
+
+    /// The metadata of each revision, unless one of them is neither here nor on the server.
+    async fn files(&self, revs: &[&Rev]) -> Result<Option<Vec<Arc<Metadata>>>, Error> {
+        let mut missing = Vec::new();
+        for rev in revs {
+            missing.extend(self.file(rev)?.is_none().then(|| (self.id.clone(), (*rev).clone())));
+        }
+        self.round.0.session.pull_revisions(missing).await?;
+        revs.iter().map(|rev| self.file(rev)).collect()
+    }
+
+    fn file(&self, rev: &Rev) -> Result<Option<Arc<Metadata>>, Error> {
+        let stored = self.round.0.session.replica.entry(self.id, rev)?;
+        // A tombstone repeats the body of the leaf that it ended, and outlasts compaction.
+        let mut tombstones =
+            self.tree.nodes().iter().filter(|node| node.tombstone && node.parent.as_ref() == Some(rev));
+        let file =
+            stored.as_ref().and_then(Entry::as_file).or_else(|| tombstones.find_map(|node| node.file()));
+        Ok(file.cloned().map(Arc::new))
+    }
+}
+
+impl Round {
+    /// The merge of two versions of the file at `path`, if it keeps the meaning of both.
+    pub(crate) async fn merge(
+        &self,
+        path: &str,
+        base: Base,
+        sides: [Arc<Metadata>; 2],
+    ) -> Result<Option<Merged>, Error> {
+        let [ours, theirs] = &sides;
+        for (untouched, edited) in [(theirs, ours), (ours, theirs)] {
+            let key = ContentKey::of(untouched);
+            let is_unchanged =
+                matches!(&base, Base::Revision(base) if !base.deleted && ContentKey::of(base) == key);
+            let is_blank = base.is_no_file() && is_empty(untouched);
+            if is_unchanged || is_blank || key == ContentKey::of(edited) {
+                return Ok(Some(Merged::SameAs(edited.clone())));
+            }
+        }
+        let (mut files, mut merged_base) = (sides.to_vec(), None);
+        match base {
+            // A deletion still names the content that it deleted, except for a hidden file.
+            Base::Revision(file) if !(file.deleted && is_empty(&file)) => files.push(file),
+            Base::Merged(bytes) => merged_base = Some(bytes),
+            _ => return Ok(None),
+        }
+        let Some(mut contents) = self.read_mergeable(files).await? else { return Ok(None) };
+        contents.extend(merged_base);
+        let path = path.to_owned();
+        let merge = move || merge_bytes(&path, Some(&contents[2]), &contents[0], &contents[1]);
+        Ok(blocking(merge).await.map(Merged::Bytes))
+    }
+
+    async fn read_mergeable(&self, files: Vec<Arc<Metadata>>) -> Result<Option<Vec<Vec<u8>>>, Error> {
+        let is_too_much = !files.iter().all(|file| is_kept_as_base(file))
+            || files.iter().map(|file| file.size).sum::<u64>() > MOST_BYTES;
+        if is_too_much {
+            return Ok(None);
+        }
+        Ok(self.read(files).await?.into_iter().collect::<Result<_, _>>().ok())
+    }
+}
+
+/// Some old writers left the size 0, and kept the content in the document itself.
+fn is_empty(file: &Metadata) -> bool {
+    file.size == 0 && file.children.is_empty() && codec::inline_pieces(file).into_iter().all(str::is_empty)
+}
+
+fn merge_bytes(path: &str, base: Option<&[u8]>, ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
+    match base {
+        _ if ours == theirs => Some(ours.to_vec()),
+        Some(base) => merge::merge(path, base, ours, theirs).ok(),
+        None => (ours.is_empty() || theirs.is_empty()).then(|| [ours, theirs].concat()),
+    }
+}

@@ -1,0 +1,312 @@
+//! Letting an edit follow a file that another device has moved.
+//!
+//! On the wire a move is a new document and a deletion. Our deletion names the new document in its
+//! [`Link`]. An official peer's move is recognised when both halves arrive together.
+
+use std::collections::HashSet;
+use std::io::Read;
+
+use datastructure::{DocId, Entry, RevTree};
+use replicator::task::blocking;
+
+use crate::ancestry::Ancestry;
+use crate::base::{Branches, Merged};
+use crate::content::{BASE_BYTES, is_kept_as_base};
+use crate::draft::{Draft, Settlement};
+use crate::link::{Link, Tag};
+use crate::pairing::{End, Fate, is_mostly_kept, pair};
+use crate::plan::{Planned, Seen, Step, Subject};
+use crate::settle::later_than;
+use crate::{ContentKey, Digest, Error, Mode, Record, Round, Version};
+
+/// What became of an edit that met a deletion.
+pub(crate) enum Followed {
+    NotMoved,
+    /// It goes into the file at its new path.
+    Settled(Settlement),
+    /// The file at the new path has a conflict, which must end first.
+    Later,
+    /// The new path is not known, or the edit does not fit what is there.
+    Unclear,
+}
+
+enum Destination {
+    At(DocId, RevTree<Entry>, Version),
+    Unreached(Followed),
+}
+
+impl Subject {
+    /// Whether one side has changed the file while another has deleted or moved it.
+    pub fn has_edit_and_deletion(&self) -> bool {
+        let is_deleted_there = self.live.iter().any(|leaf| leaf.file.deleted);
+        match (&self.disk, &self.synced) {
+            (None, Some(synced)) => self.target().is_some_and(|version| *version.rev() != synced.rev),
+            (Some(file), Some(synced)) if is_deleted_there => {
+                file.digest != Some(synced.digest) || self.target().is_some()
+            }
+            _ => false,
+        }
+    }
+}
+
+impl Planned {
+    /// Whether it writes a file that is gone from here, because another device has changed it.
+    pub fn brings_a_file_back(&self) -> bool {
+        self.synced.is_some() && matches!(self.step, Step::Write { replacing: None, .. })
+    }
+}
+
+impl Step {
+    pub fn moves_to(&self) -> Option<Tag> {
+        match self {
+            Self::Delete { moved_to, .. } => *moved_to,
+            _ => None,
+        }
+    }
+}
+
+impl Round {
+    /// Marks the deletions in `plan` that are moves, and gives the step for each `contested` file.
+    pub(crate) async fn find_moves(
+        &self,
+        plan: &mut [Planned],
+        contested: Vec<(Planned, Subject)>,
+    ) -> Result<Vec<(Planned, Subject, Step)>, Error> {
+        let mut decided: Vec<_> = contested
+            .into_iter()
+            .map(|(planned, subject)| {
+                let step = subject.decide(Mode::TwoWay);
+                (planned, subject, step)
+            })
+            .collect();
+        self.find_moves_made_here(plan, &mut decided).await?;
+        self.find_official_moves(plan, &decided);
+        for (planned, subject, step) in &mut decided {
+            let is_moved = subject.live.iter().any(|leaf| self.moved_to(&planned.id, leaf).is_some());
+            // On top of the deletion the edit would be a new file. Beside it, it can follow the move.
+            if let (Step::Upload { parent, forks, .. }, Some(synced), true) =
+                (step, &subject.synced, is_moved)
+            {
+                (*parent, *forks) = (Some(subject.tree.history(&synced.rev)), true);
+            }
+        }
+        Ok(decided)
+    }
+
+    async fn find_moves_made_here(
+        &self,
+        plan: &mut [Planned],
+        contested: &mut [(Planned, Subject, Step)],
+    ) -> Result<(), Error> {
+        let (mut gone, mut new) = (Vec::new(), Vec::new());
+        for Planned { id, step, synced, .. } in plan {
+            match (&*step, &*synced) {
+                (Step::Delete { version, .. }, Some(synced)) => {
+                    gone.push((&*id, synced, version.clone(), step))
+                }
+                (Step::Upload { .. }, None) => new.push((&*id, step)),
+                _ => {}
+            }
+        }
+        for (planned, subject, step) in contested {
+            let shown = subject.shown.clone().filter(|_| subject.disk.is_none());
+            if let (Some(synced), Some(file)) = (&subject.synced, shown) {
+                let deleted = match &*step {
+                    Step::Delete { version, .. } => version.clone(),
+                    _ => Version { history: subject.tree.history(&synced.rev), file },
+                };
+                gone.push((&planned.id, synced, deleted, step));
+            }
+        }
+        if gone.is_empty() {
+            return Ok(());
+        }
+        let sizes = gone.iter().map(|(_, synced, ..)| synced.size).collect();
+        let files = self
+            .with_digests(new.iter().filter_map(|(_, step)| step.uploads().cloned()).collect(), sizes)
+            .await;
+        let gone_ends = gone.iter().map(|(_, synced, version, _)| End {
+            path: synced.path.as_str(),
+            content: Some(synced.digest),
+            mtime: synced.stat.map_or(version.file.mtime, |stat| stat.mtime / 1_000_000),
+        });
+        let new_ends = files.iter().map(|file| End {
+            path: file.path.as_str(),
+            content: file.digest,
+            mtime: file.found.stat.mtime / 1_000_000,
+        });
+        let fates = pair(&gone_ends.collect::<Vec<_>>(), &new_ends.collect::<Vec<_>>());
+
+        let ledger = &self.0.reconciler.ledger;
+        for ((id, _, version, step), fate) in gone.into_iter().zip(fates) {
+            let stored = ledger.record(id)?;
+            let index = match fate {
+                Fate::Moved(index) => Some(index),
+                Fate::SameName(index) if self.is_edited_copy(&version, &files[index]).await? => Some(index),
+                _ => None,
+            };
+            let found = index.map(|index| Tag::of_document(new[index].0));
+            let moved_to = found.or(stored.moved_to).or((fate == Fate::Unclear).then_some(Tag::UNCLEAR));
+            if let Some(Step::Upload { ctime, .. }) = index.map(|index| &mut *new[index].1) {
+                *ctime = Some(version.file.ctime);
+            }
+            if moved_to != stored.moved_to && !self.0.options.dry_run {
+                ledger.set_record(id, &Record { moved_to, ..stored })?;
+            }
+            if moved_to.is_some() {
+                *step = Step::Delete { version, moved_to };
+            }
+        }
+        for ((_, step), seen) in new.into_iter().zip(files) {
+            if let Step::Upload { file, .. } = step {
+                *file = seen;
+            }
+        }
+        Ok(())
+    }
+
+    /// A new attachment is otherwise first read when it is sent.
+    async fn with_digests(&self, mut files: Vec<Seen>, sizes: HashSet<u64>) -> Vec<Seen> {
+        let vault = self.0.reconciler.vault.clone();
+        blocking(move || {
+            for file in files.iter_mut().filter(|file| sizes.contains(&file.found.stat.size)) {
+                file.digest = file.digest.or_else(|| vault.open(&file.path).and_then(Digest::of).ok());
+            }
+            files
+        })
+        .await
+    }
+
+    async fn is_edited_copy(&self, old: &Version, new: &Seen) -> Result<bool, Error> {
+        if !is_kept_as_base(&old.file) || new.found.stat.size > BASE_BYTES {
+            return Ok(false);
+        }
+        let Some(Ok(old)) = self.read(vec![old.file.clone()]).await?.pop() else { return Ok(false) };
+        let (vault, path) = (self.0.reconciler.vault.clone(), new.path.clone());
+        Ok(blocking(move || {
+            let mut new = Vec::new();
+            let read = vault.open(&path).and_then(|file| file.take(BASE_BYTES).read_to_end(&mut new));
+            read.is_ok() && is_mostly_kept(&old, &new)
+        })
+        .await)
+    }
+
+    /// Only a file that is new to this device counts, since one that was there all along is a copy.
+    fn find_official_moves(&self, plan: &[Planned], contested: &[(Planned, Subject, Step)]) {
+        let is_official = |leaf: &&Version| leaf.file.deleted && Link::of(leaf.rev()).is_none();
+        let gone: Vec<_> = contested
+            .iter()
+            .filter_map(|(planned, subject, _)| {
+                Some((planned, subject, subject.live.iter().find(is_official)?))
+            })
+            .collect();
+        if gone.is_empty() {
+            return;
+        }
+        let new: Vec<_> = plan
+            .iter()
+            .filter(|planned| planned.synced.is_none())
+            .filter_map(|planned| Some((&planned.id, &planned.step.writes()?.file)))
+            .collect();
+        let gone_ends = gone.iter().map(|(planned, subject, deletion)| {
+            // A deletion has the time at which it was made.
+            let deleted = deletion.history.revs().nth(1);
+            let entry = deleted.and_then(|rev| self.0.session.replica.entry(&planned.id, &rev).ok()?);
+            let file = entry.as_ref().and_then(Entry::as_file).or(subject.shown.as_deref());
+            let (content, mtime) = (Some(ContentKey::of(&deletion.file)), file.map_or(0, |file| file.mtime));
+            End { path: &deletion.file.path, content, mtime }
+        });
+        let new_ends = new.iter().map(|(_, file)| End {
+            path: &file.path,
+            content: Some(ContentKey::of(file)),
+            mtime: file.mtime,
+        });
+        let fates = pair(&gone_ends.collect::<Vec<_>>(), &new_ends.collect::<Vec<_>>());
+        let moves = gone.iter().zip(fates).filter_map(|((planned, ..), fate)| match fate {
+            Fate::Moved(index) => Some((planned.id.clone(), Tag::of_document(new[index].0))),
+            Fate::Unclear => Some((planned.id.clone(), Tag::UNCLEAR)),
+            Fate::SameName(_) | Fate::Deleted => None,
+        });
+        self.0.tally.lock().moves.extend(moves);
+    }
+
+    fn moved_to(&self, id: &DocId, leaf: &Version) -> Option<Tag> {
+        match Link::of(leaf.rev()) {
+            _ if !leaf.file.deleted => None,
+            Some(Link::Moved(tag)) => Some(tag),
+            Some(_) => None,
+            None => self.0.tally.lock().moves.get(id).copied(),
+        }
+    }
+
+    /// Merges `edit` into the file that `deletion` says has been moved.
+    pub(crate) async fn follow_move(
+        &self,
+        id: &DocId,
+        tree: &RevTree<Entry>,
+        deletion: &Version,
+        edit: &Version,
+    ) -> Result<Followed, Error> {
+        let Some(tag) = self.moved_to(id, deletion) else { return Ok(Followed::NotMoved) };
+        let base = Branches::new(self, id, tree).base(deletion.rev(), edit.rev()).await?;
+        if base.is_no_file() {
+            return Ok(Followed::NotMoved);
+        }
+        let (new_id, new_tree, moved) = match self.destination(tag)? {
+            Destination::At(id, tree, version) => (id, tree, version),
+            Destination::Unreached(followed) => {
+                self.0.tally.lock().waiting.push(id.clone());
+                return Ok(followed);
+            }
+        };
+        let mut ending = Draft::merge(id, deletion, edit, Merged::SameAs(deletion.file.clone()));
+        ending.links.push(Link::Moved(tag));
+        let mut drafts = vec![ending];
+
+        // An earlier attempt may have got this far.
+        let merge = Some(Link::Merged(Tag::of_rev(edit.rev())));
+        if !Ancestry::of(&new_tree).ancestors([moved.rev()]).iter().any(|rev| Link::of(rev) == merge) {
+            let Some(merged) =
+                self.merge(&moved.file.path, base, [moved.file.clone(), edit.file.clone()]).await?
+            else {
+                return Ok(Followed::Unclear);
+            };
+            let mut draft = Draft::merge(&new_id, &moved, edit, merged);
+            draft.file.mtime = later_than(&moved, edit);
+            drafts.push(draft);
+        }
+        Ok(Followed::Settled(Settlement { drafts, discard: vec![edit.clone()] }))
+    }
+
+    /// Where a file is now, after one move or several.
+    fn destination(&self, mut tag: Tag) -> Result<Destination, Error> {
+        let mut visited = HashSet::new();
+        while visited.insert(tag) {
+            let Some(id) = self.document_tagged(tag)? else { break };
+            let Subject { tree, mut live, .. } = Subject::of(self.0.session.replica.tree(&id)?);
+            let followed = match live.pop() {
+                Some(_) if !live.is_empty() => Followed::Later,
+                Some(version) if !version.file.deleted => return Ok(Destination::At(id, tree, version)),
+                deletion => match deletion.and_then(|deletion| self.moved_to(&id, &deletion)) {
+                    Some(next) => {
+                        tag = next;
+                        continue;
+                    }
+                    None => Followed::NotMoved,
+                },
+            };
+            return Ok(Destination::Unreached(followed));
+        }
+        Ok(Destination::Unreached(Followed::Unclear))
+    }
+
+    fn document_tagged(&self, tag: Tag) -> Result<Option<DocId>, Error> {
+        let (mark, documents) = &mut self.0.tally.lock().documents;
+        if !documents.contains_key(&tag) {
+            let ids;
+            (ids, *mark) = self.0.session.replica.changed_since(*mark)?;
+            documents.extend(ids.into_iter().map(|id| (Tag::of_document(&id), id)));
+        }
+        Ok(documents.get(&tag).cloned())
+    }
+}
