@@ -25,6 +25,8 @@ fn edits_that_do_not_overlap_merge() {
         ("one line in two places", "a\nb\n", "x\na\nb\n", "a\nb\nx\n", Ok("x\na\nb\nx\n")),
         ("an insertion beside an edit", "a\nb\n", "A\nb\n", "a\nx\nb\n", Ok("A\nx\nb\n")),
         ("paragraphs", "a\n\nb\n", "a\nX\n\nb\n", "a\n\nY\n\nb\n", Ok("a\nX\n\nY\n\nb\n")),
+        ("an emptied list", "p\n\n- a\n", "p\n\n", "p\n\n- a\n- b\n", Ok("p\n\n- b\n")),
+        ("a list's ends meet", "p\n\n- m\n", "p\n\n- a\n- m\n", "p\n\n- z z\n", Ok("p\n\n- a\n- z z\n")),
         ("a swap", "a\nb\nc\nd\n", "a\nb\nc\nD\n", "b\na\nc\nd\n", Ok("b\na\nc\nD\n")),
         ("an empty base", "", "L", "R", Ok("L\nR")),
         ("no final newline", "a", "a\nL", "a\nR", Ok("a\nL\nR")),

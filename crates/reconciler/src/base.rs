@@ -141,7 +141,7 @@ impl<'a> Branches<'a> {
                     None => contents.next()?,
                     Some((base, [ours, theirs])) => {
                         let base = base.map(|base| &results[base][..]);
-                        merge_bytes(&path, base, &results[ours], &results[theirs])?
+                        merge_bytes(merge::merge_crossed, &path, base, [&results[ours], &results[theirs]])?
                     }
                 });
             }
@@ -197,9 +197,10 @@ impl Round {
             _ => return Ok(None),
         }
         let Some(mut contents) = self.read_mergeable(files).await? else { return Ok(None) };
+        let three_way = if merged_base.is_some() { merge::merge_crossed } else { merge::merge };
         contents.extend(merged_base);
         let path = path.to_owned();
-        let merge = move || merge_bytes(&path, Some(&contents[2]), &contents[0], &contents[1]);
+        let merge = move || merge_bytes(three_way, &path, Some(&contents[2]), [&contents[0], &contents[1]]);
         Ok(blocking(merge).await.map(Merged::Bytes))
     }
 
@@ -218,10 +219,12 @@ fn is_empty(file: &Metadata) -> bool {
     file.size == 0 && file.children.is_empty() && codec::inline_pieces(file).into_iter().all(str::is_empty)
 }
 
-fn merge_bytes(path: &str, base: Option<&[u8]>, ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
+type ThreeWay = fn(&str, &[u8], &[u8], &[u8]) -> Result<Vec<u8>, merge::Declined>;
+
+fn merge_bytes(three_way: ThreeWay, path: &str, base: Option<&[u8]>, [ours, theirs]: [&[u8]; 2]) -> Option<Vec<u8>> {
     match base {
         _ if ours == theirs => Some(ours.to_vec()),
-        Some(base) => merge::merge(path, base, ours, theirs).ok(),
+        Some(base) => three_way(path, base, ours, theirs).ok(),
         None => (ours.is_empty() || theirs.is_empty()).then(|| [ours, theirs].concat()),
     }
 }

@@ -16,8 +16,13 @@ use crate::draft::{Draft, Settlement};
 use crate::link::{Link, Tag};
 use crate::pairing::{End, Fate, is_mostly_kept, pair};
 use crate::plan::{Planned, Seen, Step, Subject};
+use crate::round::Inner;
 use crate::settle::later_than;
 use crate::{ContentKey, Digest, Error, Mode, Record, Round, Version};
+
+/// How long a new file, and how many of them, may turn out to be one that was moved.
+const NEW_FOR_MS: i64 = 30_000;
+const MOST_NEW_FILES: usize = 10_000;
 
 /// What became of an edit that met a deletion.
 pub(crate) enum Followed {
@@ -56,7 +61,30 @@ impl Planned {
     }
 }
 
+impl Inner {
+    pub fn note_new_file(&self, id: &DocId, file: Seen) {
+        let new_files = &mut self.reconciler.memory.lock().new_files;
+        if new_files.len() == MOST_NEW_FILES {
+            new_files.pop_front();
+        }
+        if !self.session.began_without_chunks() {
+            new_files.push_back((self.options.now_ms, id.clone(), file));
+        }
+    }
+
+    /// The files that earlier rounds sent as new a moment ago, unless they are among the `gone`.
+    fn new_files(&self, gone: &HashSet<&DocId>) -> Vec<(DocId, Seen)> {
+        let new_files = &mut self.reconciler.memory.lock().new_files;
+        new_files.retain(|(sent_ms, id, _)| self.options.now_ms - sent_ms < NEW_FOR_MS && !gone.contains(id));
+        new_files.iter().map(|(_, id, file)| (id.clone(), file.clone())).collect()
+    }
+}
+
 impl Step {
+    pub fn is_plain_deletion(&self) -> bool {
+        matches!(self, Self::Delete { moved_to: None, .. })
+    }
+
     pub fn moves_to(&self) -> Option<Tag> {
         match self {
             Self::Delete { moved_to, .. } => *moved_to,
@@ -109,22 +137,25 @@ impl Round {
             }
         }
         for (planned, subject, step) in contested {
-            let shown = subject.shown.clone().filter(|_| subject.disk.is_none());
-            if let (Some(synced), Some(file)) = (&subject.synced, shown) {
-                let deleted = match &*step {
-                    Step::Delete { version, .. } => version.clone(),
-                    _ => Version { history: subject.tree.history(&synced.rev), file },
-                };
-                gone.push((&planned.id, synced, deleted, step));
-            }
+            let (Some(synced), None, Some(edit)) = (&subject.synced, &subject.disk, subject.target()) else { continue };
+            let deleted = match &*step {
+                Step::Delete { version, .. } => version.clone(),
+                // After a fetch, only the metadata of leaves is here.
+                _ => Version {
+                    history: subject.tree.history(&synced.rev),
+                    file: subject.shown.clone().unwrap_or(edit.file.clone()),
+                },
+            };
+            gone.push((&planned.id, synced, deleted, step));
         }
         if gone.is_empty() {
             return Ok(());
         }
         let sizes = gone.iter().map(|(_, synced, ..)| synced.size).collect();
-        let files = self
-            .with_digests(new.iter().filter_map(|(_, step)| step.uploads().cloned()).collect(), sizes)
-            .await;
+        let planned = new.iter().filter_map(|(id, step)| Some(((*id).clone(), step.uploads()?.clone())));
+        let earlier = self.0.new_files(&gone.iter().map(|(id, ..)| *id).collect());
+        let (ids, files): (Vec<_>, _) = planned.chain(earlier).unzip();
+        let files = self.with_digests(files, sizes).await;
         let gone_ends = gone.iter().map(|(_, synced, version, _)| End {
             path: synced.path.as_str(),
             content: Some(synced.digest),
@@ -145,9 +176,9 @@ impl Round {
                 Fate::SameName(index) if self.is_edited_copy(&version, &files[index]).await? => Some(index),
                 _ => None,
             };
-            let found = index.map(|index| Tag::of_document(new[index].0));
+            let found = index.map(|index| Tag::of_document(&ids[index]));
             let moved_to = found.or(stored.moved_to).or((fate == Fate::Unclear).then_some(Tag::UNCLEAR));
-            if let Some(Step::Upload { ctime, .. }) = index.map(|index| &mut *new[index].1) {
+            if let Some((_, Step::Upload { ctime, .. })) = index.and_then(|index| new.get_mut(index)) {
                 *ctime = Some(version.file.ctime);
             }
             if moved_to != stored.moved_to && !self.0.options.dry_run {

@@ -1,6 +1,6 @@
 //! One round: pull, then plan and apply until nothing is left to do.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use datastructure::{DocId, VaultPath};
@@ -11,7 +11,7 @@ use setup_orchestrator::Choices;
 
 use crate::gather::Work;
 use crate::guard::Burst;
-use crate::plan::{Planned, Step};
+use crate::plan::{Planned, Seen, Step};
 use crate::ports::{Ledger, Vault};
 use crate::tally::Tally;
 use crate::{Cause, Error, Phase, Progress, Report, Scope};
@@ -34,6 +34,8 @@ pub(crate) struct Memory {
     /// Every folder that has held a file, to tell a vanished folder from a vanished temporary file.
     pub folders: HashSet<Box<str>>,
     pub bursts: [Burst; 2],
+    /// The files that were lately sent for the first time, and when. A watcher names the old path of a move later.
+    pub new_files: VecDeque<(i64, DocId, Seen)>,
 }
 
 /// The user's standing choices.
@@ -162,7 +164,8 @@ impl Round {
         self.add_pending(&mut work, is_everything).await?;
 
         let mut seen_at = Work::new();
-        let mut has_scanned = is_everything;
+        let (mut expected, mut scanned_for) = (HashSet::new(), HashSet::new());
+        expected.extend(work.iter().filter(|(_, paths)| !is_everything || paths.is_empty()).map(|(id, _)| id.clone()));
         for pass in 0..=PASSES {
             if !options.dry_run {
                 self.take_in_replaced().await?;
@@ -181,10 +184,14 @@ impl Round {
                 paths.clone_from(known);
             }
             let mut plan = self.plan(work).await?;
-            // A watcher may not have named the other end of a move yet.
-            if !has_scanned && plan.iter().any(Planned::brings_a_file_back) {
+            // A file that is gone may have been moved since the scan, or to a place that no watcher has named yet.
+            let was_expected = std::mem::take(&mut expected);
+            let vanished = plan.iter().filter(|planned| {
+                planned.brings_a_file_back() || (planned.step.is_plain_deletion() && !was_expected.contains(&planned.id))
+            });
+            if vanished.filter(|planned| scanned_for.insert(planned.id.clone())).count() > 0 {
                 let inner = self.0.clone();
-                (work, has_scanned) = (blocking(move || inner.gather(&Scope::Everything)).await?.0, true);
+                work = blocking(move || inner.gather(&Scope::Everything)).await?.0;
                 for planned in plan {
                     work.entry(planned.id).or_default();
                 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datastructure::{ChunkId, DocId, Metadata, VaultPath};
 
-use crate::plan::{Planned, Step};
+use crate::plan::{Planned, Seen, Step};
 use crate::round::Inner;
 use crate::{Action, ActionKind, Cause, Error, Kept, Problem, Record, Report, Synced, Tag};
 
@@ -95,6 +95,9 @@ impl Inner {
             let new: Vec<_> =
                 synced.path.folders().rev().take_while(|folder| !folders.contains(*folder)).collect();
             folders.extend(new.into_iter().map(Box::from));
+        }
+        if let (Some(file), None, Some(synced)) = (planned.step.uploads(), &planned.synced, &synced) {
+            self.note_new_file(&planned.id, Seen { digest: Some(synced.digest), ..file.clone() });
         }
         let record = Record::from(synced);
         if planned.step.kind().is_some() || record != self.reconciler.ledger.record(&planned.id)? {

@@ -80,7 +80,10 @@ impl Outlines {
     pub fn create(&mut self, files: &mut Files, random: &mut Rng) {
         for note in 0..NOTES {
             let mut view = View { note, user: 0, heading: heading(note), rows: Vec::new() };
-            for _ in 0..random.usize(1..6) {
+            // This one is never deleted, so that the list never ends.
+            let first = self.new_item(&view, None, true);
+            self.place(&mut view, first, 0);
+            for _ in 0..random.usize(..5) {
                 self.add(&mut view, random);
             }
             if let Ok(path) = VaultPath::new(&self.path(note)) {

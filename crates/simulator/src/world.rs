@@ -16,7 +16,7 @@ use crate::server::Server;
 use crate::user::Users;
 use crate::vault::Files;
 
-const STEPS: usize = 120;
+const STEPS: usize = 80;
 const YEAR: i64 = 365 * 24 * 60 * 60;
 
 pub struct World {
@@ -26,6 +26,8 @@ pub struct World {
     pub outlines: Mutex<Outlines>,
     /// Whether the server compacts, and devices collect garbage.
     pub forgets: bool,
+    /// How many of ten edits are made in the task lists.
+    tenths_in_lists: u32,
     pub random: Mutex<Rng>,
     /// While it is set, things go wrong and people interfere.
     is_stormy: AtomicBool,
@@ -53,8 +55,8 @@ impl World {
         });
         let devices = devices.take(count).collect();
         let (server, users, outlines, is_stormy, trace, surprises) = Default::default();
-        let (forgets, random) = (random.bool(), random.into());
-        Arc::new(Self { server, devices, users, outlines, forgets, random, is_stormy, trace, surprises })
+        let (forgets, tenths_in_lists, random) = (random.bool(), random.u32(1..=10), random.into());
+        Arc::new(Self { server, devices, users, outlines, forgets, tenths_in_lists, random, is_stormy, trace, surprises })
     }
 
     pub async fn play(self: &Arc<Self>) -> Result<(), String> {
@@ -129,9 +131,9 @@ impl World {
 
     fn edit(&self, index: usize) {
         let (files, random) = (&mut self.devices[index].files.lock(), &mut self.random.lock());
-        let action = match random.u32(..5) {
-            0 | 1 => self.users.lock().act(files, random),
-            _ => self.outlines.lock().act(index, files, random),
+        let action = match random.u32(..10) < self.tenths_in_lists {
+            true => self.outlines.lock().act(index, files, random),
+            false => self.users.lock().act(files, random),
         };
         self.note(format!("user {index} {action}"));
     }

@@ -1,12 +1,12 @@
 //! Chooses the blank lines between the merged lines.
 
-use super::outline::Gap;
+use super::outline::{Gap, Kind};
 use super::versions::{Id, Version, Versions};
 use crate::changed_side;
 
 /// All lines of the merged body.
 pub(super) fn lay_out<'a>(versions: &'a Versions<'a>, order: &[Id]) -> Vec<&'a str> {
-    let spacing = Spacing(versions.all().map(|version| Joints::new(versions, version)));
+    let spacing = Spacing(versions.all().map(|version| Joints::new(versions, version)), versions);
     let (mut lines, mut above) = (Vec::new(), None);
     for below in order.iter().copied().map(Some).chain([None]) {
         lines.extend(spacing.between(above, below));
@@ -22,6 +22,8 @@ struct Joint<'a> {
     above: Option<Id>,
     gap: Gap<'a>,
     below: Option<Id>,
+    /// The gap above the lines that were deleted here, which their deletion may have left behind.
+    leftover: Option<Gap<'a>>,
 }
 
 struct Joints<'a> {
@@ -36,7 +38,8 @@ impl<'a> Joints<'a> {
         let (mut above, mut earlier) = (None, None);
         for (number, below) in version.ids.iter().copied().map(Some).chain([None]).enumerate() {
             // Of the gaps around deleted lines the widest remains, but the ends of the note keep their own.
-            let gap = match earlier.take() {
+            let leftover = earlier.take();
+            let gap = match leftover {
                 Some(gap) if above.is_none() => gap,
                 Some(gap) if below.is_some() => wider(gap, version.outline.gap(number)),
                 _ => version.outline.gap(number),
@@ -45,7 +48,7 @@ impl<'a> Joints<'a> {
                 Some(id) if !versions.remains(id) => earlier = Some(gap),
                 _ => {
                     below.into_iter().for_each(|id| this.positions[id] = Some(this.joints.len()));
-                    this.joints.push(Joint { above, gap, below });
+                    this.joints.push(Joint { above, gap, below, leftover });
                     above = below;
                 }
             }
@@ -66,7 +69,7 @@ impl<'a> Joints<'a> {
     }
 }
 
-struct Spacing<'a>([Joints<'a>; 3]);
+struct Spacing<'a>([Joints<'a>; 3], &'a Versions<'a>);
 
 impl<'a> Spacing<'a> {
     fn between(&self, above: Option<Id>, below: Option<Id>) -> Gap<'a> {
@@ -81,7 +84,16 @@ impl<'a> Spacing<'a> {
                     let is_new = |joint: &Joint| base.between(joint.above, joint.below).is_none();
                     [ours, theirs].into_iter().filter_map(joint).max_by_key(is_new)
                 };
-                match (written(&|side| side.under(above)), written(&|side| side.over(below))) {
+                let (upper, lower) = (written(&|side| side.under(above)), written(&|side| side.over(below)));
+                if self.are_items(above, below) {
+                    // The gap around a list says nothing about the gaps in it.
+                    let inside = [upper, lower].into_iter().flatten().filter(|at| self.are_items(at.above, at.below));
+                    let inside: Vec<_> = inside.collect();
+                    if inside.len() < 2 {
+                        return inside.first().map_or(&[], |joint| joint.gap);
+                    }
+                }
+                match (upper, lower) {
                     (Some(upper), _) if above.is_none() => upper.gap,
                     (Some(upper), Some(lower)) if upper.below.is_some() && below.is_some() => {
                         let old = base.over(upper.below).or(base.under(lower.above));
@@ -96,10 +108,15 @@ impl<'a> Spacing<'a> {
         }
     }
 
+    fn are_items(&self, above: Option<Id>, below: Option<Id>) -> bool {
+        let line = |id: Id| self.1.all().into_iter().find_map(|version| version.line(id));
+        [above, below].into_iter().all(|id| id.and_then(line).is_some_and(|line| line.kind == Kind::Item))
+    }
+
     /// One side put a line into a gap that the other widened or closed.
     fn with_change_by(&self, other: &Joints<'a>, gap: Gap<'a>, below: Option<Id>) -> Gap<'a> {
         match (self.0[0].over(below), other.over(below)) {
-            (Some(old), Some(new)) if old.above == new.above => merge(Some(old.gap), gap, new.gap),
+            (Some(old), Some(new)) if old.above == new.above && old.leftover != Some(new.gap) => merge(Some(old.gap), gap, new.gap),
             _ => gap,
         }
     }
