@@ -3,6 +3,7 @@
 //! The server is the one in `LIVESYNC_E2E_URL`, which `cargo xtask e2e` provides, or else the embedded one.
 #![cfg(test)]
 
+mod bases;
 mod bytes;
 mod care;
 mod commands;
@@ -20,8 +21,10 @@ mod joining;
 mod large;
 mod markdown;
 mod mistakes;
+mod moves;
 mod names;
 mod network;
+mod scripts;
 mod tls;
 #[cfg(feature = "real-couchdb")]
 mod with_couchdb;

@@ -4,14 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 
 use datastructure::{Rev, RevTree};
 
-use crate::link::{Link, Tag};
+use crate::link::{Link, Tag, is_move};
 
 /// How many revisions back merge bases are worth keeping.
 pub(crate) const BASE_DEPTH: usize = 10;
 /// A base that would take more steps than this to put together is not worth its cost.
 const MOST_STEPS: usize = 400;
 
-/// The revisions of one document, each with every revision that it directly follows.
+/// The revisions of a file, each with every revision that it directly follows.
 pub(crate) struct Ancestry<'a> {
     parents: HashMap<&'a Rev, Vec<&'a Rev>>,
 }
@@ -44,17 +44,39 @@ pub fn likely_bases<B>(tree: &RevTree<B>) -> BTreeSet<&Rev> {
 
 impl<'a> Ancestry<'a> {
     pub fn of<B>(tree: &'a RevTree<B>) -> Self {
-        let by_tag: HashMap<_, _> =
-            tree.nodes().iter().map(|node| (Tag::of_rev(&node.rev), &node.rev)).collect();
-        let parents = tree.nodes().iter().map(|node| {
+        Self::linked(&[tree]).0
+    }
+
+    /// The history of a file's content, through the documents that it has been moved between. The deletions that
+    /// those moves left behind are no part of it, so a new file at an old path starts afresh.
+    pub fn of_content<B>(trees: &[&'a RevTree<B>]) -> Self {
+        let (mut this, by_tag) = Self::linked(trees);
+        for node in trees.iter().flat_map(|tree| tree.nodes()) {
+            if let (Some(Link::Moved { rev, .. }), Some(moved)) = (Link::of(&node.rev), &node.parent) {
+                by_tag.get(&rev).into_iter().for_each(|continued| this.add_parent(continued, moved));
+            }
+        }
+        this.parents.values_mut().for_each(|parents| parents.retain(|parent| !is_move(parent)));
+        this
+    }
+
+    fn linked<B>(trees: &[&'a RevTree<B>]) -> (Self, HashMap<Tag, &'a Rev>) {
+        let nodes = || trees.iter().flat_map(|tree| tree.nodes().iter().map(move |node| (*tree, node)));
+        let by_tag: HashMap<_, _> = nodes().map(|(_, node)| (Tag::of_rev(&node.rev), &node.rev)).collect();
+        let parents = nodes().map(|(tree, node)| {
             let first = node.parent.as_ref().and_then(|parent| tree.get(parent)).map(|parent| &parent.rev);
             let second = match Link::of(&node.rev) {
-                Some(Link::Merged(tag) | Link::Discarded(tag)) => by_tag.get(&tag).copied(),
+                Some(
+                    Link::Merged(rev)
+                    | Link::Discarded(rev)
+                    | Link::Forwarded { rev, .. }
+                    | Link::Followed { rev, .. },
+                ) => by_tag.get(&rev).copied(),
                 _ => None,
             };
             (&node.rev, first.into_iter().chain(second).collect())
         });
-        Self { parents: parents.collect() }
+        (Self { parents: parents.collect() }, by_tag)
     }
 
     pub fn parents(&self, rev: &Rev) -> &[&'a Rev] {

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use datastructure::{DocId, Entry, Metadata, Rev, RevTree};
+use datastructure::{DocId, Entry, Metadata, Node, Rev, RevTree};
 use replicator::task::blocking;
 
 use crate::ancestry::{Ancestry, BASE_DEPTH, BaseStep, Revs};
 use crate::content::{BASE_BYTES, is_kept_as_base};
-use crate::link::Link;
+use crate::link::{Link, is_move};
 use crate::{ContentKey, Error, Round};
 
 /// The most content that is read to put one base together.
@@ -39,17 +39,21 @@ impl Base {
     }
 }
 
-/// One document's history, with the means to read it.
+/// Documents, each with its revisions.
+pub(crate) type Documents = [(DocId, RevTree<Entry>)];
+
+/// A file's history, with the means to read it.
 pub(crate) struct Branches<'a> {
     round: &'a Round,
-    id: &'a DocId,
-    tree: &'a RevTree<Entry>,
-    ancestry: Ancestry<'a>,
+    /// Several, if the file has been moved.
+    documents: &'a Documents,
+    pub ancestry: Ancestry<'a>,
 }
 
 impl<'a> Branches<'a> {
-    pub fn new(round: &'a Round, id: &'a DocId, tree: &'a RevTree<Entry>) -> Self {
-        Self { round, id, tree, ancestry: Ancestry::of(tree) }
+    pub fn new(round: &'a Round, documents: &'a Documents) -> Self {
+        let trees: Vec<_> = documents.iter().map(|(_, tree)| tree).collect();
+        Self { round, documents, ancestry: Ancestry::of_content(&trees) }
     }
 
     /// The base for merging two leaves.
@@ -75,7 +79,7 @@ impl<'a> Branches<'a> {
     /// tombstone. This finds the revisions behind `one` that they have merged into `other` or discarded for it.
     async fn find_undeclared_merges(&mut self, one: &'a Rev, other: &'a Rev) -> Result<(), Error> {
         let is_foreign = |rev: &Rev| Link::of(rev).is_none();
-        let tombstones = self.tree.nodes().iter().filter(|node| node.tombstone && is_foreign(&node.rev));
+        let tombstones = self.nodes().filter(|node| node.tombstone && is_foreign(&node.rev));
         let ended: Revs = tombstones.filter_map(|node| node.parent.as_ref()).collect();
         // The tombstone may still be on its way, if `other` itself is the merge.
         let former_winner = self.ancestry.parents(other).first().copied().filter(|_| is_foreign(other));
@@ -108,7 +112,8 @@ impl<'a> Branches<'a> {
             }
         }
         // It was discarded, or its merge has been edited since. Some branch went on, and perhaps there is only one.
-        let alive = self.ancestry.ancestors(self.tree.live_leaves().into_iter().map(|leaf| &leaf.rev));
+        let leaves = self.documents.iter().flat_map(|(_, tree)| tree.live_leaves());
+        let alive = self.ancestry.ancestors(leaves.map(|leaf| &leaf.rev).filter(|rev| !is_move(rev)));
         let is_only_branch = alive.into_iter().all(|rev| {
             before.contains(rev) || branch.contains(rev) || self.ancestry.ancestors([rev]).contains(ended)
         });
@@ -151,23 +156,29 @@ impl<'a> Branches<'a> {
     }
 
     /// The metadata of each revision, unless one of them is neither here nor on the server.
-    async fn files(&self, revs: &[&Rev]) -> Result<Option<Vec<Arc<Metadata>>>, Error> {
+    pub async fn files(&self, revs: &[&Rev]) -> Result<Option<Vec<Arc<Metadata>>>, Error> {
+        let home = |rev: &Rev| self.documents.iter().find(|(_, tree)| tree.get(rev).is_some());
         let mut missing = Vec::new();
         for rev in revs {
-            missing.extend(self.file(rev)?.is_none().then(|| (self.id.clone(), (*rev).clone())));
+            let Some((id, tree)) = home(rev) else { return Ok(None) };
+            missing.extend(self.file(id, tree, rev)?.is_none().then(|| (id.clone(), (*rev).clone())));
         }
         self.round.0.session.pull_revisions(missing).await?;
-        revs.iter().map(|rev| self.file(rev)).collect()
+        revs.iter().map(|rev| home(rev).map_or(Ok(None), |(id, tree)| self.file(id, tree, rev))).collect()
     }
 
-    fn file(&self, rev: &Rev) -> Result<Option<Arc<Metadata>>, Error> {
-        let stored = self.round.0.session.replica.entry(self.id, rev)?;
+    fn file(&self, id: &DocId, tree: &RevTree<Entry>, rev: &Rev) -> Result<Option<Arc<Metadata>>, Error> {
+        let stored = self.round.0.session.replica.entry(id, rev)?;
         // A tombstone repeats the body of the leaf that it ended, and outlasts compaction.
         let mut tombstones =
-            self.tree.nodes().iter().filter(|node| node.tombstone && node.parent.as_ref() == Some(rev));
+            tree.nodes().iter().filter(|node| node.tombstone && node.parent.as_ref() == Some(rev));
         let file =
             stored.as_ref().and_then(Entry::as_file).or_else(|| tombstones.find_map(|node| node.file()));
         Ok(file.cloned().map(Arc::new))
+    }
+
+    fn nodes(&self) -> impl Iterator<Item = &'a Node<Entry>> + use<'a> {
+        self.documents.iter().flat_map(|(_, tree)| tree.nodes())
     }
 }
 
@@ -221,7 +232,12 @@ fn is_empty(file: &Metadata) -> bool {
 
 type ThreeWay = fn(&str, &[u8], &[u8], &[u8]) -> Result<Vec<u8>, merge::Declined>;
 
-fn merge_bytes(three_way: ThreeWay, path: &str, base: Option<&[u8]>, [ours, theirs]: [&[u8]; 2]) -> Option<Vec<u8>> {
+fn merge_bytes(
+    three_way: ThreeWay,
+    path: &str,
+    base: Option<&[u8]>,
+    [ours, theirs]: [&[u8]; 2],
+) -> Option<Vec<u8>> {
     match base {
         _ if ours == theirs => Some(ours.to_vec()),
         Some(base) => three_way(path, base, ours, theirs).ok(),

@@ -1,13 +1,22 @@
 //! What a revision says about itself beside its parent, written into its id.
 //!
 //! A merge has two parents, and a revision tree records one. Bodies do not travel with a revision's ancestry and are
-//! compacted away, but ids travel and stay. Every peer treats an id as 32 random hex digits, so the second half of
-//! ours is a [`Link`], masked with a hash of the first half.
+//! compacted away, but ids travel and stay. Other peers treat an id as any 32 hex digits. Ours are:
+//!
+//! | Digits | Hold |
+//! |---|---|
+//! | 8 | a hash that tells the revision from its siblings |
+//! | 5 | [`MARKER`] |
+//! | 1 | the kind of [`Link`] |
+//! | 9 | the [`Tag`] of a document, or more of the hash |
+//! | 9 | the [`Tag`] of a revision, or more of the hash |
 
 use datastructure::{DocId, History, Rev};
 use xxhash_rust::xxh3::xxh3_64;
 
-const TAG_BITS: u32 = 40;
+const MARKER: u128 = 0x11fe5;
+const TAG_BITS: u32 = 36;
+const TAG_MASK: u128 = (1 << TAG_BITS) - 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Link {
@@ -17,23 +26,27 @@ pub(crate) enum Link {
     Merged(Tag),
     /// It takes the place of this revision, whose changes were given up.
     Discarded(Tag),
-    /// It deletes a file that was moved to this document.
-    Moved(Tag),
+    /// It deletes a file that was moved, and that goes on as `rev` of `document`.
+    Moved { document: Tag, rev: Tag },
+    /// It repeats such a deletion, in place of `rev` too, whose changes have gone to `document`.
+    Forwarded { document: Tag, rev: Tag },
+    /// It holds the changes of `rev`, which was made in `document` before the move was known there.
+    Followed { document: Tag, rev: Tag },
 }
 
 /// A short hash of a revision or of a document's id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub struct Tag(u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Tag(u64);
 
 impl Tag {
-    /// The destination of a file that may have been moved to any of several places.
-    pub(crate) const UNCLEAR: Self = Self(0);
+    /// Where a file went that may have been moved to any of several places.
+    pub const UNKNOWN: Self = Self(0);
 
-    pub(crate) fn of_rev(rev: &Rev) -> Self {
+    pub fn of_rev(rev: &Rev) -> Self {
         Self::of(&rev.to_string())
     }
 
-    pub(crate) fn of_document(id: &DocId) -> Self {
+    pub fn of_document(id: &DocId) -> Self {
         Self::of(id.as_str())
     }
 
@@ -45,33 +58,49 @@ impl Tag {
 impl Link {
     /// `None` for a revision that another client made.
     pub fn of(rev: &Rev) -> Option<Self> {
-        let digest = u128::from_str_radix(rev.hash(), 16).ok()?;
-        let bits = digest as u64 ^ mask((digest >> 64) as u64);
-        let tag = Tag(bits & ((1 << TAG_BITS) - 1));
-        match bits >> TAG_BITS {
-            0 if bits == 0 => Some(Self::Plain),
-            1 => Some(Self::Merged(tag)),
-            2 => Some(Self::Discarded(tag)),
-            3 => Some(Self::Moved(tag)),
+        let bits =
+            u128::from_str_radix(rev.hash(), 16).ok().filter(|bits| bits >> 76 & 0xf_ffff == MARKER)?;
+        let [document, rev] = [bits >> TAG_BITS, bits].map(|bits| Tag((bits & TAG_MASK) as u64));
+        match bits >> 72 & 0xf {
+            0 => Some(Self::Plain),
+            1 => Some(Self::Merged(rev)),
+            2 => Some(Self::Discarded(rev)),
+            3 => Some(Self::Moved { document, rev }),
+            4 => Some(Self::Forwarded { document, rev }),
+            5 => Some(Self::Followed { document, rev }),
             _ => None,
         }
     }
 
     /// A revision with this link, as a child of `parent` or as a root. `digest` tells it from its siblings.
     pub fn revision(self, parent: Option<&History>, digest: [u8; 16]) -> History {
-        let bits = match self {
-            Self::Plain => 0,
-            Self::Merged(Tag(tag)) => 1 << TAG_BITS | tag,
-            Self::Discarded(Tag(tag)) => 2 << TAG_BITS | tag,
-            Self::Moved(Tag(tag)) => 3 << TAG_BITS | tag,
+        let (kind, document, rev) = match self {
+            Self::Plain => (0, None, None),
+            Self::Merged(rev) => (1, None, Some(rev)),
+            Self::Discarded(rev) => (2, None, Some(rev)),
+            Self::Moved { document, rev } => (3, Some(document), Some(rev)),
+            Self::Forwarded { document, rev } => (4, Some(document), Some(rev)),
+            Self::Followed { document, rev } => (5, Some(document), Some(rev)),
         };
-        let first = (u128::from_be_bytes(digest) >> 64) as u64;
-        History::after(parent, (u128::from(first) << 64 | u128::from(bits ^ mask(first))).to_be_bytes())
+        let hash = u128::from_be_bytes(digest);
+        let field =
+            |tag: Option<Tag>, shift| tag.map_or(hash >> shift & TAG_MASK, |tag| tag.0.into()) << shift;
+        let bits = hash >> 96 << 96 | MARKER << 76 | kind << 72 | field(document, TAG_BITS) | field(rev, 0);
+        History::after(parent, bits.to_be_bytes())
+    }
+
+    /// The document that a deleted file was moved to.
+    pub fn destination(self) -> Option<Tag> {
+        match self {
+            Self::Moved { document, .. } | Self::Forwarded { document, .. } => Some(document),
+            _ => None,
+        }
     }
 }
 
-fn mask(first_half: u64) -> u64 {
-    xxh3_64(&first_half.to_be_bytes())
+/// Whether a revision deletes a file that was moved.
+pub(crate) fn is_move(rev: &Rev) -> bool {
+    Link::of(rev).and_then(Link::destination).is_some()
 }
 
 #[cfg(test)]
@@ -81,22 +110,23 @@ mod tests {
     /// These ids are in users' databases, so their meaning must never change.
     #[test]
     fn a_link_is_read_back_from_its_revision() {
-        let (rev, id) = (Tag::of_rev(&"2-abc".parse().unwrap()), Tag::of_document(&DocId::new("a.md")));
+        let (document, rev) = (Tag::of_document(&DocId::new("a.md")), Tag::of_rev(&"2-abc".parse().unwrap()));
         for (link, expected) in [
-            (Link::Plain, "1-PLAIN"),
-            (Link::Merged(rev), "1-MERGED"),
-            (Link::Discarded(rev), "1-DISCARDED"),
-            (Link::Moved(id), "1-MOVED"),
+            (Link::Plain, "1-7777777711fe50777777777777777777"),
+            (Link::Merged(rev), "1-7777777711fe51777777777d9b1ac924"),
+            (Link::Discarded(rev), "1-7777777711fe52777777777d9b1ac924"),
+            (Link::Moved { document, rev }, "1-7777777711fe53174860abbd9b1ac924"),
+            (Link::Forwarded { document, rev }, "1-7777777711fe54174860abbd9b1ac924"),
+            (Link::Followed { document, rev }, "1-7777777711fe55174860abbd9b1ac924"),
         ] {
-            let history = link.revision(None, [7; 16]);
+            let history = link.revision(None, [0x77; 16]);
             assert_eq!((history.rev().to_string().as_str(), Link::of(history.rev())), (expected, Some(link)));
         }
     }
 
     #[test]
     fn another_clients_revision_has_no_link() {
-        for rev in
-            ["3-917fa2381192822767f010b95b45325b", "1-x", "1-0", "1-917fa2381192822767f010b95b45325b00"]
+        for rev in ["3-917fa2381192822767f010b95b45325b", "1-x", "1-0", "1-7777777711fe5f777777777777777777"]
         {
             assert_eq!(Link::of(&rev.parse().unwrap()), None);
         }

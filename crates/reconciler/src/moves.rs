@@ -1,44 +1,25 @@
-//! Letting an edit follow a file that another device has moved.
+//! Recognising that a file was moved.
 //!
-//! On the wire a move is a new document and a deletion. Our deletion names the new document in its
-//! [`Link`]. An official peer's move is recognised when both halves arrive together.
+//! On the wire a move is a new document and a deletion. Our deletion names the new document in its [`Link`]. An
+//! official peer's move is recognised when both halves arrive together.
 
 use std::collections::HashSet;
 use std::io::Read;
+use std::sync::Arc;
 
-use datastructure::{DocId, Entry, RevTree};
+use datastructure::{DocId, Entry, Metadata};
 use replicator::task::blocking;
 
-use crate::ancestry::Ancestry;
-use crate::base::{Branches, Merged};
 use crate::content::{BASE_BYTES, is_kept_as_base};
-use crate::draft::{Draft, Settlement};
 use crate::link::{Link, Tag};
 use crate::pairing::{End, Fate, is_mostly_kept, pair};
 use crate::plan::{Planned, Seen, Step, Subject};
 use crate::round::Inner;
-use crate::settle::later_than;
-use crate::{ContentKey, Digest, Error, Mode, Record, Round, Version};
+use crate::{ContentKey, Destination, Digest, Error, Mode, Record, Round, Version};
 
 /// How long a new file, and how many of them, may turn out to be one that was moved.
 const NEW_FOR_MS: i64 = 30_000;
 const MOST_NEW_FILES: usize = 10_000;
-
-/// What became of an edit that met a deletion.
-pub(crate) enum Followed {
-    NotMoved,
-    /// It goes into the file at its new path.
-    Settled(Settlement),
-    /// The file at the new path has a conflict, which must end first.
-    Later,
-    /// The new path is not known, or the edit does not fit what is there.
-    Unclear,
-}
-
-enum Destination {
-    At(DocId, RevTree<Entry>, Version),
-    Unreached(Followed),
-}
 
 impl Subject {
     /// Whether one side has changed the file while another has deleted or moved it.
@@ -62,6 +43,18 @@ impl Planned {
 }
 
 impl Inner {
+    /// The link for the deletion that a move leaves behind. The file at the new path is published first.
+    pub fn link_to(&self, destination: &Destination) -> Link {
+        let Destination::Document(id) = destination else {
+            return Link::Moved { document: Tag::UNKNOWN, rev: Tag::UNKNOWN };
+        };
+        let synced = self.reconciler.ledger.record(id).ok().and_then(|record| record.synced);
+        Link::Moved {
+            document: Tag::of_document(id),
+            rev: synced.map_or(Tag::UNKNOWN, |new| Tag::of_rev(&new.rev)),
+        }
+    }
+
     pub fn note_new_file(&self, id: &DocId, file: Seen) {
         let new_files = &mut self.reconciler.memory.lock().new_files;
         if new_files.len() == MOST_NEW_FILES {
@@ -85,9 +78,9 @@ impl Step {
         matches!(self, Self::Delete { moved_to: None, .. })
     }
 
-    pub fn moves_to(&self) -> Option<Tag> {
+    pub fn moves_to(&self) -> Option<&Destination> {
         match self {
-            Self::Delete { moved_to, .. } => *moved_to,
+            Self::Delete { moved_to, .. } => moved_to.as_ref(),
             _ => None,
         }
     }
@@ -137,7 +130,9 @@ impl Round {
             }
         }
         for (planned, subject, step) in contested {
-            let (Some(synced), None, Some(edit)) = (&subject.synced, &subject.disk, subject.target()) else { continue };
+            let (Some(synced), None, Some(edit)) = (&subject.synced, &subject.disk, subject.target()) else {
+                continue;
+            };
             let deleted = match &*step {
                 Step::Delete { version, .. } => version.clone(),
                 // After a fetch, only the metadata of leaves is here.
@@ -173,16 +168,19 @@ impl Round {
             let stored = ledger.record(id)?;
             let index = match fate {
                 Fate::Moved(index) => Some(index),
-                Fate::SameName(index) if self.is_edited_copy(&version, &files[index]).await? => Some(index),
+                Fate::SameName(index) if self.is_edited_copy(&version.file, &files[index]).await? => {
+                    Some(index)
+                }
                 _ => None,
             };
-            let found = index.map(|index| Tag::of_document(&ids[index]));
-            let moved_to = found.or(stored.moved_to).or((fate == Fate::Unclear).then_some(Tag::UNCLEAR));
+            let found = index.map(|index| Destination::Document(ids[index].clone()));
+            let unclear = (fate == Fate::Unclear).then_some(Destination::Unclear);
+            let moved_to = found.or(stored.moved_to.clone()).or(unclear);
             if let Some((_, Step::Upload { ctime, .. })) = index.and_then(|index| new.get_mut(index)) {
                 *ctime = Some(version.file.ctime);
             }
             if moved_to != stored.moved_to && !self.0.options.dry_run {
-                ledger.set_record(id, &Record { moved_to, ..stored })?;
+                ledger.set_record(id, &Record { moved_to: moved_to.clone(), ..stored })?;
             }
             if moved_to.is_some() {
                 *step = Step::Delete { version, moved_to };
@@ -208,11 +206,12 @@ impl Round {
         .await
     }
 
-    async fn is_edited_copy(&self, old: &Version, new: &Seen) -> Result<bool, Error> {
-        if !is_kept_as_base(&old.file) || new.found.stat.size > BASE_BYTES {
+    /// Whether the file `new` has at least half of the text of `old`.
+    pub(crate) async fn is_edited_copy(&self, old: &Arc<Metadata>, new: &Seen) -> Result<bool, Error> {
+        if !is_kept_as_base(old) || new.found.stat.size > BASE_BYTES {
             return Ok(false);
         }
-        let Some(Ok(old)) = self.read(vec![old.file.clone()]).await?.pop() else { return Ok(false) };
+        let Some(Ok(old)) = self.read(vec![old.clone()]).await?.pop() else { return Ok(false) };
         let (vault, path) = (self.0.reconciler.vault.clone(), new.path.clone());
         Ok(blocking(move || {
             let mut new = Vec::new();
@@ -255,89 +254,9 @@ impl Round {
         let fates = pair(&gone_ends.collect::<Vec<_>>(), &new_ends.collect::<Vec<_>>());
         let moves = gone.iter().zip(fates).filter_map(|((planned, ..), fate)| match fate {
             Fate::Moved(index) => Some((planned.id.clone(), Tag::of_document(new[index].0))),
-            Fate::Unclear => Some((planned.id.clone(), Tag::UNCLEAR)),
+            Fate::Unclear => Some((planned.id.clone(), Tag::UNKNOWN)),
             Fate::SameName(_) | Fate::Deleted => None,
         });
         self.0.tally.lock().moves.extend(moves);
-    }
-
-    fn moved_to(&self, id: &DocId, leaf: &Version) -> Option<Tag> {
-        match Link::of(leaf.rev()) {
-            _ if !leaf.file.deleted => None,
-            Some(Link::Moved(tag)) => Some(tag),
-            Some(_) => None,
-            None => self.0.tally.lock().moves.get(id).copied(),
-        }
-    }
-
-    /// Merges `edit` into the file that `deletion` says has been moved.
-    pub(crate) async fn follow_move(
-        &self,
-        id: &DocId,
-        tree: &RevTree<Entry>,
-        deletion: &Version,
-        edit: &Version,
-    ) -> Result<Followed, Error> {
-        let Some(tag) = self.moved_to(id, deletion) else { return Ok(Followed::NotMoved) };
-        let base = Branches::new(self, id, tree).base(deletion.rev(), edit.rev()).await?;
-        if base.is_no_file() {
-            return Ok(Followed::NotMoved);
-        }
-        let (new_id, new_tree, moved) = match self.destination(tag)? {
-            Destination::At(id, tree, version) => (id, tree, version),
-            Destination::Unreached(followed) => {
-                self.0.tally.lock().waiting.push(id.clone());
-                return Ok(followed);
-            }
-        };
-        let mut ending = Draft::merge(id, deletion, edit, Merged::SameAs(deletion.file.clone()));
-        ending.links.push(Link::Moved(tag));
-        let mut drafts = vec![ending];
-
-        // An earlier attempt may have got this far.
-        let merge = Some(Link::Merged(Tag::of_rev(edit.rev())));
-        if !Ancestry::of(&new_tree).ancestors([moved.rev()]).iter().any(|rev| Link::of(rev) == merge) {
-            let Some(merged) =
-                self.merge(&moved.file.path, base, [moved.file.clone(), edit.file.clone()]).await?
-            else {
-                return Ok(Followed::Unclear);
-            };
-            let mut draft = Draft::merge(&new_id, &moved, edit, merged);
-            draft.file.mtime = later_than(&moved, edit);
-            drafts.push(draft);
-        }
-        Ok(Followed::Settled(Settlement { drafts, discard: vec![edit.clone()] }))
-    }
-
-    /// Where a file is now, after one move or several.
-    fn destination(&self, mut tag: Tag) -> Result<Destination, Error> {
-        let mut visited = HashSet::new();
-        while visited.insert(tag) {
-            let Some(id) = self.document_tagged(tag)? else { break };
-            let Subject { tree, mut live, .. } = Subject::of(self.0.session.replica.tree(&id)?);
-            let followed = match live.pop() {
-                Some(_) if !live.is_empty() => Followed::Later,
-                Some(version) if !version.file.deleted => return Ok(Destination::At(id, tree, version)),
-                deletion => match deletion.and_then(|deletion| self.moved_to(&id, &deletion)) {
-                    Some(next) => {
-                        tag = next;
-                        continue;
-                    }
-                    None => Followed::NotMoved,
-                },
-            };
-            return Ok(Destination::Unreached(followed));
-        }
-        Ok(Destination::Unreached(Followed::Unclear))
-    }
-
-    fn document_tagged(&self, tag: Tag) -> Result<Option<DocId>, Error> {
-        let (mark, documents) = &mut self.0.tally.lock().documents;
-        if !documents.contains_key(&tag) {
-            let ids;
-            (ids, *mark) = self.0.session.replica.changed_since(*mark)?;
-            documents.extend(ids.into_iter().map(|id| (Tag::of_document(&id), id)));
-        }
-        Ok(documents.get(&tag).cloned())
     }
 }

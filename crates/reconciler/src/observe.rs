@@ -164,6 +164,7 @@ impl Inner {
                 && subject.tree.get(&intended.rev).is_some()
         };
         subject.synced = written(stored).filter(was_written).cloned().or(subject.synced);
+        subject.perhaps_written = written(stored).filter(|_| subject.synced.is_none()).cloned();
         subject.disk = Some(seen);
         Ok(subject)
     }

@@ -10,7 +10,9 @@ use crate::ancestry::Ancestry;
 use crate::draft::Settlement;
 use crate::link::{Link, Tag};
 use crate::ports::Found;
-use crate::{ActionKind, Cause, ContentKey, Digest, Mode, Problem, Synced, Version, live_versions};
+use crate::{
+    ActionKind, Cause, ContentKey, Destination, Digest, Mode, Problem, Synced, Version, live_versions,
+};
 
 /// Everything that the planner knows of one file.
 pub(crate) struct Subject {
@@ -24,6 +26,8 @@ pub(crate) struct Subject {
     /// That revision's metadata, if it is still held.
     pub shown: Option<Arc<Metadata>>,
     pub disk: Option<Seen>,
+    /// A new file that was about to be written when a crash came. `disk` may be an edit of it.
+    pub perhaps_written: Option<Synced>,
 }
 
 /// A file on the disk.
@@ -46,7 +50,7 @@ pub(crate) enum Step {
     /// Publish the file as a child of `parent`, or as a new root.
     Upload { file: Seen, parent: Option<History>, ctime: Option<i64>, forks: bool },
     /// Publish a logical deletion of this version.
-    Delete { version: Version, moved_to: Option<Tag> },
+    Delete { version: Version, moved_to: Option<Destination> },
     /// Put this version on the disk.
     Write { version: Version, replacing: Option<Seen>, keep: bool },
     /// Move the file to the trash.
@@ -102,7 +106,7 @@ impl Subject {
                 superseded = live.extract_if(.., |leaf| followed.contains(leaf.rev())).collect();
             }
         }
-        Self { tree, live, superseded, synced: None, shown: None, disk: None }
+        Self { tree, live, superseded, synced: None, shown: None, disk: None, perhaps_written: None }
     }
 
     pub fn decide(&self, mode: Mode) -> Step {
@@ -139,9 +143,10 @@ impl Subject {
 
     /// Whether some revision has gone on from the content of `rev`.
     fn was_built_on(&self, rev: &Rev) -> bool {
-        let merge = Some(Link::Merged(Tag::of_rev(rev)));
+        let tag = Tag::of_rev(rev);
+        let is_merge = |link| matches!(link, Link::Merged(rev) | Link::Forwarded { rev, .. } if rev == tag);
         let mut later = self.tree.nodes().iter().rev().filter(|node| !node.tombstone);
-        later.any(|node| node.parent.as_ref() == Some(rev) || Link::of(&node.rev) == merge)
+        later.any(|node| node.parent.as_ref() == Some(rev) || Link::of(&node.rev).is_some_and(is_merge))
             || self.tree.get(rev).is_none()
             || self.tree.get(replicator::forgotten_leaf_tombstone(&rev.clone().into()).rev()).is_some()
     }

@@ -4,6 +4,7 @@ use datastructure::Namespace;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use replicator::task::blocking;
 
+use crate::base::Branches;
 use crate::gather::Work;
 use crate::observe::Observed;
 use crate::plan::{Planned, Seen, Step, Subject};
@@ -29,7 +30,10 @@ impl Round {
         let mut lots = stream::iter(lots).buffered(LOTS_AT_ONCE).boxed();
         while let Some(mut observed) = lots.try_next().await? {
             self.compare_bytes(&mut observed).await?;
-            for Observed { mut planned, subject } in observed {
+            for Observed { mut planned, mut subject } in observed {
+                if let Some(subject) = subject.as_mut().filter(|subject| subject.perhaps_written.is_some()) {
+                    self.confirm_write(&mut planned, subject).await?;
+                }
                 match subject {
                     Some(subject)
                         if self.0.options.mode == Mode::TwoWay && subject.has_edit_and_deletion() =>
@@ -51,6 +55,21 @@ impl Round {
             plan.push(planned);
         }
         Ok(plan)
+    }
+
+    /// A file with most of the text that was about to be written there is that file, edited after the crash.
+    async fn confirm_write(&self, planned: &mut Planned, subject: &mut Subject) -> Result<(), Error> {
+        let (Some(written), Some(file)) = (subject.perhaps_written.take(), &subject.disk) else {
+            return Ok(());
+        };
+        let documents = [(planned.id.clone(), subject.tree.clone())];
+        if let Some([shown]) = Branches::new(self, &documents).files(&[&written.rev]).await?.as_deref()
+            && self.is_edited_copy(shown, file).await?
+        {
+            (planned.synced, subject.synced) = (Some(written.clone()), Some(written));
+            subject.shown = Some(shown.clone());
+        }
+        Ok(())
     }
 
     /// Finds the files that equal a version which another splitter cut differently.

@@ -1,8 +1,8 @@
 use datastructure::{DocId, Rev, VaultPath};
 use serde::{Deserialize, Serialize};
 
+use crate::Digest;
 use crate::ports::{Found, Stat};
-use crate::{Digest, Tag};
 
 /// What this device remembers of one file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,7 +19,17 @@ pub struct Record {
     pub left_out: bool,
     /// Where the file was moved. It is recorded before the new name is published, which hides that it is new.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub moved_to: Option<Tag>,
+    pub moved_to: Option<Destination>,
+}
+
+/// Where a file was moved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Destination {
+    /// To this document.
+    Document(DocId),
+    /// To one of several.
+    Unclear,
 }
 
 /// A file and a revision that had the same bytes.
@@ -45,7 +55,7 @@ pub enum Intent {
     Upload(Synced),
     /// It happened if the tree has the revision.
     Delete(Rev),
-    /// It happened if the file has the bytes.
+    /// It happened if the file has the bytes, or if the file that it replaces was set aside.
     Write(Synced),
 }
 
@@ -58,8 +68,10 @@ pub struct Replaced {
     pub path: VaultPath,
     /// The revision that a later write to it is an edit of.
     pub rev: Option<Rev>,
-    /// Contents that are no edit: what it last held, and what replaced it, which a crash can leave in its place.
-    pub known: Vec<Digest>,
+    /// What it held when it was last read, if it ever was.
+    pub digest: Option<Digest>,
+    /// What was to take its place.
+    pub successor: Option<Synced>,
     /// While it has this size and mtime it need not be read.
     pub stat: Option<Stat>,
 }

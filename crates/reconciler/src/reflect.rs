@@ -165,14 +165,14 @@ impl Inner {
             }
             Err(error) => return Ok(Err(Cause::BadPath(error.to_string()))),
         };
+        let (rev, size) = (version.rev().clone(), version.file.size);
+        let synced = Synced { path: path.clone(), rev, digest, size, stat: None };
         let displace =
-            |old: &Seen| self.displace(planned, old, keep && old.digest != Some(digest), Some(digest));
+            |old: &Seen| self.displace(planned, old, keep && old.digest != Some(digest), Some(&synced));
         let replacing = match replacing.map(displace).transpose()?.transpose() {
             Ok(replacing) => replacing,
             Err(cause) => return Ok(Err(cause)),
         };
-        let (rev, size) = (version.rev().clone(), version.file.size);
-        let synced = Synced { path: path.clone(), rev, digest, size, stat: None };
         let record = Record { intent: Some(Intent::Write(synced.clone())), ..planned.synced.clone().into() };
         self.reconciler.ledger.set_record(&planned.id, &record)?;
         Ok(Ok((Change::Put { staged, path, replacing }, synced)))
@@ -208,7 +208,7 @@ impl Inner {
         planned: &Planned,
         file: &Seen,
         keep: bool,
-        incoming: Option<Digest>,
+        successor: Option<&Synced>,
     ) -> Result<Result<Displaced, Cause>, Error> {
         // A `stat` this young would not show a second write in the same tick of the clock.
         if file.found.is_recent && file.digest.is_some() {
@@ -223,7 +223,8 @@ impl Inner {
             id: planned.id.clone(),
             path: file.path.clone(),
             rev: synced.map(|synced| synced.rev.clone()),
-            known: file.digest.into_iter().chain(incoming).collect(),
+            digest: file.digest,
+            successor: successor.cloned(),
             stat: file.found.trusted(),
         };
         Ok(Ok(self.record_displacement(&replaced, file.found.stat, keep)?))

@@ -15,7 +15,7 @@ use crate::digest::hash_of;
 use crate::draft::Draft;
 use crate::ports::{Change, Displaced, SetAside, Staged, Stat};
 use crate::round::Inner;
-use crate::{Cause, Digest, Error, Mode, Reconciler, Replaced, Round};
+use crate::{Cause, Digest, Error, Intent, Mode, Reconciler, Replaced, Round};
 
 impl Replaced {
     /// Setting a file aside changes its ctime, so that says nothing here.
@@ -62,7 +62,8 @@ impl Round {
             let synced = ledger.record(id)?.synced;
             let keep = !new_includes_old && synced.as_ref().is_none_or(|synced| synced.digest != digest);
             let rev = synced.map(|synced| synced.rev);
-            let replaced = Replaced { id: id.clone(), path, rev, known: vec![digest], stat: None };
+            let replaced =
+                Replaced { id: id.clone(), path, rev, digest: Some(digest), successor: None, stat: None };
             replacing = Some(self.0.record_displacement(&replaced, stat, keep)?);
             self.0.session.replica.flush()?;
         }
@@ -116,7 +117,13 @@ impl Round {
         if !self.publish_revisions(docs).await?.is_empty() {
             return Ok(false);
         }
-        let record = Replaced { rev, known: vec![digest], stat: file.found.trusted(), ..record.clone() };
+        let record = Replaced {
+            rev,
+            digest: Some(digest),
+            successor: None,
+            stat: file.found.trusted(),
+            ..record.clone()
+        };
         ledger.set_replaced(&file.name, Some(&record))?;
         replica.flush()?;
         Ok(true)
@@ -142,6 +149,7 @@ impl Inner {
         let Reconciler { vault, ledger, .. } = &self.reconciler;
         let (mut records, mut changed): (HashMap<_, _>, _) =
             (ledger.replaced()?.into_iter().collect(), Vec::new());
+        let mut done = Vec::new();
         for file in vault.set_aside()? {
             let Some(record) = records.remove(&file.name) else {
                 // The local state was lost, so nothing says whether this was ever synced.
@@ -152,25 +160,41 @@ impl Inner {
                 }
                 continue;
             };
-            // A crash can leave a file both in the vault and set aside.
+            // After a crash in the middle of a replacement, it may be the file in the vault, or the new content.
             let in_place = vault.probe(&record.path).ok().flatten();
-            if in_place.is_some_and(|found| found.stat.inode == file.found.stat.inode) {
-                self.release(&file.name, None)?;
-            } else if !record.is_vouched_for(&file) && !self.has_known_content(&file, &record) {
+            let digest = match record.is_vouched_for(&file) {
+                true => record.digest,
+                false => vault.open_set_aside(&file.name).and_then(Digest::of).ok(),
+            };
+            let is_unchanged = record.is_vouched_for(&file) || (digest.is_some() && digest == record.digest);
+            let is_successor =
+                !is_unchanged && record.successor.as_ref().is_some_and(|new| Some(new.digest) == digest);
+            if in_place.is_some_and(|found| found.stat.inode == file.found.stat.inode)
+                || (is_successor && file.is_at_rest)
+            {
+                done.push(file.name);
+                continue;
+            }
+            // The replacement happened, even if a crash lost its record and the new file has been edited since.
+            if let Some(new) = record.successor.clone()
+                && ledger.record(&record.id)?.intent == Some(Intent::Write(new.clone()))
+            {
+                ledger.set_record(&record.id, &Some(new).into())?;
+            }
+            if !is_unchanged {
                 changed.push((file, record));
             } else if file.is_at_rest {
-                self.release(&file.name, None)?;
+                done.push(file.name);
             } else if !record.is_vouched_for(&file) && !file.found.is_recent {
                 ledger.set_replaced(&file.name, Some(&Replaced { stat: Some(file.found.stat), ..record }))?;
             }
         }
+        if !done.is_empty() {
+            self.session.replica.flush()?;
+        }
+        done.iter().try_for_each(|name| self.release(name, None))?;
         records.keys().try_for_each(|name| ledger.set_replaced(name, None))?;
         Ok(changed)
-    }
-
-    fn has_known_content(&self, file: &SetAside, record: &Replaced) -> bool {
-        let digest = self.reconciler.vault.open_set_aside(&file.name).and_then(Digest::of);
-        digest.is_ok_and(|digest| record.known.contains(&digest))
     }
 
     fn release(&self, name: &str, keep_as: Option<&VaultPath>) -> Result<(), Error> {

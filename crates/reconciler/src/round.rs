@@ -165,7 +165,9 @@ impl Round {
 
         let mut seen_at = Work::new();
         let (mut expected, mut scanned_for) = (HashSet::new(), HashSet::new());
-        expected.extend(work.iter().filter(|(_, paths)| !is_everything || paths.is_empty()).map(|(id, _)| id.clone()));
+        expected.extend(
+            work.iter().filter(|(_, paths)| !is_everything || paths.is_empty()).map(|(id, _)| id.clone()),
+        );
         for pass in 0..=PASSES {
             if !options.dry_run {
                 self.take_in_replaced().await?;
@@ -187,7 +189,8 @@ impl Round {
             // A file that is gone may have been moved since the scan, or to a place that no watcher has named yet.
             let was_expected = std::mem::take(&mut expected);
             let vanished = plan.iter().filter(|planned| {
-                planned.brings_a_file_back() || (planned.step.is_plain_deletion() && !was_expected.contains(&planned.id))
+                planned.brings_a_file_back()
+                    || (planned.step.is_plain_deletion() && !was_expected.contains(&planned.id))
             });
             if vanished.filter(|planned| scanned_for.insert(planned.id.clone())).count() > 0 {
                 let inner = self.0.clone();

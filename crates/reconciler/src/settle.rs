@@ -4,8 +4,8 @@ use datastructure::{DocId, Entry, Metadata, RevTree, VaultPath};
 
 use crate::base::{Base, Branches, Merged};
 use crate::draft::{Draft, Settlement};
-use crate::link::Link;
-use crate::moves::Followed;
+use crate::following::Followed;
+use crate::link::{Link, Tag};
 use crate::plan::{Seen, Subject};
 use crate::{ContentKey, Error, Round, Version};
 
@@ -64,12 +64,16 @@ impl Round {
                 let mut draft = Draft::merge(id, winner, loser, Merged::SameAs(winner.file.clone()));
                 // Of equal leaves, official peers keep the later one.
                 draft.file.mtime = winner.file.mtime.max(loser.file.mtime);
-                let mut links = [winner, loser].into_iter().filter_map(|side| Link::of(side.rev()));
-                draft.links.extend(links.find(|link| matches!(link, Link::Moved(_))));
+                if let Some(document) =
+                    [winner, loser].iter().find_map(|side| Link::of(side.rev())?.destination())
+                {
+                    draft.links = vec![Link::Forwarded { document, rev: Tag::of_rev(loser.rev()) }];
+                }
                 draft
             }
             _ => {
-                let base = Branches::new(self, id, tree).base(winner.rev(), loser.rev()).await?;
+                let documents = self.with_moves(id, tree)?;
+                let base = Branches::new(self, &documents).base(winner.rev(), loser.rev()).await?;
                 let is_renamed = matches!(&base, Base::Revision(base) if base.path != loser.file.path);
                 let path = if is_renamed { &loser.file.path } else { &winner.file.path };
                 let Some(merged) = self.merge(path, base, [winner.file.clone(), loser.file.clone()]).await?
@@ -115,7 +119,8 @@ impl Round {
         match subject.synced.as_ref().filter(|synced| file.digest == Some(synced.digest)) {
             // It was not merged, so if it counts as an ancestor then it was discarded.
             Some(synced) if !subject.follows(version, &synced.rev) => {
-                Branches::new(self, id, &subject.tree).holds(version.rev(), &synced.rev).await
+                let documents = [(id.clone(), subject.tree.clone())];
+                Branches::new(self, &documents).holds(version.rev(), &synced.rev).await
             }
             _ => Ok(false),
         }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use datastructure::{ChunkId, DocId, Metadata, VaultPath};
 
+use crate::link::Tag;
 use crate::plan::{Planned, Seen, Step};
 use crate::round::Inner;
-use crate::{Action, ActionKind, Cause, Error, Kept, Problem, Record, Report, Synced, Tag};
+use crate::{Action, ActionKind, Cause, Error, Kept, Problem, Record, Report, Synced};
 
 /// Stands in the pending set for whatever the last full scan skipped. No document can have this id.
 const SKIPPED: &str = "_skipped";

@@ -113,7 +113,7 @@ impl Round {
             if file.namespace() == Namespace::Hidden {
                 (file.size, file.children) = (0, Vec::new());
             }
-            let link = moved_to.map_or(Link::Plain, Link::Moved);
+            let link = moved_to.as_ref().map_or(Link::Plain, |destination| self.0.link_to(destination));
             let doc = self.0.revision(&planned.id, Some(&version.history), link, file);
             Some(Outgoing { planned, doc, synced: None })
         });
@@ -134,7 +134,7 @@ impl Round {
         let (mut docs, mut sent) = (Vec::new(), Vec::new());
         for Outgoing { planned, doc, synced } in complete {
             let intent = synced.clone().map_or_else(|| Intent::Delete(doc.rev().clone()), Intent::Upload);
-            let moved_to = planned.step.moves_to();
+            let moved_to = planned.step.moves_to().cloned();
             let record = Record { intent: Some(intent), moved_to, ..planned.synced.clone().into() };
             self.0.reconciler.ledger.set_record(&planned.id, &record)?;
             docs.push(doc);

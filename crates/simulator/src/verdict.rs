@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use datastructure::{DocId, VaultPath};
 use reconciler::{Cause, Scope};
@@ -56,7 +57,8 @@ impl World {
             let is_its = |path: &str| note_of(path) == Some(note);
             let copies: Vec<_> = folders[0].iter().filter(|(path, _)| is_its(path)).collect();
             let had_conflict = conflicted.iter().any(|id| is_its(id.as_str()))
-                || copies.iter().any(|(path, _)| path.contains("(conflict"));
+                || (copies.len() > 1 && self.devices.iter().any(|device| device.keep_both))
+                || (copies.len() > 1 && self.has_expired_deletions.load(Ordering::Relaxed));
             let outlines = self.outlines.lock();
             match copies[..] {
                 _ if had_conflict && self.forgets => check_survival(&outlines, note, &copies)?,

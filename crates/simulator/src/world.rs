@@ -26,6 +26,8 @@ pub struct World {
     pub outlines: Mutex<Outlines>,
     /// Whether the server compacts, and devices collect garbage.
     pub forgets: bool,
+    /// Whether the records of deletions, which also say where a file was moved, have been collected.
+    pub has_expired_deletions: AtomicBool,
     /// How many of ten edits are made in the task lists.
     tenths_in_lists: u32,
     pub random: Mutex<Rng>,
@@ -56,7 +58,19 @@ impl World {
         let devices = devices.take(count).collect();
         let (server, users, outlines, is_stormy, trace, surprises) = Default::default();
         let (forgets, tenths_in_lists, random) = (random.bool(), random.u32(1..=10), random.into());
-        Arc::new(Self { server, devices, users, outlines, forgets, tenths_in_lists, random, is_stormy, trace, surprises })
+        Arc::new(Self {
+            server,
+            devices,
+            users,
+            outlines,
+            forgets,
+            has_expired_deletions: false.into(),
+            tenths_in_lists,
+            random,
+            is_stormy,
+            trace,
+            surprises,
+        })
     }
 
     pub async fn play(self: &Arc<Self>) -> Result<(), String> {
@@ -165,10 +179,9 @@ impl World {
         let scope = match choice {
             0 => process.join(false).await.map(|()| Scope::Everything)?,
             1 | 2 if self.forgets => {
-                return Ok(format!(
-                    "collects {} chunks",
-                    process.collect_garbage(choice == 1 && self.below(2) == 0).await?
-                ));
+                let expires_deletions = choice == 1 && self.below(2) == 0;
+                self.has_expired_deletions.fetch_or(expires_deletions, Ordering::Relaxed);
+                return Ok(format!("collects {} chunks", process.collect_garbage(expires_deletions).await?));
             }
             3 | 4 => {
                 return Ok(format!(

@@ -4,6 +4,7 @@ mod live;
 mod outages;
 mod soak;
 mod watching;
+mod writers;
 
 use std::fs::{self, File};
 use std::path::PathBuf;

@@ -119,6 +119,23 @@ impl Device {
         vault::create(&self.path(path)).unwrap().write_all(content.as_ref()).unwrap();
     }
 
+    /// Opens a file as a shell does for `>>`.
+    pub fn open_to_append(&self, path: &str) -> File {
+        File::options().append(true).open(self.path(path)).unwrap()
+    }
+
+    pub fn append(&self, path: &str, text: &str) {
+        self.open_to_append(path).write_all(text.as_bytes()).unwrap();
+    }
+
+    /// Runs a command with `input` on its standard input.
+    #[track_caller]
+    pub fn pipe(&self, input: &str, arguments: &[&str]) -> Run {
+        let file = self.root.with_extension("input");
+        fs::write(&file, input).unwrap();
+        Run::of(self.command(arguments).stdin(File::open(file).unwrap()))
+    }
+
     pub fn write_noise(&self, path: &str, size: usize, seed: u64) {
         vault::write_noise(&self.path(path), size, seed).unwrap();
     }
@@ -135,6 +152,7 @@ impl Device {
     }
 
     pub fn rename(&self, from: &str, to: &str) {
+        fs::create_dir_all(self.path(to).parent().unwrap()).unwrap();
         fs::rename(self.path(from), self.path(to)).unwrap();
     }
 

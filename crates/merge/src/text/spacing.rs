@@ -87,7 +87,8 @@ impl<'a> Spacing<'a> {
                 let (upper, lower) = (written(&|side| side.under(above)), written(&|side| side.over(below)));
                 if self.are_items(above, below) {
                     // The gap around a list says nothing about the gaps in it.
-                    let inside = [upper, lower].into_iter().flatten().filter(|at| self.are_items(at.above, at.below));
+                    let inside =
+                        [upper, lower].into_iter().flatten().filter(|at| self.are_items(at.above, at.below));
                     let inside: Vec<_> = inside.collect();
                     if inside.len() < 2 {
                         return inside.first().map_or(&[], |joint| joint.gap);
@@ -116,7 +117,9 @@ impl<'a> Spacing<'a> {
     /// One side put a line into a gap that the other widened or closed.
     fn with_change_by(&self, other: &Joints<'a>, gap: Gap<'a>, below: Option<Id>) -> Gap<'a> {
         match (self.0[0].over(below), other.over(below)) {
-            (Some(old), Some(new)) if old.above == new.above && old.leftover != Some(new.gap) => merge(Some(old.gap), gap, new.gap),
+            (Some(old), Some(new)) if old.above == new.above && old.leftover != Some(new.gap) => {
+                merge(Some(old.gap), gap, new.gap)
+            }
             _ => gap,
         }
     }

@@ -1,0 +1,73 @@
+//! Notes that are written without pause while daemons run.
+
+use std::io::Write;
+use std::thread::sleep;
+use std::time::Duration;
+
+use super::*;
+
+#[test]
+fn lines_that_three_daemons_append_stand_once_and_in_their_writers_order() {
+    let world = World::new();
+    let ((a, b), c) = (world.pair(), world.member("c"));
+    let devices = [("a", &a), ("b", &b), ("c", &c)];
+    let _daemons = devices.map(|(_, device)| Daemon::in_step(device));
+    let line = |name: &str, number: usize| format!("{name} {number}");
+    for number in 0..40 {
+        devices.iter().for_each(|(name, device)| device.append(&note(1), &(line(name, number) + "\n")));
+        sleep(Duration::from_millis(50));
+    }
+    let expected: Vec<_> =
+        devices.iter().flat_map(|(name, _)| (0..40).map(|number| line(name, number))).collect();
+    let added = || {
+        let mut added: Vec<_> = a.text(&note(1))[note_text(1).len()..].lines().map(str::to_owned).collect();
+        added.sort_by_key(|line| line.chars().next());
+        added
+    };
+    let has_settled = || {
+        added().len() >= expected.len()
+            && [&b, &c].iter().all(|other| other.text(&note(1)) == a.text(&note(1)))
+    };
+    let _ = testkit::wait_until("the notes agree", has_settled);
+    assert_eq!(added(), expected);
+    assert!(has_settled());
+}
+
+#[test]
+fn a_note_that_is_held_open_is_sent_and_takes_another_devices_edit() {
+    let world = World::new();
+    let (a, b) = world.pair();
+    let _daemons = [&a, &b].map(Daemon::in_step);
+    let (mut file, mut written) = (a.open_to_append(&note(1)), String::new());
+    let mut write_until = |condition: &str, holds: &dyn Fn() -> bool| {
+        eventually(condition, || {
+            let line = format!("line {}\n", written.lines().count());
+            file.write_all(line.as_bytes()).unwrap();
+            written += &line;
+            sleep(Duration::from_millis(300));
+            holds()
+        })
+    };
+    write_until("the first line has arrived", &|| b.text(&note(1)).contains("line 0"));
+    b.replace(&note(1), "first", "from b");
+    write_until("the edit has arrived", &|| a.text(&note(1)).contains("from b"));
+    write_until("one more line is written", &|| true);
+    let expected = note_text(1).replace("first", "from b") + &written;
+    eventually("every line is in the note", || {
+        [&a, &b].iter().all(|device| device.text(&note(1)) == expected)
+    });
+}
+
+#[test]
+fn an_edit_follows_a_move_that_a_daemon_has_seen() {
+    let world = World::new();
+    let (a, b) = world.pair();
+    let _daemon = Daemon::in_step(&a);
+    a.rename(&note(1), "Folder 0/Moved.md");
+    eventually("the move is sent", || !a.run(&["ls"]).text().contains(&note(1)));
+    b.append(&note(1), "from b\n");
+    b.sync();
+    assert_eq!((b.text("Folder 0/Moved.md"), b.has(&note(1))), (note_text(1) + "from b\n", false));
+    await_arrival(&b, &a, "Folder 0/Moved.md");
+    assert_in_step(&a, &b);
+}
