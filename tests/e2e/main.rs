@@ -25,6 +25,7 @@ mod moves;
 mod names;
 mod network;
 mod scripts;
+mod store;
 mod tls;
 #[cfg(feature = "real-couchdb")]
 mod with_couchdb;

@@ -32,6 +32,9 @@ pub enum DecodeError {
     /// It exceeds [`limits::PIECE_BYTES`].
     #[error("the chunk decompresses to more than {} MiB", limits::PIECE_BYTES >> 20)]
     PieceTooLarge,
+    /// The server could not read its own copy.
+    #[error("the server's copy of the document is damaged")]
+    DamagedOnServer,
     /// It does not have the shape of its type.
     #[error("the document is malformed: {0}")]
     Malformed(&'static str),
@@ -46,6 +49,9 @@ impl Codec {
     /// Whatever is neither a file nor a live chunk becomes [`Entry::Other`], as does a tombstone that lacks
     /// part of a file's body. Of those, only `syncinfo` is decrypted.
     pub fn decode(&self, document: RemoteDoc) -> Result<LocalDoc, DecodeError> {
+        if document.body.is_damaged() {
+            return Err(DecodeError::DamagedOnServer);
+        }
         let tombstone = document.tombstone;
         document.try_map(|id, RemoteBody(mut body)| {
             let kind = body.get("type").and_then(Value::as_str);

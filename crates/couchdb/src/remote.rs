@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use datastructure::{DocId, Fields, RemoteDoc, Rev, Seq, limits};
+use datastructure::{DocId, Fields, History, RemoteBody, RemoteDoc, Rev, Seq, limits};
 use hyper::{Method, StatusCode};
 use replicator::RemoteError;
 use replicator::ports::{Change, Changes, DatabaseInfo, Presence, Rejection, Remote, Wanted};
@@ -115,7 +115,16 @@ impl Remote for Database {
         #[derive(Deserialize)]
         struct Outcome {
             ok: Option<RemoteDoc>,
-            error: Option<Complaint>,
+            error: Option<Failed>,
+        }
+        /// The embedded server describes a revision whose body is damaged.
+        #[derive(Deserialize)]
+        struct Failed {
+            error: String,
+            id: Option<Value>,
+            revisions: Option<History>,
+            #[serde(default)]
+            deleted: bool,
         }
         let docs = wanted.iter().map(|(id, wanted)| Item {
             id,
@@ -133,11 +142,22 @@ impl Remote for Database {
 
         let mut docs = Vec::with_capacity(wanted.len());
         for Outcome { ok, error } in results.into_iter().flat_map(|found| found.docs) {
-            // A shard that timed out is reported here too, and must not pass for absence.
-            if error
-                .is_some_and(|complaint| !matches!(complaint.error.as_str(), "not_found" | "illegal_docid"))
-            {
-                return Err(RemoteError::Busy { status: 500, retry_after: None });
+            match error {
+                Some(Failed { error, id: Some(Value::String(id)), revisions: Some(history), deleted })
+                    if error == "damaged" =>
+                {
+                    docs.push(RemoteDoc {
+                        id: DocId::new(id),
+                        history,
+                        tombstone: deleted,
+                        body: RemoteBody::damaged(),
+                    });
+                }
+                // A shard that timed out is reported here too, and must not pass for absence.
+                Some(Failed { error, .. }) if !matches!(error.as_str(), "not_found" | "illegal_docid") => {
+                    return Err(RemoteError::Busy { status: 500, retry_after: None });
+                }
+                _ => {}
             }
             docs.extend(ok);
         }

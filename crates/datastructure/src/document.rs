@@ -40,6 +40,21 @@ impl<B> Document<B> {
     }
 }
 
+impl RemoteBody {
+    /// No server stores a document with this member.
+    const DAMAGED: &str = "_damaged";
+
+    /// Stands in for a body that the server has reported as damaged.
+    pub fn damaged() -> Self {
+        Self(Fields::from_iter([(Self::DAMAGED.to_owned(), true.into())]))
+    }
+
+    /// Whether it is such a stand-in.
+    pub fn is_damaged(&self) -> bool {
+        self.0.contains_key(Self::DAMAGED)
+    }
+}
+
 impl std::fmt::Debug for RemoteBody {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_set().entries(self.0.keys()).finish()

@@ -117,6 +117,11 @@ impl History {
         self.rev.generation.saturating_sub(self.ancestors.len() as u64)
     }
 
+    /// The same revision with only its nearest `ancestors`.
+    pub fn truncated(&self, ancestors: usize) -> Self {
+        Self { rev: self.rev.clone(), ancestors: self.ancestors.iter().take(ancestors).cloned().collect() }
+    }
+
     /// Whether any ancestor is known.
     pub(crate) fn has_ancestors(&self) -> bool {
         !self.ancestors.is_empty()

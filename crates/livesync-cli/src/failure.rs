@@ -95,9 +95,8 @@ fn exit(kind: ErrorKind) -> Exit {
         | NotCouchDb | Undecodable | Other => Exit::Failed,
         OtherRemote | NewerFormat | Precondition | EmptyInput | PullOnly | InUse | Unmounted | Paused
         | Unfinished | NeedsPassphrase | NeedsIdKey | WrongPassphrase | WrongIds | Empty | NotEmpty
-        | Unsupported | SaltLost | Locked | Replaced | RolledBack | Incompatible | IncompleteMark => {
-            Exit::Refused
-        }
+        | Unsupported | SaltLost | Locked | Replaced | RolledBack | Copied | Incompatible
+        | IncompleteMark => Exit::Refused,
     }
 }
 
@@ -112,7 +111,9 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         PullOnly => "run `livesync config pull-only false` to let this folder send changes",
         EmptyInput => "nothing was changed; if the file is really to be emptied, add --allow-empty",
         InUse => "wait for the other process, or stop it",
-        StoreDamaged => "your files are unharmed; delete .livesync/store, then run `livesync fetch`",
+        StoreDamaged => {
+            "your files are unharmed; run `livesync fetch`. If the damage remains, delete .livesync/store and fetch again"
+        }
         Unmounted => "nothing was deleted on the server; syncing resumes when the folder is back",
         Paused => "delete redflag.md to go on",
         Unfinished => {
@@ -157,6 +158,9 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         }
         Replaced | RolledBack => {
             "your edits are safe in this folder; `livesync fetch` joins the database as it is now and keeps them, and `livesync rebuild` overwrites it from here"
+        }
+        Copied => {
+            "your edits are safe in this folder; `livesync fetch` makes it a device of its own and keeps them. To add a device, clone there"
         }
         Incompatible => {
             "nothing was written; check which settings the database should have, then join it again with `livesync fetch` or `livesync clone`"

@@ -134,6 +134,7 @@ impl Client {
     /// The checks before a handshake, and the access to ask for.
     pub(crate) fn admit(&self, options: &RoundOptions) -> Result<Access, Error> {
         self.reconciler.ensure_mounted()?;
+        self.state.ensure_no_gaps()?;
         self.setup().may_sync()?;
         self.suspend(Suspension::NONE);
         Ok(if self.config.pull_only || options.dry_run { Access::Read } else { Access::Write })
@@ -159,8 +160,8 @@ impl Client {
         }
         let (state, folder) = (self.state.clone(), self.folder.clone());
         blocking(move || {
+            state.tidy(now_ms())?;
             if is_everything {
-                state.tidy(now_ms())?;
                 folder.expire_trash().map_err(Error::at(&folder.trash_dir()))?;
             }
             state.set_value("synced-at", Some(&now_ms()))?;
@@ -185,7 +186,7 @@ impl Client {
     fn is_progress_stale(&self, round: &Round) -> bool {
         let survey = &round.session().survey;
         let entry =
-            survey.milestone.as_ref().and_then(|milestone| milestone.node_info.get(&self.config.node_id));
+            survey.milestone.as_ref().and_then(|milestone| milestone.node_info.get(&self.peer.device().node));
         entry.and_then(|entry| entry.progress.as_str()?.split('-').next())
             != survey.info.update_seq.split('-').next()
     }

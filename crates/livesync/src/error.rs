@@ -145,6 +145,7 @@ pub enum ErrorKind {
     Locked,
     Replaced,
     RolledBack,
+    Copied,
     Incompatible,
     Undecodable,
     IncompleteMark,
@@ -168,7 +169,7 @@ impl Error {
             Self::NeedsAccount => Kind::NeedsAccount,
             Self::PullOnly => Kind::PullOnly,
             Self::DaemonRunning(_) | Self::Store(StoreError::InUse) => Kind::InUse,
-            Self::Store(StoreError::Damaged(_)) => Kind::StoreDamaged,
+            Self::Store(error) if error.is_damage() => Kind::StoreDamaged,
             Self::Relayed { kind, .. } => *kind,
             Self::Key(KeyError::MissingPassphrase) => Kind::NeedsPassphrase,
             Self::Settings(SettingsError::PassphraseNeeded) => Kind::NeedsUriPassphrase,
@@ -219,7 +220,7 @@ fn replication_kind(error: &replicator::Error) -> ErrorKind {
     match error {
         replicator::Error::Remote(error) => remote_kind(error),
         replicator::Error::Storage(StorageError(error))
-            if matches!(error.downcast_ref(), Some(StoreError::Damaged(_))) =>
+            if error.downcast_ref().is_some_and(StoreError::is_damage) =>
         {
             Kind::StoreDamaged
         }
@@ -235,6 +236,7 @@ fn replication_kind(error: &replicator::Error) -> ErrorKind {
             Refusal::Locked => Kind::Locked,
             Refusal::Replaced => Kind::Replaced,
             Refusal::RolledBack => Kind::RolledBack,
+            Refusal::Copied => Kind::Copied,
             Refusal::Incompatible(_) => Kind::Incompatible,
             Refusal::NotLiveSync
             | Refusal::Version(_)

@@ -52,10 +52,21 @@ impl Client {
         observer: &Observer,
     ) -> Result<Report, Error> {
         let _turn = self.turn.lock().await;
+        if self.peer.is_copied().await? {
+            self.take_new_node_id()?;
+        }
         let report = self.setup().run(&Joining { client: self, examined, observer }, choices).await?;
         // Only now, as an accepted device, does it send what the folder already held.
         let round = self.begin(self.round_options(observer)?).await?;
         self.finish_first_round(&round, report).await
+    }
+
+    /// If the fetch stops after this, the new id has no marker, and every sync asks for a fetch.
+    fn take_new_node_id(&self) -> Result<(), Error> {
+        let node_id = replicator::Device::new_node_id()?;
+        crate::Config { node_id: node_id.clone(), ..crate::Config::load(&self.root)? }.save(&self.root)?;
+        self.peer.set_node(node_id);
+        Ok(())
     }
 
     pub(crate) async fn finish_first_round(

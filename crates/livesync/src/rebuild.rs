@@ -16,7 +16,6 @@ use serde_json::Value;
 use setup_orchestrator::ports::SetupState;
 use setup_orchestrator::{Policy, SetupError};
 
-use crate::client::device;
 use crate::{Client, Error, Observer, now_ms};
 
 /// Who may use the database, kept from before its deletion until the new one has it.
@@ -127,8 +126,8 @@ impl Server for Rebuilding<'_> {
     }
 
     async fn initialise(&self) -> Result<(), BoxError> {
-        let Client { config, root, credentials, .. } = self.client;
-        let (remote, device) = (self.client.remote(), device(config, root));
+        let credentials = &self.client.credentials;
+        let (remote, device) = (self.client.remote(), self.client.peer.device());
         let established =
             establish(&remote, &device, &self.format, credentials.secrets(), LockChange::Lock, now_ms())
                 .await;
@@ -145,7 +144,7 @@ impl Server for Rebuilding<'_> {
             .is_some_and(|ours| ours.membership.identity == survey.identity());
         Ok(is_ours
             && survey.milestone.is_some_and(|milestone| {
-                milestone.locked && !milestone.locks_out(&self.client.config.node_id)
+                milestone.locked && !milestone.locks_out(&self.client.peer.device().node)
             }))
     }
 }

@@ -1,4 +1,4 @@
-//! A vault and its backup in format 1, which every later release must open whole, with no server.
+//! A vault in each format of the store, and its backup, which every later release must open whole, with no server.
 //!
 //! The vault has a conflict whose other side was never on its disk, a file that cannot be sent, a deleted note, and
 //! an attachment whose first version was collected.
@@ -15,6 +15,7 @@ use replicator::ports::Replica;
 use tempfile::{NamedTempFile, TempDir};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
+const VAULTS: [&str; 2] = ["vault-1", "vault-2"];
 const BASE: &str = "first\n\nsecond\n\nthird\n";
 const MINE: &str = "first\n\nlaptop\n\nthird\n";
 const THEIRS: &str = "first\n\nphone\n\nthird\n";
@@ -62,7 +63,12 @@ async fn unpack(backup: &TempDir) -> Result<BTreeMap<String, String>, Error> {
 
 #[tokio::test]
 async fn the_vault_opens_with_its_files_its_conflict_and_its_pending_path() {
-    let vault = copy_of("vault-1");
+    for fixture in VAULTS {
+        check_client(&copy_of(fixture)).await;
+    }
+}
+
+async fn check_client(vault: &TempDir) {
     let client = Client::open(vault.path(), Credentials::default()).unwrap();
     let status = client.status(StatusRequest, &quiet()).await.unwrap();
     assert_eq!(status.problems, [Cause::Conflict.at("Conflict.md"), Cause::NotUtf8.at("Latin.md")]);
@@ -79,7 +85,15 @@ async fn the_vault_opens_with_its_files_its_conflict_and_its_pending_path() {
 
 #[test]
 fn the_state_has_its_records_merge_bases_and_collected_chunks() {
-    let vault = copy_of("vault-1");
+    for vault in VAULTS.map(copy_of) {
+        check_state(&vault);
+        // Without the seal, everything comes from the log.
+        fs::remove_file(vault.path().join(".livesync/store/seal")).unwrap();
+        check_state(&vault);
+    }
+}
+
+fn check_state(vault: &TempDir) {
     let state = State::new(local_store::Store::open(&vault.path().join(".livesync/store")).unwrap()).unwrap();
     assert_eq!(state.records().unwrap().iter().filter(|(_, record)| record.synced.is_some()).count(), 3);
     assert_eq!(state.pending().unwrap().len(), 2);
@@ -102,7 +116,7 @@ fn the_state_has_its_records_merge_bases_and_collected_chunks() {
 #[test]
 fn a_newer_vault_or_store_is_refused() {
     for (file, old, new) in
-        [("config.toml", "format = 1", "format = 2\nlater = true"), ("store/format", "1", "2")]
+        [("config.toml", "format = 1", "format = 2\nlater = true"), ("store/format", "1", "3")]
     {
         let vault = copy_of("vault-1");
         replace_in(&vault.path().join(STATE_DIR).join(file), old, new);

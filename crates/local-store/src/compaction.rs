@@ -1,126 +1,145 @@
-//! Giving space back: forgetting documents, and rewriting packs without the bodies that nobody needs.
+//! Giving space back, by writing what is still needed into a new base with a new index.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use datastructure::{DocId, Rev, RevTree};
 
-use crate::database::PAGE;
-use crate::pack::Appendix;
-use crate::{Body, Database, PackId, StoreError};
+use crate::base::{self, BaseWriter};
+use crate::catalogue::{Catalogue, Summary};
+use crate::engine::Engine;
+use crate::index::Index;
+use crate::keys::{Table, text};
+use crate::record::{Record, Segment};
+use crate::replay::Replay;
+use crate::{Body, Database, Store, StoreError, Stored};
 
-/// Writers wait while this much is copied.
-const STEP_BYTES: u64 = 4 << 20;
 /// Below this a compaction cannot be worth its cost.
 const SLACK_BYTES: u64 = 4 << 20;
+/// sled takes up to this many times the size of its records before any of it is bloat.
+const INDEX_FACTOR: u64 = 3;
+
+impl Store {
+    /// Rewrites the log and the index. Each database keeps the body of every leaf, and of as many of its nearest
+    /// ancestors as `ancestors` gives for the database's name.
+    ///
+    /// Reads and writes go on meanwhile. It needs room for a copy of what it keeps. If it fails, the copy is removed.
+    pub fn compact(&self, ancestors: impl Fn(&str) -> usize) -> Result<(), StoreError> {
+        self.engine.compact(&|_, name| ancestors(name))
+    }
+
+    /// Whether the store has doubled since the last compaction, or since [`Database::mark_compact`].
+    pub fn has_doubled(&self) -> bool {
+        self.engine.is_twice(|summary| summary.compacted_bytes)
+    }
+
+    /// Whether a compaction that keeps only the leaves' bodies would halve the store.
+    pub fn is_mostly_waste(&self) -> bool {
+        self.engine.is_twice(|summary| summary.counts.leaf_bytes + summary.record_bytes)
+    }
+}
 
 impl Database {
-    /// Removes documents without a trace. Their bodies stay in the packs until [`Self::compact`].
-    pub fn purge(&self, ids: &[DocId]) -> Result<(), StoreError> {
-        let _writing = self.writers.write();
-        let mut header = self.recount_after_torn_write()?;
-        // An entry beyond the header has the totals recounted if this write is torn.
-        header.counts.seq += 1;
-        self.list(&[(header.counts.seq, DocId::new(""))])?;
-        let mut superseded = vec![header.counts.seq];
-        for id in ids {
-            if let Some(stored) = self.get(id)? {
-                header.counts.tally(&stored.tree, -1);
-                self.set_record(id, None)?;
-                superseded.push(stored.seq);
-            }
-        }
-        self.set_header(header)?;
-        self.unlist(superseded)
-    }
-
-    /// Copies into a new pack the body of each leaf and of its nearest `ancestors`, then deletes the old packs.
-    ///
-    /// Reads and writes go on meanwhile. If it is interrupted, the next compaction finishes the work.
+    /// As [`Store::compact`], with every body of the other databases kept.
     pub fn compact(&self, ancestors: usize) -> Result<(), StoreError> {
-        let _compacting = self.compactor.lock();
-        // Beginning anew each time, a compaction that always fails at one body would fill the disk with copies.
-        let unfinished = self.header.read().generation;
-        if self.packs()?.iter().any(|(pack, _)| pack.generation < unfinished) {
-            self.move_into(unfinished, ancestors)?;
-        }
-        let generation = {
-            let _writing = self.writers.write();
-            let mut header = self.recount_after_torn_write()?;
-            header.generation += 1;
-            self.set_header(header)?;
-            header.generation
-        };
-        self.move_into(generation, ancestors)?;
-        self.mark_compact()
+        self.engine.compact(&|database, _| if database == self.number { ancestors } else { usize::MAX })
     }
 
-    /// Takes the packs' present size as the one that [`Self::has_doubled`] compares with.
+    /// Tells [`Store::has_doubled`] that nothing this database has written so far is waste.
     pub fn mark_compact(&self) -> Result<(), StoreError> {
-        let _writing = self.writers.write();
-        let mut header = self.recount_after_torn_write()?;
-        header.compacted_bytes = self.pack_bytes()?;
-        self.set_header(header)
+        self.write(&(), |transaction, ()| transaction.add(Record::MarkCompact { database: self.number }, &[]))
     }
 
-    /// Whether the packs have doubled since the last compaction.
-    pub fn has_doubled(&self) -> Result<bool, StoreError> {
-        Ok(self.pack_bytes()? > 2 * self.header.read().compacted_bytes + SLACK_BYTES)
+    /// Its share of the log.
+    pub fn log_bytes(&self) -> u64 {
+        self.engine.catalogue.read().databases.get(&self.number).map_or(0, |summary| summary.log_bytes)
+    }
+}
+
+impl Engine {
+    /// Whether the log and the index's bloat come to twice what the databases need.
+    fn is_twice(&self, needed: impl Fn(&Summary) -> u64) -> bool {
+        let index_bytes = self.index().disk_bytes();
+        let Catalogue { databases, log_bytes, .. } = &*self.catalogue.read();
+        let record_bytes: u64 = databases.values().map(|summary| summary.record_bytes).sum();
+        let bloat = index_bytes.saturating_sub(INDEX_FACTOR * record_bytes);
+        *log_bytes >= self.retry_at_bytes.load(Relaxed)
+            && log_bytes + bloat > 2 * databases.values().map(needed).sum::<u64>() + SLACK_BYTES
     }
 
-    /// Whether a compaction is running.
-    pub fn is_compacting(&self) -> bool {
-        self.compactor.is_locked()
+    fn compact(&self, ancestors: &dyn Fn(u32, &str) -> usize) -> Result<(), StoreError> {
+        let _compacting = self.compactor.lock();
+        let outcome = self.rewrite(ancestors);
+        // Otherwise each write to a nearly full disk would start another copy.
+        let log_bytes = self.catalogue.read().log_bytes;
+        self.retry_at_bytes.store(if outcome.is_ok() { 0 } else { log_bytes + log_bytes / 8 }, Relaxed);
+        outcome
     }
 
-    /// The size of the packs.
-    pub fn pack_bytes(&self) -> Result<u64, StoreError> {
-        Ok(self.packs()?.iter().map(|(_, size)| size).sum())
-    }
+    fn rewrite(&self, ancestors: &dyn Fn(u32, &str) -> usize) -> Result<(), StoreError> {
+        let (segment, before) = {
+            let _writing = self.writer.lock();
+            (Segment::base(self.log.roll()?), self.catalogue.read().clone())
+        };
+        let index = Index::create(self.dir.as_deref())?;
+        // A handle to a deleted database must never reach a new one.
+        let mut replay =
+            Replay::new(&index, Catalogue { last_number: before.last_number, ..Catalogue::default() });
+        let mut writer = BaseWriter::create(&*self.log.medium, segment)?;
+        self.each_needed(before, ancestors, |record, bodies| {
+            let place = writer.add(&record, bodies)?;
+            replay.apply(record, place)
+        })?;
+        let file = writer.finish()?;
+        let catalogue = replay.finish()?;
 
-    fn packs(&self) -> Result<Vec<(PackId, u64)>, StoreError> {
-        Ok(self.medium.packs()?.into_iter().filter(|(pack, _)| pack.database == self.number).collect())
-    }
-
-    fn move_into(&self, generation: u32, ancestors: usize) -> Result<(), StoreError> {
-        let mut start = Some(String::new());
-        while let Some(from) = start {
-            start = self.move_bodies(&from, PackId { database: self.number, generation }, ancestors)?;
-            self.medium.flush()?;
+        let writing = self.writer.lock();
+        let mut replay = Replay::new(&index, catalogue);
+        replay.read(&self.log.segments().split_off(&segment), segment.number + 1)?;
+        let catalogue = replay.finish()?;
+        // The base was made from the old index, and is about to replace the only other copy.
+        if !catalogue.has_contents_of(&self.catalogue.read()) {
+            return Err(self.index().distrust().into());
         }
-        for (pack, _) in self.packs()?.into_iter().filter(|(pack, _)| pack.generation < generation) {
-            self.medium.remove_pack(pack)?;
-        }
-        Ok(())
+        self.log.install(segment, file)?;
+        let replaced = std::mem::replace(&mut *self.index.write(), Arc::new(index));
+        *self.catalogue.write() = catalogue;
+        drop((writing, replaced));
+        Ok(self.log.remove_before(segment)?)
     }
 
-    /// Moves one step's worth, and returns the id to go on from.
-    fn move_bodies(&self, start: &str, pack: PackId, ancestors: usize) -> Result<Option<String>, StoreError> {
-        let _writing = self.writers.write();
-        let (mut appendix, mut moved, mut next) = (Appendix::new(pack), Vec::new(), None);
-        for (seen, document) in self.documents(start).enumerate() {
-            let (id, mut stored) = document?;
-            if seen >= PAGE || appendix.size() >= STEP_BYTES {
-                next = Some(id.to_string());
-                break;
+    /// Gives the records of a base. They may already hold changes that were made after `catalogue`.
+    fn each_needed(
+        &self,
+        catalogue: Catalogue,
+        ancestors: &dyn Fn(u32, &str) -> usize,
+        mut add: impl FnMut(Record, &[u8]) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        let index = self.index();
+        for (database, Summary { name, counts, .. }) in catalogue.databases {
+            let ancestors = ancestors(database, &name);
+            add(Record::Create { database, name: name.to_string(), seq: counts.seq }, &[])?;
+            for pair in Table::Documents.walk(|| &*index, database, b"", b"") {
+                let (id, stored) = pair?;
+                let stored: Stored = postcard::from_bytes(&stored)?;
+                let wanted = near_a_leaf(&stored.tree, ancestors);
+                let (record, bodies) =
+                    base::document(database, DocId::new(text(id)?), &stored, |rev, body| {
+                        if wanted.binary_search(&rev).is_err() {
+                            return Ok(None);
+                        }
+                        let bytes =
+                            self.log.read(*body)?.ok_or(StoreError::Damaged("a segment is missing"))?;
+                        Ok(Some((body.extent, bytes)))
+                    })?;
+                add(record, &bodies)?;
             }
-            let mut bodies = stored.tree.nodes().iter().filter_map(|node| node.body);
-            if bodies.all(|body| body.generation == pack.generation) {
-                continue;
+            for pair in Table::Local.walk(|| &*index, database, b"", b"") {
+                let (name, value) = pair?;
+                add(Record::Local { database, name: text(name)?, value: Some(value) }, &[])?;
             }
-            let wanted = near_a_leaf(&stored.tree, ancestors);
-            stored.tree = stored.tree.try_map(|rev, body| match wanted.binary_search(&rev) {
-                Ok(_) => {
-                    let bytes = body.read(&*self.medium, self.number)?;
-                    appendix.push(bytes.ok_or(StoreError::Damaged("a pack is missing"))?).map(Some)
-                }
-                Err(_) => Ok(None),
-            })?;
-            moved.push((id, stored));
         }
-        let offset = appendix.write(&*self.medium)?;
-        for (id, mut stored) in moved {
-            stored.tree = stored.tree.try_map(|_, body| Ok::<_, StoreError>(Some(body.at(offset))))?;
-            self.set_record(&id, Some(&stored))?;
-        }
-        Ok(next)
+        catalogue.gaps.into_iter().try_for_each(|gap| add(Record::Gap(gap), &[]))
     }
 }
 

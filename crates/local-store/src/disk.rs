@@ -1,177 +1,124 @@
-//! The [`Medium`] of real use: a folder with `format`, `lock`, `index/` (sled) and `packs/`.
+//! The [`Medium`] of real use.
 
-use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufWriter, ErrorKind, IoSlice, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind, IoSlice, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
+use positioned_io::ReadAt;
 
-use crate::index::Index;
 use crate::platform::{sync_dir, uncache};
-use crate::{Medium, PackId, Pair, StoreError};
+use crate::{Medium, MediumFile, StoreError};
 
-/// The layout of the folder, the keys, the records and the packs. A higher one is refused.
-pub const FORMAT_VERSION: u32 = 1;
-
-const BUFFER_BYTES: usize = 1 << 20;
-
-/// The end of a pack, which other devices are about to ask for, stays in the system's cache as it is written. Dropping
+/// The end of the log, which other devices are about to ask for, stays in the system's cache as it is written. Dropping
 /// the rest lets a long upload reuse the same memory.
 const CACHED_TAIL_BYTES: u64 = 32 << 20;
 /// Linux caches files in aligned pieces up to this size, and drops only those that a range covers whole.
 const LARGEST_PAGE_BYTES: u64 = 2 << 20;
 
 pub(crate) struct Disk {
-    index: Index,
-    packs_dir: PathBuf,
-    open_packs: RwLock<HashMap<PackId, Arc<File>>>,
-    appender: Mutex<()>,
-    /// Syncs that overlap wait for each other's pages and end together, and then the disk idles until the next round.
-    syncer: Mutex<()>,
-    /// Declared last, so that it is released after sled has closed.
+    dir: PathBuf,
     _lock: File,
 }
 
+struct DiskFile {
+    path: PathBuf,
+    file: File,
+    /// A second opening, because on Windows a read moves the position that a write starts from.
+    writer: Mutex<File>,
+    /// The file's size at the last sync.
+    synced: AtomicU64,
+}
+
 impl Disk {
-    pub fn open(dir: &Path) -> Result<Self, StoreError> {
-        let packs_dir = dir.join("packs");
-        fs::create_dir_all(&packs_dir)?;
-        // Windows cannot lock a file that is open only for appending.
-        let lock = File::options().create(true).read(true).append(true).open(dir.join("lock"))?;
+    /// Creates the folder if need be, and keeps other processes out of it until the value is dropped.
+    pub fn lock(dir: &Path) -> Result<Self, StoreError> {
+        if !dir.try_exists()? {
+            fs::create_dir_all(dir)?;
+            sync_dir(&dir.join(".."))?;
+        }
+        let lock = open(&dir.join("lock"))?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => StoreError::InUse,
             TryLockError::Error(error) => error.into(),
         })?;
-
-        let format = dir.join("format");
-        let index = if format.try_exists()? {
-            match fs::read_to_string(&format)?.trim().parse() {
-                Ok(FORMAT_VERSION) => Index::open(&dir.join("index"))?,
-                Ok(found) => return Err(StoreError::NewerFormat { found }),
-                Err(_) => return Err(StoreError::Damaged("its format file holds no number")),
-            }
-        } else {
-            let index = Index::create(&dir.join("index"))?;
-            let staged = dir.join("format.new");
-            let mut file = File::create(&staged)?;
-            writeln!(file, "{FORMAT_VERSION}")?;
-            file.sync_all()?;
-            fs::rename(staged, format)?;
-            sync_dir(dir)?;
-            index
-        };
-        Ok(Self {
-            index,
-            packs_dir,
-            open_packs: RwLock::default(),
-            appender: Mutex::new(()),
-            syncer: Mutex::new(()),
-            _lock: lock,
-        })
+        Ok(Self { dir: dir.to_owned(), _lock: lock })
     }
+}
 
-    fn path(&self, pack: PackId) -> PathBuf {
-        self.packs_dir.join(format!("{}-{}", pack.database, pack.generation))
-    }
-
-    fn reader(&self, pack: PackId) -> io::Result<Arc<File>> {
-        if let Some(file) = self.open_packs.read().get(&pack) {
-            return Ok(file.clone());
-        }
-        let mut open_packs = self.open_packs.write();
-        let file = Arc::new(File::open(self.path(pack))?);
-        open_packs.insert(pack, file.clone());
-        Ok(file)
-    }
+fn open(path: &Path) -> io::Result<File> {
+    File::options().create(true).truncate(false).read(true).write(true).open(path)
 }
 
 impl Medium for Disk {
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        self.index.get(key)
+    fn list(&self) -> io::Result<Vec<String>> {
+        fs::read_dir(&self.dir)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     }
 
-    fn set(&self, key: &[u8], value: Option<&[u8]>) -> Result<(), StoreError> {
-        self.index.set(key, value)
+    fn open(&self, name: &str) -> io::Result<Arc<dyn MediumFile>> {
+        let path = self.dir.join(name);
+        let (file, writer) = (open(&path)?, open(&path)?);
+        Ok(Arc::new(DiskFile {
+            synced: file.metadata()?.len().into(),
+            path,
+            file,
+            writer: Mutex::new(writer),
+        }))
     }
 
-    fn scan(&self, start: &[u8], end: &[u8], limit: usize) -> Result<Vec<Pair>, StoreError> {
-        self.index.scan(start, end, limit)
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.dir.join(from), self.dir.join(to))
     }
 
-    fn flush(&self) -> Result<(), StoreError> {
-        self.index.flush()
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.dir.join(name))
     }
 
-    fn append(&self, pack: PackId, bodies: &[&[u8]]) -> Result<u64, StoreError> {
-        // Linux reports a failed write once to each opening of a file, so appends that overlap cannot share one.
-        let mut file = File::options().append(true).create(true).open(self.path(pack))?;
-        let appending = self.appender.lock();
-        // A failed append may have left a tail, which nothing points to.
-        let offset = file.seek(SeekFrom::End(0))?;
-        if offset == 0 {
-            sync_dir(&self.packs_dir)?;
-        }
-        write_all(&file, bodies)?;
-        let end = file.stream_position()?;
-        drop(appending);
-        let syncing = self.syncer.lock();
-        file.sync_data()?;
-        drop(syncing);
-        let tail = |end: u64| end.saturating_sub(CACHED_TAIL_BYTES) / LARGEST_PAGE_BYTES * LARGEST_PAGE_BYTES;
-        uncache(&file, tail(offset)..tail(end));
-        Ok(offset)
-    }
-
-    fn read(&self, pack: PackId, offset: u64, length: usize) -> Result<Option<Vec<u8>>, StoreError> {
-        let file = match self.reader(pack) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            file => file?,
-        };
-        let mut bytes = vec![0; length];
-        match positioned_io::ReadAt::read_exact_at(&*file, offset, &mut bytes) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                Err(StoreError::Damaged("a pack is cut short"))
-            }
-            result => Ok(result.map(|()| Some(bytes))?),
-        }
-    }
-
-    fn packs(&self) -> Result<Vec<(PackId, u64)>, StoreError> {
-        let parse = |name: &str| {
-            let (database, generation) = name.split_once('-')?;
-            Some(PackId { database: database.parse().ok()?, generation: generation.parse().ok()? })
-        };
-        let mut packs = Vec::new();
-        for entry in fs::read_dir(&self.packs_dir)? {
-            let entry = entry?;
-            // A compaction may remove a pack between the listing and this look at it.
-            if let (Some(id), Ok(metadata)) = (entry.file_name().to_str().and_then(parse), entry.metadata()) {
-                packs.push((id, metadata.len()));
-            }
-        }
-        Ok(packs)
-    }
-
-    fn remove_pack(&self, pack: PackId) -> Result<(), StoreError> {
-        let mut open_packs = self.open_packs.write();
-        open_packs.remove(&pack);
-        Ok(fs::remove_file(self.path(pack))?)
+    fn sync(&self) -> io::Result<()> {
+        sync_dir(&self.dir)
     }
 }
 
-/// Hands large lots to the system without a copy, where it can gather them by itself.
-fn write_all(file: &File, bodies: &[&[u8]]) -> io::Result<()> {
-    let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, file);
-    let mut slices: Vec<_> =
-        bodies.iter().filter(|body| !body.is_empty()).map(|body| IoSlice::new(body)).collect();
-    let mut rest = &mut slices[..];
-    while !rest.is_empty() {
-        match buffered.write_vectored(rest)? {
-            0 => return Err(ErrorKind::WriteZero.into()),
-            written => IoSlice::advance_slices(&mut rest, written),
+impl MediumFile for DiskFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        match self.file.read_exact_at(offset, buffer) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(()),
+            outcome => outcome,
         }
     }
-    buffered.flush()
+
+    fn write(&self, offset: u64, pieces: &[&[u8]]) -> io::Result<()> {
+        let mut writer = self.writer.lock();
+        writer.seek(SeekFrom::Start(offset))?;
+        let mut slices: Vec<_> =
+            pieces.iter().filter(|piece| !piece.is_empty()).map(|piece| IoSlice::new(piece)).collect();
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            match writer.write_vectored(rest)? {
+                0 => return Err(ErrorKind::WriteZero.into()),
+                written => IoSlice::advance_slices(&mut rest, written),
+            }
+        }
+        Ok(())
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        self.file.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        // Asked by name: a file whose folder has been removed still takes writes, and keeps none of them.
+        let size = fs::metadata(&self.path)?.len();
+        // Linux keeps the pages that it failed to write, and the next opening must see only what the disk has.
+        self.file.sync_data().inspect_err(|_| uncache(&self.file, 0..size))?;
+        let tail = |end: u64| end.saturating_sub(CACHED_TAIL_BYTES) / LARGEST_PAGE_BYTES * LARGEST_PAGE_BYTES;
+        uncache(&self.file, tail(self.synced.swap(size, Ordering::Relaxed).min(size))..tail(size));
+        Ok(())
+    }
 }

@@ -1,38 +1,53 @@
 use std::io;
 
+use datastructure::DocId;
+
+use crate::Gap;
+
 /// Why the store could not be opened, read or written.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
-    /// sled admits one process at a time.
+    /// The store admits one process at a time.
     #[error("another process is using the local database")]
     InUse,
     /// A later release wrote it.
-    #[error("the local database has format {found}, and this release reads only {}", crate::FORMAT_VERSION)]
+    #[error("the local database has format {found}, and this release reads up to {}", crate::FORMAT_VERSION)]
     NewerFormat {
         /// What its format file says.
         found: u32,
     },
-    /// A record or a body does not read back as it was written.
+    /// A record does not read back as it was written.
     #[error("the local database is damaged: {0}")]
     Damaged(&'static str),
+    /// A body of each of these documents fails its checksum. Other documents can still be read.
+    #[error("the local database is damaged: it cannot read {}", list(.0))]
+    DamagedDocuments(Vec<DocId>),
+    /// Writes are missing, for a caller that cannot go on without them. See [`Store::gaps`](crate::Store::gaps).
+    #[error("the local database is damaged: it has lost {}", list(.0))]
+    Gaps(Vec<Gap>),
     /// The file system failed.
     #[error("could not read or write the local database: {0}")]
     Io(#[from] io::Error),
 }
 
-impl From<postcard::Error> for StoreError {
-    fn from(_: postcard::Error) -> Self {
-        Self::Damaged("an index record is malformed")
+impl StoreError {
+    /// Whether stored data is at fault, so that trying again cannot help.
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged(_) | Self::DamagedDocuments(_) | Self::Gaps(_))
     }
 }
 
-impl From<sled::Error> for StoreError {
-    fn from(error: sled::Error) -> Self {
-        // sled gives up its own lock a moment after it is dropped, and has no error kind for meeting it.
-        if error.to_string().contains("could not acquire lock") {
-            Self::InUse
-        } else {
-            Self::Io(error.into())
-        }
+impl From<postcard::Error> for StoreError {
+    fn from(_: postcard::Error) -> Self {
+        Self::Damaged("a record is malformed")
+    }
+}
+
+fn list(items: &[impl ToString]) -> String {
+    const SHOWN: usize = 20;
+    let shown = items.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    match items.len().saturating_sub(SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
     }
 }

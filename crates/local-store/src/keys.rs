@@ -1,16 +1,18 @@
 //! Keys of the index: a database's number, a byte for the table, then the table's own key.
 
-use crate::{Medium, Pair, StoreError};
+use crate::StoreError;
+use crate::index::{Index, Pair};
+
+/// How many pairs a walk holds in memory at once.
+const PAGE: usize = 1_000;
+/// A page of long revision trees ends early.
+pub(crate) const PAGE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 #[repr(u8)]
 pub(crate) enum Table {
-    /// Database names, under database number 0.
-    Catalogue = b'c',
     /// Document id to [`Stored`](crate::Stored).
     Documents = b'd',
-    /// The one header of a database.
-    Header = b'h',
     /// `_local` documents.
     Local = b'l',
     /// Runs of sequence numbers with their document ids.
@@ -24,20 +26,31 @@ impl Table {
         [&database.to_be_bytes()[..], &[self as u8], key.as_ref()].concat()
     }
 
-    /// Up to `limit` pairs whose own key begins with `prefix` and is not below `start`.
-    pub fn scan(
+    /// The pairs whose own key begins with `prefix` and is not below `start`, in order.
+    ///
+    /// Each page comes from the index that `index` gives at the time, so a walk outlasts a compaction.
+    pub fn walk<I: AsRef<Index>, F: Fn() -> I>(
         self,
-        medium: &dyn Medium,
+        index: F,
         database: u32,
         prefix: &[u8],
         start: &[u8],
-        limit: usize,
-    ) -> Result<Vec<Pair>, StoreError> {
+    ) -> impl Iterator<Item = Result<Pair, StoreError>> + use<I, F> {
         // No UTF-8 name, and no sequence number in reach, continues with this byte.
         let end = self.key(database, [prefix, &[0xff]].concat());
-        let mut pairs = medium.scan(&self.key(database, start.max(prefix)), &end, limit)?;
-        pairs.iter_mut().for_each(|(key, _)| drop(key.drain(..Self::PREFIX_BYTES)));
-        Ok(pairs)
+        let (mut next, mut limit) = (Some(self.key(database, start.max(prefix))), 1);
+        let pages = std::iter::from_fn(move || {
+            let page = index().as_ref().scan(&next.take()?, &end, limit);
+            // Pages grow, so that a short walk reads little.
+            limit = PAGE.min(limit * 4);
+            next = page.as_ref().ok().and_then(|page| page.last()).map(|(last, _)| [last, &[0][..]].concat());
+            let own_key = |(mut key, value): Pair| {
+                key.drain(..Self::PREFIX_BYTES);
+                Ok((key, value))
+            };
+            Some(page.map_or_else(|error| vec![Err(error)], |page| page.into_iter().map(own_key).collect()))
+        });
+        pages.flatten()
     }
 }
 

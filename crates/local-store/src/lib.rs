@@ -1,10 +1,12 @@
 //! A CouchDB-style document store: revision trees, a by-sequence index, `_local` documents and opaque bodies.
 //!
 //! The client keeps decoded documents here, and the server keeps what its clients send. The store knows
-//! nothing of LiveSync. sled holds the index; bodies go into append-only packs, because sled's memory grows
-//! with the size of its values.
+//! nothing of LiveSync.
 //!
-//! Writes are ordered: after a crash the store holds some prefix of them, and at least everything before the
+//! Everything goes into one log. sled holds only an index of it, which is rebuilt whenever there is doubt.
+//! `docs/local-state.md` describes the files.
+//!
+//! Writes are ordered: after a crash or a power cut the store holds some prefix of them, and at least everything before the
 //! last [`Store::flush`].
 //!
 //! ```
@@ -24,25 +26,37 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod base;
+mod batch;
+mod catalogue;
 mod compaction;
 mod database;
 mod disk;
+mod engine;
 mod error;
+mod format;
+mod format1;
+mod frame;
 mod index;
 mod keys;
+mod log;
 mod medium;
 mod memory;
-mod pack;
 mod platform;
 mod put;
+mod record;
+mod replay;
+mod seal;
 mod sequence;
 mod store;
+mod tail;
 
-pub use database::{Counts, Database, Stored};
-pub use disk::FORMAT_VERSION;
+pub use catalogue::Counts;
+pub use database::{Database, Stored};
 pub use error::StoreError;
-pub use medium::{Medium, PackId, Pair};
+pub use format::FORMAT_VERSION;
+pub use medium::{Medium, MediumFile};
 pub use memory::Memory;
-pub use pack::Body;
 pub use platform::sync_dir;
+pub use record::{Body, Gap};
 pub use store::Store;

@@ -1,35 +1,34 @@
-use crate::StoreError;
+use std::io;
+use std::sync::Arc;
 
-/// A key and its value.
-pub type Pair = (Vec<u8>, Vec<u8>);
-
-/// Names one append-only pack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PackId {
-    /// The number of the database that owns it.
-    pub database: u32,
-    /// How many compactions came before it.
-    pub generation: u32,
+/// The folder of files that holds a [`Store`](crate::Store)'s log.
+///
+/// A power cut may undo any creation, renaming or removal since the last [`Self::sync`], each on its own.
+pub trait Medium: Send + Sync {
+    /// The names in the folder.
+    fn list(&self) -> io::Result<Vec<String>>;
+    /// Opens a file, which is created if need be. It can still be read after a renaming or a removal.
+    fn open(&self, name: &str) -> io::Result<Arc<dyn MediumFile>>;
+    /// Renames a file in one step, replacing any file of the new name.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Removes a file.
+    fn remove(&self, name: &str) -> io::Result<()>;
+    /// Makes the folder's names durable.
+    fn sync(&self) -> io::Result<()>;
 }
 
-/// What a [`Store`](crate::Store) is kept on: an ordered index and append-only packs.
-pub trait Medium: Send + Sync {
-    /// The value under a key.
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError>;
-    /// Sets a key, or removes it. A crash keeps a prefix of these writes.
-    fn set(&self, key: &[u8], value: Option<&[u8]>) -> Result<(), StoreError>;
-    /// Up to `limit` pairs from `start` up to but not including `end`, in order.
-    fn scan(&self, start: &[u8], end: &[u8], limit: usize) -> Result<Vec<Pair>, StoreError>;
-    /// Makes every earlier [`Self::set`] durable.
-    fn flush(&self) -> Result<(), StoreError>;
-
-    /// Adds bodies end to end to a pack, which is created if need be. They are durable on return, at the returned offset.
-    /// Several threads may append to one pack at once.
-    fn append(&self, pack: PackId, bodies: &[&[u8]]) -> Result<u64, StoreError>;
-    /// Bytes of a pack, or `None` once the pack is removed.
-    fn read(&self, pack: PackId, offset: u64, length: usize) -> Result<Option<Vec<u8>>, StoreError>;
-    /// Every pack, with its size.
-    fn packs(&self) -> Result<Vec<(PackId, u64)>, StoreError>;
-    /// Deletes a pack.
-    fn remove_pack(&self, pack: PackId) -> Result<(), StoreError>;
+/// A file of a [`Medium`].
+///
+/// A power cut may drop, tear or reorder the changes since the last [`Self::sync`].
+pub trait MediumFile: Send + Sync {
+    /// Its size in bytes.
+    fn size(&self) -> io::Result<u64>;
+    /// Fills `buffer` from `offset` on. Where the file ends first, the rest of the buffer stays as it is.
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+    /// Writes `pieces` end to end from `offset` on. A failure may leave some of them written.
+    fn write(&self, offset: u64, pieces: &[&[u8]]) -> io::Result<()>;
+    /// Cuts the file, or extends it with zeros.
+    fn resize(&self, size: u64) -> io::Result<()>;
+    /// Makes its content durable.
+    fn sync(&self) -> io::Result<()>;
 }

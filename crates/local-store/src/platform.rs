@@ -21,18 +21,3 @@ pub(crate) fn uncache(file: &File, bytes: Range<u64>) {
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn uncache(_: &File, _: Range<u64>) {}
-
-/// Makes every write to a new file in this folder durable at once, on ext4 and XFS. Elsewhere it does nothing.
-#[cfg(target_os = "linux")]
-pub(crate) fn write_through(dir: &Path) {
-    use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
-    if let Ok(dir) = File::open(dir)
-        && let Ok(flags) = ioctl_getflags(&dir)
-        && !flags.contains(IFlags::SYNC)
-    {
-        let _ = ioctl_setflags(&dir, flags | IFlags::SYNC);
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-pub(crate) fn write_through(_: &Path) {}

@@ -1,108 +1,78 @@
-//! Adding revisions: bodies first, then the index. While one caller waits for the disk, another can index.
+//! Adding revisions. Each goes into the log with only the ancestry that its tree lacks, so it costs its own size.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use datastructure::{Document, History, RevTree};
 
-use datastructure::{DocId, Document};
+use crate::record::{Extent, Record};
+use crate::{Body, Database, StoreError};
 
-use crate::keys::Table;
-use crate::pack::Appendix;
-use crate::{Body, Database, PackId, StoreError, Stored};
-
-/// Revisions whose bodies are durable, and which the index does not know yet.
-struct Staged<'a, B> {
-    /// The records were read after this change.
-    seq: u64,
-    records: BTreeMap<&'a DocId, Pending<'a, B>>,
-    /// Where the bodies begin in the pack.
-    offset: u64,
-}
-
-struct Pending<'a, B> {
-    stored: Stored,
-    /// Each with its body, unless that was held already.
-    additions: Vec<(&'a Document<B>, Option<Body>)>,
-}
+/// A record names this many ancestors beyond those that it must. If the record before it falls into a gap, the
+/// revision before that one then does not come back as a leaf.
+const SPARE_ANCESTORS: usize = 1;
 
 impl Database {
-    /// Adds revisions as CouchDB does with `new_edits: false`. Repeating it changes nothing.
+    /// Adds revisions as CouchDB does with `new_edits: false`. Repeating it changes nothing, except that it replaces
+    /// a damaged body.
     pub fn put(&self, docs: &[Document<impl AsRef<[u8]>>]) -> Result<(), StoreError> {
-        let _writing = self.writers.read();
-        // The index must never point at bytes that a power cut could still take.
-        let staged = self.stage(docs)?;
-        self.index(staged)
-    }
-
-    fn stage<'a, B: AsRef<[u8]>>(&self, docs: &'a [Document<B>]) -> Result<Staged<'a, B>, StoreError> {
-        let header = *self.header.read();
-        let pack = PackId { database: self.number, generation: header.generation };
-        let mut appendix = Appendix::new(pack);
-        let mut records = BTreeMap::new();
-        let are_new = self.has_none_between(docs.iter().map(|doc| doc.id.as_str()))?;
-        for doc in docs {
-            let Pending { stored, additions } = match records.entry(&doc.id) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(slot) => {
-                    let stored = if are_new { None } else { self.get(&doc.id)? };
-                    slot.insert(Pending {
-                        stored: stored.unwrap_or_default(),
-                        additions: Vec::with_capacity(1),
-                    })
-                }
-            };
-            let is_held = stored.tree.get(doc.rev()).is_some_and(|node| node.body.is_some());
-            additions.push((doc, if is_held { None } else { Some(appendix.push(doc.body.as_ref())?) }));
+        if docs.is_empty() {
+            return Ok(());
         }
-        let offset = appendix.write(&*self.medium)?;
-        Ok(Staged { seq: header.counts.seq, records, offset })
-    }
-
-    /// One look that saves a lookup for each document of an upload in order of id.
-    fn has_none_between<'a>(&self, ids: impl Iterator<Item = &'a str> + Clone) -> Result<bool, StoreError> {
-        let (Some(least), Some(greatest)) = (ids.clone().min(), ids.max()) else { return Ok(true) };
-        let next = Table::Documents.scan(&*self.medium, self.number, b"", least.as_bytes(), 1)?;
-        Ok(next.first().is_none_or(|(id, _)| id.as_slice() > greatest.as_bytes()))
-    }
-
-    fn index<B>(&self, Staged { seq, mut records, offset }: Staged<B>) -> Result<(), StoreError> {
-        let _indexing = self.indexer.lock();
-        let mut header = self.recount_after_torn_write()?;
-        // Another caller may have changed some of the records since they were read.
-        if seq != header.counts.seq {
-            for change in self.listed(seq) {
-                let (_, id) = change?;
-                if let Some(pending) = records.get_mut(&id) {
-                    pending.stored = self.get(&id)?.unwrap_or_default();
+        // Checksums are computed before other writers have to wait.
+        let extents = docs.iter().map(|doc| Ok((doc, Extent::of(doc.body.as_ref())?)));
+        let mut docs = extents.collect::<Result<Vec<_>, StoreError>>()?;
+        docs.sort_by_key(|(doc, _)| &doc.id);
+        let database = self.number;
+        self.write(&docs[..], |transaction, docs| {
+            for revisions in docs.chunk_by(|(one, _), (other, _)| one.id == other.id) {
+                let id = &revisions[0].0.id;
+                let tree = &transaction.batch.document(database, id.clone())?.tree;
+                let were_held = revisions.iter().map(|(doc, _)| self.holds(tree, doc));
+                for (&(doc, extent), was_held) in
+                    revisions.iter().zip(were_held.collect::<Result<Vec<_>, _>>()?)
+                {
+                    let tree = &transaction.batch.document(database, id.clone())?.tree;
+                    let node = tree.get(doc.rev());
+                    // A held revision that the tree has since forgotten would come back as a leaf without a body.
+                    if was_held == Some(true) && node.is_none() {
+                        continue;
+                    }
+                    let needs_body = was_held == Some(false) || node.is_none_or(|node| node.body.is_none());
+                    let Some(ancestors) = new_ancestry(tree, &doc.history).or(needs_body.then_some(0)) else {
+                        continue;
+                    };
+                    let record = Record::Revision {
+                        database,
+                        id: id.clone(),
+                        seq: transaction.next_seq(database),
+                        history: doc.history.truncated(ancestors + SPARE_ANCESTORS),
+                        tombstone: doc.tombstone,
+                        body: needs_body.then_some(extent),
+                    };
+                    transaction.add(record, if needs_body { doc.body.as_ref() } else { &[] })?;
                 }
             }
-        }
-
-        let (mut changes, mut updated, mut superseded) = (Vec::new(), Vec::new(), Vec::new());
-        for (id, Pending { mut stored, additions }) in records {
-            header.counts.tally(&stored.tree, -1);
-            let mut changed = false;
-            for (doc, body) in additions {
-                // A held revision that the tree has since forgotten would come back as a leaf without a body.
-                if body.is_some() || stored.tree.get(doc.rev()).is_some() {
-                    changed |=
-                        stored.tree.insert(&doc.history, doc.tombstone, body.map(|body| body.at(offset)));
-                }
-            }
-            header.counts.tally(&stored.tree, 1);
-            if changed {
-                header.counts.seq += 1;
-                let previous = std::mem::replace(&mut stored.seq, header.counts.seq);
-                superseded.extend((previous != 0).then_some(previous));
-                changes.push((stored.seq, id.clone()));
-                updated.push((id, stored));
-            }
-        }
-        // In this order, every record is listed under its number wherever a crash cuts in.
-        self.list(&changes)?;
-        // Ascending keys leave sled's pages half full. A second pass fills them, which halves the costly splits.
-        let mut passes = updated.iter().step_by(2).chain(updated.iter().skip(1).step_by(2));
-        passes.try_for_each(|(id, stored)| self.set_record(id, Some(stored)))?;
-        self.unlist(superseded)?;
-        if header.counts == self.counts() { Ok(()) } else { self.set_header(header) }
+            Ok(())
+        })
     }
+
+    /// Whether the body that the tree holds for this revision is intact, if it holds one.
+    fn holds<B>(&self, tree: &RevTree<Body>, doc: &Document<B>) -> Result<Option<bool>, StoreError> {
+        let Some(body) = tree.get(doc.rev()).and_then(|node| node.body) else { return Ok(None) };
+        Ok(Some(self.engine.log.read(body)?.is_some_and(|bytes| body.extent.matches(&bytes))))
+    }
+}
+
+/// How many of the history's ancestors it takes to tell the tree all that it lacks, or `None` if it lacks nothing.
+fn new_ancestry(tree: &RevTree<Body>, history: &History) -> Option<usize> {
+    let (mut revs, mut needed) = (history.revs().enumerate().peekable(), None);
+    while let Some((depth, rev)) = revs.next() {
+        let node = tree.get(&rev);
+        match (node.and_then(|node| node.parent.as_ref()), revs.peek()) {
+            // The tree keeps the parent that it knows, and reads no further.
+            (Some(known), Some((_, parent))) if known != parent => break,
+            (None, Some(_)) => needed = Some(depth + 1),
+            (None, None) if node.is_none() => needed = Some(depth),
+            _ => {}
+        }
+    }
+    needed
 }

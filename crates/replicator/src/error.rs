@@ -77,6 +77,9 @@ pub enum Refusal {
     /// This device's marker is gone or has gone back.
     #[error("the database was restored from an older copy since this device last synced")]
     RolledBack,
+    /// Something else has moved this device's marker on.
+    #[error("this folder's .livesync is a copy, or has one: another folder has synced as this device")]
+    Copied,
     /// A setting that decides ids or readability differs.
     #[error("the database's `{0}` setting differs from this device's")]
     Incompatible(&'static str),

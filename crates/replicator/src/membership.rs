@@ -15,6 +15,8 @@ pub struct Membership {
     pub proof: Option<String>,
     /// The count last written to this device's marker on the server. A restored backup has a lower one.
     pub marker: Option<u64>,
+    /// Set while the marker is being moved on. It tells this device's own unconfirmed write from a copy's.
+    pub marker_token: Option<u32>,
 }
 
 /// What changes when a database is rebuilt or re-created. A part is absent until some peer has supplied it.

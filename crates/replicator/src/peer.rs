@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use crate::admission::{declare, ensure_salt};
 use crate::bulk::BatchSizes;
+use crate::membership::random;
 use crate::milestone::{self, Announcement};
 use crate::ports::{Changes, Remote, Replica};
 use crate::proof::{Sample, fingerprint};
@@ -29,7 +30,9 @@ const TRUST: Duration = Duration::from_secs(5);
 pub struct Peer {
     remote: Arc<dyn Remote>,
     replica: Arc<dyn Replica>,
-    options: PeerOptions,
+    device: Mutex<Device>,
+    secrets: Secrets,
+    all_chunks: bool,
     activity: Activity,
     /// Deriving keys is slow, so a codec outlives its session. It is kept with its salt.
     codec: Mutex<Option<(Option<String>, Arc<Codec>)>>,
@@ -89,12 +92,44 @@ pub(crate) struct Shared {
 #[derive(Serialize, Deserialize)]
 struct Marker {
     count: u64,
+    /// Release 0.1.0 wrote none.
+    token: Option<u32>,
+}
+
+impl Marker {
+    /// Whether it has moved beyond anything that this device wrote.
+    fn is_foreign_to(&self, known: &Membership) -> bool {
+        match known.marker.map(|count| self.count.saturating_sub(count)) {
+            None | Some(0) => false,
+            Some(1) => self.token.is_some() && self.token != known.marker_token,
+            Some(_) => true,
+        }
+    }
 }
 
 impl Peer {
     /// It sends nothing until [`Self::connect`].
     pub fn new(remote: Arc<dyn Remote>, replica: Arc<dyn Replica>, options: PeerOptions) -> Self {
-        Self { remote, replica, options, activity: Activity::default(), codec: Mutex::default() }
+        let PeerOptions { device, secrets, all_chunks } = options;
+        let (device, activity) = (Mutex::new(device), Activity::default());
+        Self { remote, replica, device, secrets, all_chunks, activity, codec: Mutex::default() }
+    }
+
+    /// How it appears to the others.
+    pub fn device(&self) -> Device {
+        self.device.lock().clone()
+    }
+
+    /// Whether another folder has synced under this device's node id. See [`Refusal::Copied`].
+    pub async fn is_copied(&self) -> Result<bool, Error> {
+        let Some(known) = self.replica.membership()? else { return Ok(false) };
+        let marker = get::<Marker>(&*self.remote, &self.device().marker_id()).await?;
+        Ok(marker.is_some_and(|marker| marker.is_foreign_to(&known)))
+    }
+
+    /// Goes on under another node id. The caller must join the database again.
+    pub fn set_node(&self, node: String) {
+        self.device.lock().node = node;
     }
 
     /// Makes the replica a copy of this database from now on.
@@ -106,10 +141,13 @@ impl Peer {
 
     /// Checks that the remote is the database that this device joined, and that it may still be used.
     pub async fn connect(&self, access: Access, now_ms: i64) -> Result<Session, Error> {
-        let PeerOptions { device, secrets, .. } = &self.options;
+        let (device, secrets) = (&self.device(), &self.secrets);
         let known = self.membership()?;
-        let (mut survey, format) = check(&*self.remote, device, &known, access).await?;
-        let mut membership = Membership { identity: survey.identity(), format, ..known.clone() };
+        let (mut survey, format, found) =
+            check(&*self.remote, &*self.replica, device, &known, access).await?;
+        // After a fetch the count goes on from the server's, so that a copy never sees it go back.
+        let marker = known.marker.or(found.filter(|_| access == Access::Write));
+        let mut membership = Membership { identity: survey.identity(), format, marker, ..known.clone() };
         let mut codec = self.codec_for(&membership)?;
 
         let proof = Some(fingerprint(secrets, membership.identity.salt.as_deref()));
@@ -139,7 +177,7 @@ impl Peer {
         }
 
         let session = self.session(codec, access, survey);
-        session.shared.has_moved.store(membership.marker.is_none(), Ordering::Relaxed);
+        session.shared.has_moved.store(known.marker.is_none(), Ordering::Relaxed);
         Ok(session)
     }
 
@@ -163,9 +201,7 @@ impl Peer {
     /// the result.
     pub async fn announce(&self, change: Option<LockChange>, now_ms: i64) -> Result<Milestone, Error> {
         let format = self.membership()?.format;
-        Announcement { device: &self.options.device, format: &format, now_ms }
-            .write(&*self.remote, change)
-            .await
+        Announcement { device: &self.device(), format: &format, now_ms }.write(&*self.remote, change).await
     }
 
     /// Removes a retired device from the milestone. If it connects again, it enters itself anew.
@@ -195,7 +231,7 @@ impl Peer {
 
     fn session(&self, codec: Arc<Codec>, access: Access, survey: Survey) -> Session {
         let (remote, replica, activity) = (self.remote.clone(), self.replica.clone(), self.activity.clone());
-        let (device, all_chunks) = (self.options.device.clone(), self.options.all_chunks);
+        let (device, all_chunks) = (self.device(), self.all_chunks);
         let chunks = Arc::new(chunks::delivery(&remote, Some(&replica), &codec, &activity, all_chunks));
         let shared = Arc::new(Shared {
             device,
@@ -226,8 +262,7 @@ impl Peer {
         match &*cached {
             Some((salt, codec)) if *salt == identity.salt && codec.format() == format => Ok(codec.clone()),
             _ => {
-                let codec =
-                    Codec::new(format.clone(), self.options.secrets.clone(), identity.salt.as_deref());
+                let codec = Codec::new(format.clone(), self.secrets.clone(), identity.salt.as_deref());
                 Ok(cached.insert((identity.salt.clone(), Arc::new(codec.map_err(Refusal::from)?))).1.clone())
             }
         }
@@ -247,13 +282,23 @@ impl Session {
     pub async fn close(&self) -> Result<(), Error> {
         if self.access == Access::Write && self.shared.has_moved.swap(false, Ordering::Relaxed) {
             let mut membership = self.replica.membership()?.ok_or(Refusal::NotJoined)?;
-            let count = membership.marker.unwrap_or(0) + 1;
+            let count = membership.marker.unwrap_or(0).saturating_add(1);
             // Writing it into a database that has taken the place of ours would hide the change for good.
             self.check_again().await?;
-            put(&*self.remote, &self.shared.device.marker_id(), &Marker { count }).await?;
+            if membership.marker_token.is_none() {
+                membership.marker_token = Some(u32::from_le_bytes(random()?));
+                self.replica.set_membership(&membership)?;
+            }
+            self.flush().await?;
+            let marker = Marker { count, token: membership.marker_token.take() };
+            put(&*self.remote, &self.shared.device.marker_id(), &marker).await?;
             membership.marker = Some(count);
             self.replica.set_membership(&membership)?;
         }
+        self.flush().await
+    }
+
+    async fn flush(&self) -> Result<(), Error> {
         let replica = self.replica.clone();
         Ok(blocking(move || replica.flush()).await?)
     }
@@ -262,26 +307,35 @@ impl Session {
     pub(crate) async fn check_again(&self) -> Result<(), Error> {
         if self.shared.checked.lock().elapsed() > TRUST {
             let membership = self.replica.membership()?.ok_or(Refusal::NotJoined)?;
-            check(&*self.remote, &self.shared.device, &membership, self.access).await?;
+            check(&*self.remote, &*self.replica, &self.shared.device, &membership, self.access).await?;
             *self.shared.checked.lock() = Instant::now();
         }
         Ok(())
     }
 }
 
+/// Also gives the marker's count.
 async fn check(
     remote: &dyn Remote,
+    replica: &dyn Replica,
     device: &Device,
     known: &Membership,
     access: Access,
-) -> Result<(Survey, Format), Error> {
+) -> Result<(Survey, Format, Option<u64>), Error> {
     let marker_id = device.marker_id();
     let (survey, marker) = tokio::try_join!(Survey::read(remote), get::<Marker>(remote, &marker_id))?;
     if !known.identity.continues_as(&survey.identity()) {
         return Err(Refusal::Replaced.into());
     }
-    if marker.map(|marker| marker.count) < known.marker {
+    let count = marker.as_ref().map(|marker| marker.count);
+    if count < known.marker {
         return Err(Refusal::RolledBack.into());
+    }
+    // Another session of this device may have moved the marker since `known` was read.
+    if let Some(marker) = marker.filter(|marker| marker.is_foreign_to(known))
+        && replica.membership()?.is_some_and(|now| marker.is_foreign_to(&now))
+    {
+        return Err(Refusal::Copied.into());
     }
     let format = survey.judge(&known.format)?;
     if let Some(setting) = known.format.incompatibility(&format) {
@@ -292,5 +346,5 @@ async fn check(
     {
         return Err(Refusal::Locked.into());
     }
-    Ok((survey, format))
+    Ok((survey, format, count))
 }

@@ -69,8 +69,13 @@ fn peer(mut local: MockLocal, most: usize) -> (Peer, Requests) {
         }
     });
 
-    let membership =
-        Membership { identity: Default::default(), format: Default::default(), proof: None, marker: None };
+    let membership = Membership {
+        identity: Default::default(),
+        format: Default::default(),
+        proof: None,
+        marker: None,
+        marker_token: None,
+    };
     local.expect_membership().returning(move || Ok(Some(membership.clone())));
     local.expect_checkpoint().returning(|| Ok(Seq::start()));
     local.expect_unknown().returning(|_, revs| Ok(revs));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use local_store::{Database, StoreError};
+use local_store::{Database, Store, StoreError};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -54,7 +54,7 @@ impl App {
         options: &Options,
         gate: impl FnOnce() -> Result<(Arc<Gate>, Option<SecretString>), StartError>,
     ) -> Result<(Self, Option<SecretString>), StartError> {
-        let catalogue = Catalogue::open(&folder.store())?;
+        let catalogue = Catalogue::new(Store::open(&folder.store())?)?;
         let jobs = TaskTracker::new();
         let start = |name, count| Workers::start(name, count, jobs.clone()).map_err(StoreError::from);
         let (readers, writers) = (start("server-read", READERS)?, start("server-write", WRITERS)?);
@@ -99,9 +99,16 @@ impl App {
     }
 
     /// Starts a compaction, unless one is running.
-    pub fn compact(&self, db: &Arc<Db>) {
-        if let Some(compaction) = db.claim_compaction() {
+    pub fn compact(&self) {
+        if let Some(compaction) = self.catalogue.claim_compaction() {
             self.jobs.spawn_blocking(compaction);
+        }
+    }
+
+    /// Starts a compaction if it would halve the store.
+    pub fn compact_if_due(&self) {
+        if self.catalogue.is_due_for_compaction() {
+            self.compact();
         }
     }
 }

@@ -1,7 +1,6 @@
 //! The databases, and the rule that nothing is seen before it is durable.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::UNIX_EPOCH;
@@ -19,15 +18,16 @@ use crate::turns::Turns;
 
 /// The store's local record for a database's [`Identity`]. Clients' records all begin with `_local/`.
 const IDENTITY: &str = "identity";
-/// A database compacts by itself once replaced bodies outweigh the current ones by this much.
-const SLACK_BYTES: u64 = 64 << 20;
+const WAY_BACK: &str = "everything else is served. To send again what the server lacks, run `livesync fetch` and \
+                        then `livesync repair` on each device";
 
 pub(crate) struct Catalogue {
     store: Arc<Store>,
     databases: RwLock<BTreeMap<String, Arc<Db>>>,
     /// Held to create or delete, so that lookups never wait for the disk.
     changing: Mutex<()>,
-    /// Cancelled once memory may hold what the disk does not. sled repeats such an error until it is opened again.
+    is_compacting: Arc<AtomicBool>,
+    /// Cancelled once memory may hold what the disk does not, or the index has failed. The store must then be reopened.
     pub broken: CancellationToken,
 }
 
@@ -45,11 +45,6 @@ pub(crate) struct Db {
     /// sending a revision, that a crash then takes back.
     turns: Turns,
     is_deleted: AtomicBool,
-    is_compacting: AtomicBool,
-    /// Otherwise every write would try again. `_compact` and a restart still do.
-    has_failed_to_compact: AtomicBool,
-    /// Keeps a deletion from removing packs under a compaction.
-    packs: Mutex<()>,
 }
 
 /// What tells a database from an earlier one of the same name.
@@ -61,12 +56,15 @@ pub(crate) struct Identity {
 }
 
 impl Catalogue {
-    pub fn open(dir: &Path) -> Result<Self, StoreError> {
-        let (store, broken) = (Arc::new(Store::open(dir)?), CancellationToken::new());
+    pub fn new(store: Store) -> Result<Self, StoreError> {
+        let (store, broken) = (Arc::new(store), CancellationToken::new());
+        for gap in store.gaps() {
+            tracing::error!("the store is damaged: it has lost {gap}; {WAY_BACK}");
+        }
         let databases =
             store.names().into_iter().map(|name| Ok((name.clone(), Db::open(&store, &broken, name)?)));
         let databases = RwLock::new(databases.collect::<Result<_, StoreError>>()?);
-        Ok(Self { store, databases, changing: Mutex::new(()), broken })
+        Ok(Self { store, databases, changing: Mutex::new(()), is_compacting: Arc::default(), broken })
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -104,14 +102,40 @@ impl Catalogue {
     pub fn delete(&self, name: &str) -> Result<()> {
         let _changing = self.changing.lock();
         let db = self.get(name)?;
-        // A compaction can take minutes, and until it ends a kill would bring the database back.
-        let _packs = db.packs.lock();
         self.databases.write().remove(name);
         db.is_deleted.store(true, Ordering::SeqCst);
         db.turns.drain();
         db.changed.send_replace(());
         self.store.delete(name).inspect_err(|_| self.broken.cancel())?;
         Ok(())
+    }
+
+    /// Until then, every start reports them.
+    pub fn dismiss_gaps(&self) -> Result<()> {
+        Ok(self.store.dismiss_gaps()?)
+    }
+
+    pub fn is_due_for_compaction(&self) -> bool {
+        self.store.is_mostly_waste()
+    }
+
+    pub fn is_compacting(&self) -> bool {
+        self.is_compacting.load(Ordering::SeqCst)
+    }
+
+    /// The work of compacting every database, unless that is running. It counts as running from now on.
+    pub fn claim_compaction(&self) -> Option<impl FnOnce() + use<>> {
+        let (store, broken, is_compacting) =
+            (self.store.clone(), self.broken.clone(), self.is_compacting.clone());
+        (!self.is_compacting.swap(true, Ordering::SeqCst)).then_some(move || {
+            if let Err(error) = store.compact(|_| 0) {
+                tracing::error!("could not compact the databases: {error}");
+            }
+            is_compacting.store(false, Ordering::SeqCst);
+            if store.needs_reopening() {
+                broken.cancel();
+            }
+        })
     }
 }
 
@@ -138,9 +162,6 @@ impl Db {
             database,
             turns: Turns::default(),
             is_deleted: AtomicBool::new(false),
-            is_compacting: AtomicBool::new(false),
-            has_failed_to_compact: AtomicBool::new(false),
-            packs: Mutex::new(()),
         }))
     }
 
@@ -148,7 +169,11 @@ impl Db {
     pub fn read<T>(&self, look: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
         let _turn = self.turns.read();
         self.check()?;
-        look(&self.database)
+        look(&self.database).inspect_err(|_| {
+            if self.store.needs_reopening() {
+                self.broken.cancel();
+            }
+        })
     }
 
     /// Changes the database, beside other writers but no reader. The change is durable on return.
@@ -174,31 +199,6 @@ impl Db {
         } else {
             Ok(())
         }
-    }
-
-    pub fn is_due_for_compaction(&self) -> bool {
-        let is_wasteful = |bytes| bytes > 2 * self.database.counts().leaf_bytes + SLACK_BYTES;
-        !self.has_failed_to_compact.load(Ordering::SeqCst)
-            && self.database.pack_bytes().is_ok_and(is_wasteful)
-    }
-
-    pub fn is_compacting(&self) -> bool {
-        self.is_compacting.load(Ordering::SeqCst)
-    }
-
-    /// The work of a compaction, unless one is running. It counts as running from now on.
-    pub fn claim_compaction(self: &Arc<Self>) -> Option<impl FnOnce() + use<>> {
-        let db = self.clone();
-        (!self.is_compacting.swap(true, Ordering::SeqCst)).then_some(move || {
-            let _packs = db.packs.lock();
-            if db.check().is_ok() {
-                let outcome = db.database.compact(0);
-                let outcome =
-                    outcome.inspect_err(|error| tracing::error!("could not compact {}: {error}", db.name));
-                db.has_failed_to_compact.store(outcome.is_err(), Ordering::SeqCst);
-            }
-            db.is_compacting.store(false, Ordering::SeqCst);
-        })
     }
 }
 
@@ -232,15 +232,23 @@ mod tests {
 
     #[test]
     fn after_a_failed_flush_no_database_is_read_or_written() {
-        let dir = tempfile::tempdir().unwrap();
-        let catalogue = Catalogue::open(dir.path()).unwrap();
+        static IS_FAILING: AtomicBool = AtomicBool::new(false);
+        let disk = local_store::Memory::failing(|| match IS_FAILING.load(Ordering::SeqCst) {
+            true => Err(std::io::ErrorKind::StorageFull.into()),
+            false => Ok(()),
+        });
+        let catalogue = Catalogue::new(Store::on(Arc::new(disk)).unwrap()).unwrap();
         let dbs = ["a", "b"].map(|name| catalogue.create(name).and_then(|()| catalogue.get(name)).unwrap());
         let write = |db: &Db| db.write(|database| Ok(database.set_local("x", Some(b"1"))?));
         assert!(dbs.iter().all(|db| write(db).is_ok() && db.read(|_| Ok(())).is_ok()));
 
-        // Every flush lists this folder.
-        std::fs::remove_dir(dir.path().join("index/blobs")).unwrap();
-        assert!(write(&dbs[0]).is_err());
+        let then_fail = |database: &Database| {
+            database.set_local("x", Some(b"2"))?;
+            IS_FAILING.store(true, Ordering::SeqCst);
+            Ok(())
+        };
+        assert!(dbs[0].write(then_fail).is_err());
+        IS_FAILING.store(false, Ordering::SeqCst);
         assert!(catalogue.broken.is_cancelled());
         assert!(dbs.iter().all(|db| write(db).is_err() && db.read(|_| Ok(())).is_err()));
         assert!(dbs.iter().all(|db| db.write::<()>(|_| panic!("the write began")).is_err()));

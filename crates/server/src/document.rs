@@ -212,7 +212,8 @@ impl<'a> Revision<'a> {
     }
 }
 
-/// Writes a document's winner, or `null` if its body is not held.
+/// Writes a document's winner, or `null` if its body is not held. A damaged one is `null` too, and adds `error` and
+/// `reason` to the row.
 pub fn write_winner(
     database: &Database,
     id: &DocId,
@@ -220,9 +221,13 @@ pub fn write_winner(
     extras: Extras,
     page: &mut Page,
 ) -> Result<()> {
-    match tree.winner().map(|winner| Revision::read(database, id, tree, winner)).transpose()?.flatten() {
-        Some(winner) => winner.write(extras, page),
-        None => drop(page.text("null")),
+    match tree.winner().map_or(Ok(None), |winner| Revision::read(database, id, tree, winner)) {
+        Ok(Some(winner)) => winner.write(extras, page),
+        Ok(None) => drop(page.text("null")),
+        Err(refusal) if refusal.is_damage() => {
+            page.text(r#"null,"error":"#).value(&refusal.error).text(r#","reason":"#).value(&refusal.reason);
+        }
+        Err(refusal) => return Err(refusal),
     }
     Ok(())
 }

@@ -114,7 +114,7 @@ pub enum StartError {
     #[error("another server is using this folder")]
     InUse,
     /// A later release wrote the folder.
-    #[error("the server's data has format {found}, and this release reads only {}", crate::FORMAT_VERSION)]
+    #[error("the server's data has format {found}, which only a later release reads")]
     NewerFormat {
         /// What its format file says.
         found: u32,

@@ -46,7 +46,7 @@ pub struct Process {
 impl Process {
     pub fn start(world: &Arc<World>, index: usize) -> Outcome<Self> {
         let device = &world.devices[index];
-        let state = Arc::new(State::new(Store::on(device.disk.clone())?)?);
+        let state = Arc::new(State::new(Store::on(device.disk.0.clone())?)?);
         let name = replicator::Device {
             node: format!("node{index}"),
             name: format!("device {index}"),

@@ -1,9 +1,9 @@
-//! Failed writes and crashes, and a store that loses what it had not flushed.
+//! Failed writes and crashes, and a disk that loses what was not synced.
 
 use std::io;
 use std::sync::Arc;
 
-use local_store::{Medium, Memory, PackId, Pair, StoreError};
+use local_store::Memory;
 use parking_lot::Mutex;
 
 /// Counts one device's writes of every kind.
@@ -43,68 +43,18 @@ impl Fuse {
     }
 }
 
-/// A key, and the value that it had.
-type Undo = (Vec<u8>, Option<Vec<u8>>);
-
-pub struct Disk {
-    memory: Memory,
-    unflushed: Mutex<Vec<Undo>>,
-    fuse: Arc<Fuse>,
-}
+/// A device's disk. Each change and each sync of the store's files passes through the fuse.
+pub struct Disk(pub Arc<Memory>);
 
 impl Disk {
     pub fn new(fuse: Arc<Fuse>) -> Self {
-        Self { memory: Memory::default(), unflushed: Mutex::default(), fuse }
+        Self(Arc::new(Memory::failing(move || fuse.write())))
     }
 
-    /// Keeps some prefix of the writes since the last flush, as the end of a process does.
-    pub fn restart(&self, random: &mut fastrand::Rng) -> Result<(), StoreError> {
-        let mut unflushed = std::mem::take(&mut *self.unflushed.lock());
-        let lost = unflushed.split_off(random.usize(..=unflushed.len()));
-        lost.into_iter().rev().try_for_each(|(key, value)| self.memory.set(&key, value.as_deref()))
-    }
-}
-
-impl Medium for Disk {
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        self.memory.get(key)
-    }
-
-    fn set(&self, key: &[u8], value: Option<&[u8]>) -> Result<(), StoreError> {
-        self.fuse.write()?;
-        self.unflushed.lock().push((key.to_vec(), self.memory.get(key)?));
-        self.memory.set(key, value)
-    }
-
-    fn scan(&self, start: &[u8], end: &[u8], limit: usize) -> Result<Vec<Pair>, StoreError> {
-        self.memory.scan(start, end, limit)
-    }
-
-    fn flush(&self) -> Result<(), StoreError> {
-        self.fuse.write()?;
-        self.unflushed.lock().clear();
-        Ok(())
-    }
-
-    fn append(&self, pack: PackId, bodies: &[&[u8]]) -> Result<u64, StoreError> {
-        if let Err(error) = self.fuse.write() {
-            let bytes = bodies.concat();
-            self.memory.append(pack, &[&bytes[..bytes.len() / 2]])?;
-            return Err(error.into());
+    /// Ends a process. One time in two the power fails too, and what was not synced is dropped, torn and reordered.
+    pub fn restart(&self, random: &mut fastrand::Rng) {
+        if random.bool() {
+            self.0.cut_power(|bound| random.usize(..bound));
         }
-        self.memory.append(pack, bodies)
-    }
-
-    fn read(&self, pack: PackId, offset: u64, length: usize) -> Result<Option<Vec<u8>>, StoreError> {
-        self.memory.read(pack, offset, length)
-    }
-
-    fn packs(&self) -> Result<Vec<(PackId, u64)>, StoreError> {
-        self.memory.packs()
-    }
-
-    fn remove_pack(&self, pack: PackId) -> Result<(), StoreError> {
-        self.fuse.write()?;
-        self.memory.remove_pack(pack)
     }
 }

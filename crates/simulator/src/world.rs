@@ -168,9 +168,7 @@ impl World {
             }
         }
         device.fuse.arm(None);
-        self.surprises
-            .lock()
-            .extend(device.disk.restart(&mut self.random.lock()).err().map(|error| error.to_string()));
+        device.disk.restart(&mut self.random.lock());
         device.is_busy.store(false, Ordering::Relaxed);
     }
 

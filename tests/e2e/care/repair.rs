@@ -1,5 +1,3 @@
-use std::fs;
-
 use reconciler::ports::{Ledger, Vault};
 
 use super::*;
@@ -233,19 +231,4 @@ fn a_file_that_decayed_on_the_disk_is_fetched_again() {
     assert_found(&world, &a, SCAN, "decayed");
     assert_repaired(&world, &a, &[], SCAN, &bytes);
     assert!(a.trash_holds(decayed));
-}
-
-#[test]
-fn a_damaged_store_is_named() {
-    let world = World::new();
-    let a = world.founder(&[]);
-    for pack in fs::read_dir(a.path(".livesync/store/packs")).unwrap().map(|entry| entry.unwrap().path()) {
-        let mut bytes = fs::read(&pack).unwrap();
-        bytes.iter_mut().take(1).for_each(|byte| *byte ^= 1);
-        fs::write(pack, bytes).unwrap();
-    }
-    a.run(&["verify"]).exits(FAILED).says("delete .livesync/store");
-    fs::remove_dir_all(a.path(".livesync/store")).unwrap();
-    a.run(&["fetch"]).succeeds();
-    a.run(&["verify"]).succeeds();
 }

@@ -73,7 +73,6 @@ fn it_resumes_once_a_full_disk_has_room_again() {
     };
     couch.call("PUT", "db", &Value::Null).unwrap();
     put("before").unwrap();
-    // The pack still has room, so it is the index that fails.
     limit_files("50");
     assert!(put("refused").is_err());
     limit_files("unlimited");

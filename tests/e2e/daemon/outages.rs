@@ -172,10 +172,8 @@ fn it_resumes_once_a_full_disk_has_room_again() {
         let limit = format!("--fsize={bytes}:");
         assert!(Command::new("prlimit").args(["--pid", &daemon.pid(), &limit]).status().unwrap().success());
     };
-    // The packs still have room, so it is the index that fails.
-    let packs = fs::read_dir(b.path(".livesync/store/packs")).unwrap();
-    let largest = packs.map(|pack| pack.unwrap().metadata().unwrap().len()).max().unwrap();
-    limit_files(&(largest + 5_000).to_string());
+    // The edit's records get only part of the way into the log.
+    limit_files(&(fs::metadata(b.path(".livesync/store/000001.log")).unwrap().len() + 50).to_string());
     b.replace(&note(1), "second", "edited on a full disk");
     daemon.await_event("state", "stopped");
     limit_files("unlimited");

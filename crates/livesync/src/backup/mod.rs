@@ -154,5 +154,15 @@ async fn copy_with_history(
 }
 
 fn push(writer: &Shared, items: impl IntoIterator<Item = Item>) -> Result<(), Error> {
-    writer.lock().as_mut().map_or(Ok(()), |writer| items.into_iter().try_for_each(|item| writer.push(&item)))
+    let mut writer = writer.lock();
+    let Some(writer) = writer.as_mut() else { return Ok(()) };
+    items.into_iter().try_for_each(|item| match &item {
+        // Like one that the server has compacted away.
+        Item::Ancestor(doc) if doc.body.is_damaged() => Ok(()),
+        Item::Leaf(doc) if doc.body.is_damaged() => Err(Error::Precondition(format!(
+            "the server's copy of {} is damaged, so no backup was made; run `livesync repair` first",
+            doc.id
+        ))),
+        _ => writer.push(&item),
+    })
 }

@@ -143,7 +143,7 @@ impl Daemon<'_> {
                         error.kind(),
                         ErrorKind::Paused | ErrorKind::Unmounted | ErrorKind::Unfinished
                     );
-                    // A connection remembers its first refusal, and sled its first failed write.
+                    // A connection remembers its first refusal, and the store its first failed flush.
                     is_spent = match error.kind() {
                         ErrorKind::TooManyLogins => true,
                         ErrorKind::Other => {

@@ -119,7 +119,7 @@ impl Client {
                 version: info.plugin_version,
                 last_connected: info.last_connected,
                 accepted: milestone.accepted_nodes.contains(node),
-                this_device: *node == self.config.node_id,
+                this_device: *node == self.peer.device().node,
             }
         };
         let mut devices: Vec<_> = nodes.into_iter().map(entry).collect();

@@ -30,7 +30,7 @@ impl Client {
         }
         let milestone = round.session().survey.milestone.as_ref();
         if !self.config.pull_only
-            && milestone.is_some_and(|milestone| milestone.locks_out(&self.config.node_id))
+            && milestone.is_some_and(|milestone| milestone.locks_out(&self.peer.device().node))
         {
             return Err(Refusal::Locked.into());
         }

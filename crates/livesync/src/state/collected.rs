@@ -44,7 +44,7 @@ impl State {
             return Ok(());
         }
         self.collected.purge(&expired)?;
-        self.collected.compact(0)
+        self.compact()
     }
 }
 

@@ -76,10 +76,7 @@ impl Ledger for State {
 
     fn keep_bases(&self, bases: &[(ContentKey, Vec<u8>)]) -> Result<(), StorageError> {
         let docs = bases.iter().map(|(key, body)| blob(base_id(*key), body));
-        stored(|| {
-            self.ledger.put(&docs.collect::<Vec<_>>())?;
-            self.count_writes(2 * bases.len())
-        })
+        stored(|| self.ledger.put(&docs.collect::<Vec<_>>()))
     }
 }
 
@@ -108,8 +105,7 @@ impl State {
         }
         let mut unwanted = ids(&self.ledger)?;
         unwanted.retain(|id| !wanted.contains(id));
-        self.ledger.purge(&unwanted)?;
-        self.ledger.compact(0)
+        self.ledger.purge(&unwanted)
     }
 }
 

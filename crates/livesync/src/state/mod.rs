@@ -6,7 +6,6 @@ mod replica;
 mod upkeep;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datastructure::{DocId, Document, History, Seq};
 use local_store::{Database, Store, StoreError};
@@ -21,8 +20,6 @@ const METADATA: &str = "metadata";
 const CHUNKS: &str = "chunks";
 const LEDGER: &str = "ledger";
 const COLLECTED: &str = "collected";
-/// sled's memory grows with the writes since its last flush.
-const WRITES_PER_FLUSH: usize = 4_000;
 
 /// A device's replica and ledger, in one store so that their writes share one order.
 pub struct State {
@@ -33,7 +30,6 @@ pub struct State {
     ledger: Arc<Database>,
     /// What garbage collection took, in lots whose ids begin with the time.
     collected: Arc<Database>,
-    unflushed: AtomicUsize,
 }
 
 /// `?` for every error that the store and its JSON can give.
@@ -55,14 +51,7 @@ impl State {
         let (metadata, chunks, ledger) =
             (store.database(METADATA)?, store.database(CHUNKS)?, store.database(LEDGER)?);
         let collected = store.database(COLLECTED)?;
-        Ok(Self {
-            store,
-            collected,
-            metadata: metadata.into(),
-            chunks: chunks.into(),
-            ledger,
-            unflushed: AtomicUsize::new(0),
-        })
+        Ok(Self { store, collected, metadata: metadata.into(), chunks: chunks.into(), ledger })
     }
 
     /// Discards every document. The records stay, but none vouches for its file until it has been looked at again.
@@ -78,7 +67,10 @@ impl State {
                 self.store.delete(name)?;
                 *database.write() = self.store.database(name)?;
             }
-            self.store.flush()
+            // The fetch that follows makes up for whatever the log has lost.
+            self.store.dismiss_gaps()?;
+            self.store.flush()?;
+            if self.store.has_doubled() { self.compact() } else { Ok(()) }
         })
     }
 
@@ -88,10 +80,7 @@ impl State {
     }
 
     pub(crate) fn set_value(&self, name: &str, value: Option<&impl Serialize>) -> Result<(), StorageError> {
-        stored(|| {
-            self.ledger.set_local(name, value.map(json).transpose()?.as_deref())?;
-            self.count_writes(1)
-        })
+        stored(|| self.ledger.set_local(name, value.map(json).transpose()?.as_deref()))
     }
 
     fn metadata(&self) -> Arc<Database> {
@@ -100,14 +89,6 @@ impl State {
 
     fn chunks(&self) -> Arc<Database> {
         self.chunks.read().clone()
-    }
-
-    fn count_writes(&self, writes: usize) -> Result<(), StoreError> {
-        if self.unflushed.fetch_add(writes, Ordering::Relaxed) + writes >= WRITES_PER_FLUSH {
-            self.unflushed.store(0, Ordering::Relaxed);
-            self.store.flush()?;
-        }
-        Ok(())
     }
 }
 

@@ -1,7 +1,6 @@
 //! The decoded copy of the database.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use datastructure::{Chunk, ChunkId, DocId, Document, Entry, Family, LocalDoc, Node, Rev, RevTree, Seq};
 use local_store::{Body, Database, StoreError};
@@ -26,8 +25,7 @@ impl Replica for State {
                 kind.push(Document { id: id.clone(), history: history.clone(), tombstone: *tombstone, body });
             }
             self.chunks().put(&chunks)?;
-            self.metadata().put(&others)?;
-            self.count_writes(2 * docs.len())
+            self.metadata().put(&others)
         })
     }
 
@@ -98,7 +96,6 @@ impl Replica for State {
     }
 
     fn flush(&self) -> Result<(), StorageError> {
-        self.unflushed.store(0, Ordering::Relaxed);
         stored(|| self.store.flush())
     }
 }

@@ -1,23 +1,25 @@
 //! Giving space back, and checking what is stored.
 
+use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+
+use local_store::StoreError;
 use replicator::StorageError;
 
-use super::{State, stored};
+use super::{METADATA, State, stored};
 
 /// As many generations of metadata as official peers keep.
 const HISTORY_DEPTH: usize = 100;
 
 impl State {
-    /// Gives space back: collected chunks after their grace period and, where the packs have doubled, old bodies.
+    /// Gives space back: collected chunks after their grace period and, once the store has doubled, old bodies.
     pub fn tidy(&self, now_ms: i64) -> Result<(), StorageError> {
         stored(|| {
             self.expire_lots(now_ms)?;
-            for (database, ancestors) in [(self.metadata(), HISTORY_DEPTH), (self.chunks(), 0)] {
-                if database.has_doubled()? {
-                    database.compact(ancestors)?;
-                }
+            if !self.store.has_doubled() {
+                return Ok(());
             }
-            if self.ledger.has_doubled()? { self.prune_bases() } else { Ok(()) }
+            self.prune_bases()?;
+            self.compact()
         })
     }
 
@@ -32,19 +34,41 @@ impl State {
 
     /// Frees the bodies of a full replica's collected chunks.
     pub(crate) fn drop_dead_chunks(&self) -> Result<(), StorageError> {
-        stored(|| self.chunks().compact(0))
+        stored(|| self.compact())
     }
 
-    /// Reads every body back, which checks it.
+    pub(super) fn compact(&self) -> Result<(), StoreError> {
+        match self.store.compact(|name| if name == METADATA { HISTORY_DEPTH } else { 0 }) {
+            // A disk that has no room for the copy may still have room to sync.
+            Err(StoreError::Io(error))
+                if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge) =>
+            {
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Refuses while writes are missing from the log: a checkpoint or a record could vouch for one of them.
+    pub(crate) fn ensure_no_gaps(&self) -> Result<(), StoreError> {
+        let gaps = self.store.gaps();
+        if gaps.is_empty() { Ok(()) } else { Err(StoreError::Gaps(gaps)) }
+    }
+
+    /// Reads every body back, and names each document that has a damaged one.
     pub(crate) fn check(&self) -> Result<(), StorageError> {
         stored(|| {
+            let mut damaged = Vec::new();
             for database in [&self.metadata(), &self.chunks(), &self.ledger, &self.collected] {
                 for document in database.documents("") {
                     let (id, stored) = document?;
-                    stored.tree.nodes().iter().try_for_each(|node| database.body(&id, node).map(drop))?;
+                    match stored.tree.nodes().iter().try_for_each(|node| database.body(&id, node).map(drop)) {
+                        Err(StoreError::DamagedDocuments(ids)) => damaged.extend(ids),
+                        outcome => outcome?,
+                    }
                 }
             }
-            Ok(())
+            if damaged.is_empty() { Ok(()) } else { Err(StoreError::DamagedDocuments(damaged)) }
         })
     }
 }

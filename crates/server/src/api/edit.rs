@@ -82,9 +82,7 @@ pub fn commit(app: &App, db: &Arc<Db>, docs: Vec<Submitted>, new_edits: bool) ->
         let _editing = new_edits.then(|| db.editing.lock());
         apply(database, docs, new_edits)
     })?;
-    if db.is_due_for_compaction() {
-        app.compact(db);
-    }
+    app.compact_if_due();
     Ok(outcomes)
 }
 

@@ -166,10 +166,25 @@ fn write_wanted(
     };
     let (tree, mut is_first) = (database.get(&wanted.id)?.unwrap_or_default().tree, true);
     for node in manner.nodes(&tree, rev.as_ref()) {
-        if let Some(revision) = Revision::read(database, &wanted.id, &tree, node)? {
-            page.text(if std::mem::take(&mut is_first) { r#"{"ok":"# } else { r#",{"ok":"# });
-            revision.write(manner.extras, page);
-            page.text("}");
+        let Some(read) = Revision::read(database, &wanted.id, &tree, node).transpose() else { continue };
+        page.text(if std::mem::take(&mut is_first) { "" } else { "," });
+        match read {
+            Ok(revision) => {
+                revision.write(manner.extras, page.text(r#"{"ok":"#));
+                page.text("}");
+            }
+            // It carries the revision's place in the tree, so that a client can set it aside and go on.
+            Err(refusal) if refusal.is_damage() => {
+                page.value(&json!({ "error": {
+                    "id": wanted.id,
+                    "rev": node.rev,
+                    "error": refusal.error,
+                    "reason": refusal.reason,
+                    "revisions": tree.history(&node.rev),
+                    "deleted": node.tombstone,
+                } }));
+            }
+            Err(refusal) => return Err(refusal),
         }
     }
     Ok(is_first.then(Refusal::missing))

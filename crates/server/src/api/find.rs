@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::listing::Window;
 use crate::app::App;
 use crate::catalogue::Db;
-use crate::document::{DESIGN_PREFIX, Extras, write_winner};
+use crate::document::{DESIGN_PREFIX, Extras, Revision};
 use crate::http::reply::{self, Page, Reply};
 use crate::http::request::Request;
 use crate::http::{Refusal, Result};
@@ -53,8 +53,9 @@ pub async fn find(app: &Arc<App>, db: Arc<Db>, mut request: Request) -> Result<R
                 && !id.as_str().starts_with(DESIGN_PREFIX)
                 && selector.matches(database, &id, winner)?
                 && window.admit()
+                && let Some(winner) = Revision::read(database, &id, &stored.tree, winner)?
             {
-                write_winner(database, &id, &stored.tree, Extras::default(), page.row())?;
+                winner.write(Extras::default(), page.row());
             }
         }
         Ok(true)

@@ -45,9 +45,9 @@ pub fn configuration(app: &App, keys: &[&str]) -> Result<Reply> {
 
 pub async fn database(app: &App, db: Arc<Db>) -> Result<Reply> {
     // Read first, so that the sizes beside `false` are those after the compaction.
-    let is_compacting = db.is_compacting();
+    let is_compacting = app.catalogue.is_compacting();
     let (counts, file_bytes) =
-        app.read(&db, |database| Ok((database.counts(), database.pack_bytes()?))).await?;
+        app.read(&db, |database| Ok((database.counts(), database.log_bytes()))).await?;
     let info = json!({
         "db_name": db.name,
         "doc_count": counts.live,

@@ -45,7 +45,9 @@ pub async fn route(app: &Arc<App>, request: Request) -> Result<Reply> {
         )),
         ("DELETE", [name]) => {
             let (owner, name) = (app.clone(), name.to_string());
-            app.work(move || owner.catalogue.delete(&name)).await.map(|()| ok(StatusCode::OK))
+            app.work(move || owner.catalogue.delete(&name)).await?;
+            app.compact_if_due();
+            Ok(ok(StatusCode::OK))
         }
         (_, [name, rest @ ..]) => route_in(app, app.catalogue.get(name)?, method, rest, request).await,
         _ => Err(not_implemented(&request)),
@@ -77,7 +79,9 @@ async fn route_in(
         ("POST", ["_ensure_full_commit"]) => return Ok(info::committed(&db)),
         ("POST", ["_compact"]) => {
             request.require_json()?;
-            app.compact(&db);
+            let owner = app.clone();
+            app.work(move || owner.catalogue.dismiss_gaps()).await?;
+            app.compact();
             return Ok(ok(StatusCode::ACCEPTED));
         }
         (_, ["_purge" | "_revs_limit" | "_index" | "_design_docs" | "_shards"]) => {

@@ -2,6 +2,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::io;
 
+use datastructure::DocId;
 use hyper::StatusCode;
 use hyper::header::{HeaderValue, WWW_AUTHENTICATE};
 use jiter::{JiterError, JiterErrorType, JsonErrorType};
@@ -13,6 +14,7 @@ use super::reply::{self, Reply};
 pub type Result<T, E = Refusal> = std::result::Result<T, E>;
 
 pub const CHALLENGE: &str = r#"Basic realm="livesync""#;
+const DAMAGED: &str = "damaged";
 
 /// An error as CouchDB reports it. Clients act on the status and on `error`; `reason` is mostly for people.
 #[derive(Debug, thiserror::Error)]
@@ -82,6 +84,20 @@ impl Refusal {
         Self::new(StatusCode::NOT_IMPLEMENTED, "not_implemented", reason)
     }
 
+    /// A body that fails its checksum. Other documents are still served.
+    pub fn damaged(id: &DocId) -> Self {
+        let reason = format!(
+            "the server's copy of {id} is damaged; on a device that has the files, run `livesync repair`, and if that \
+             does not mend it, `livesync rebuild`"
+        );
+        tracing::error!("{reason}");
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, DAMAGED, reason)
+    }
+
+    pub fn is_damage(&self) -> bool {
+        self.error == DAMAGED
+    }
+
     pub fn internal(cause: impl Display) -> Self {
         tracing::error!("a request failed: {cause}");
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal_server_error", cause.to_string())
@@ -90,7 +106,10 @@ impl Refusal {
 
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
-        Self::internal(error)
+        match &error {
+            StoreError::DamagedDocuments(ids) if ids.len() == 1 => Self::damaged(&ids[0]),
+            _ => Self::internal(error),
+        }
     }
 }
 

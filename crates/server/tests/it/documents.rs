@@ -128,7 +128,11 @@ async fn compaction_frees_replaced_bodies_and_keeps_every_leaf() {
     assert_eq!(client.text("POST", "/db/_compact", "").await.0, 202);
     while client.get("/db").await["compact_running"] == true {}
 
-    assert_eq!(client.get("/db").await["sizes"], json!({ "file": 24, "active": 24, "external": 24 }));
+    let sizes = &client.get("/db").await["sizes"];
+    assert!(
+        sizes["file"].as_u64().unwrap() < 400 && sizes["active"] == 24 && sizes["external"] == 24,
+        "{sizes}"
+    );
     assert_eq!(client.status("/db/a?rev=1-a").await, 404);
     assert_eq!(client.get("/db/a?rev=2-b").await["side"], "b");
 }
@@ -136,16 +140,15 @@ async fn compaction_frees_replaced_bodies_and_keeps_every_leaf() {
 #[tokio::test]
 async fn a_checkpoint_is_not_stored_without_the_documents_beside_it() {
     let dir = tempdir().unwrap();
-    let Running { client, .. } = &Running::with_database(options(dir.path())).await;
-    let docs = json!({ "docs": [{ "_id": "_local/checkpoint" }, { "_id": "a" }] });
-    let in_the_packs_place = dir.path().join("store/packs/1-0");
-    std::fs::create_dir(&in_the_packs_place).unwrap();
-    assert_eq!(client.call("POST", "/db/_bulk_docs", docs.clone()).await.0, 500);
-    assert_eq!(client.status("/db/_local/checkpoint").await, 404);
+    let server = Running::with_database(options(dir.path())).await;
+    let docs = json!({ "docs": [{ "_id": "_local/checkpoint" }, { "_id": "the-document" }] });
+    assert_eq!(server.client.call("POST", "/db/_bulk_docs", docs).await.0, 201);
+    server.stop().await;
 
-    std::fs::remove_dir(in_the_packs_place).unwrap();
-    assert_eq!(client.call("POST", "/db/_bulk_docs", docs).await.0, 201);
-    assert_eq!(client.status("/db/_local/checkpoint").await, 200);
+    // A crash keeps a prefix of the log.
+    let log = std::fs::read(dir.path().join("store/000001.log")).unwrap();
+    let place = |id: &str| log.windows(id.len()).position(|bytes| bytes == id.as_bytes()).unwrap();
+    assert!(place("the-document") < place("_local/checkpoint"));
 }
 
 #[tokio::test]

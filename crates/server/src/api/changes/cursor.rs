@@ -115,7 +115,11 @@ impl Cursor {
             let matches = match &self.filter {
                 Filter::None => true,
                 Filter::Ids(ids) => ids.contains(id),
-                Filter::Selector(selector) => selector.matches(database, id, leaf)?,
+                Filter::Selector(selector) => match selector.matches(database, id, leaf) {
+                    // It is listed, so that whoever asks for it is told of the damage.
+                    Err(refusal) if refusal.is_damage() => true,
+                    matches => matches?,
+                },
             };
             listed.extend(matches.then_some(&leaf.rev));
         }
