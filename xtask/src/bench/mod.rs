@@ -4,6 +4,7 @@ mod cases;
 mod floor;
 mod library;
 mod stage;
+mod store;
 mod table;
 pub mod usage;
 mod workload;
@@ -62,7 +63,7 @@ enum Backend {
 }
 
 fn names() -> Vec<&'static str> {
-    CASES.iter().map(|case| case.name).chain(["floor", "library"]).collect()
+    CASES.iter().map(|case| case.name).chain(["floor", "library", "store"]).collect()
 }
 
 /// The run that `figure` ranks in the middle.
@@ -109,6 +110,9 @@ pub fn run(options: &Options) -> Result<()> {
                 }
             }
         }
+    }
+    if wanted("store") {
+        store::run(&build("livesync", "release")?, options, &mut table)?;
     }
     if wanted("library") {
         library::run(options)?;

@@ -29,7 +29,7 @@ pub struct Table {
 }
 
 /// A figure, the most that it may be, and what both count.
-type Limit = (f64, f64, &'static str);
+pub type Limit = (f64, f64, &'static str);
 
 impl Table {
     pub fn begin(&mut self, backend: Backend, workload: Workload, summary: &str) {
@@ -45,6 +45,11 @@ impl Table {
         let limit = couchdb.map(|couchdb| (wall / couchdb, 1.0 / EMBEDDED_SPEED_UP, "× CouchDB"));
         let couchdb = couchdb.map(|couchdb| format!("{couchdb:.3}")).unwrap_or_default();
         println!("{name:<22}{wall:>9.3}{couchdb:>37}  {}", self.judge(limit));
+    }
+
+    /// A figure that stands alone, with its target.
+    pub fn figure(&mut self, name: &str, limit: Limit) {
+        println!("{name:<70}{}", self.judge([limit]));
     }
 
     pub fn case(&mut self, case: &Case, outcome: Result<Outcome>) {
