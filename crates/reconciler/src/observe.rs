@@ -164,7 +164,9 @@ impl Inner {
                 && subject.tree.get(&intended.rev).is_some()
         };
         subject.synced = written(stored).filter(was_written).cloned().or(subject.synced);
-        subject.perhaps_written = written(stored).filter(|_| subject.synced.is_none()).cloned();
+        subject.perhaps_written = written(stored)
+            .filter(|_| subject.synced.is_none() && stored.staged_inode == Some(found.stat.inode))
+            .cloned();
         subject.disk = Some(seen);
         Ok(subject)
     }

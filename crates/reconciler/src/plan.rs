@@ -26,7 +26,7 @@ pub(crate) struct Subject {
     /// That revision's metadata, if it is still held.
     pub shown: Option<Arc<Metadata>>,
     pub disk: Option<Seen>,
-    /// A new file that was about to be written when a crash came. `disk` may be an edit of it.
+    /// A new file that was being written when a crash came, if `disk` has its inode but other bytes.
     pub perhaps_written: Option<Synced>,
 }
 

@@ -57,7 +57,7 @@ impl Round {
         Ok(plan)
     }
 
-    /// A file with most of the text that was about to be written there is that file, edited after the crash.
+    /// Inodes are used again, so a file counts as the one that was written only if it also has most of its text.
     async fn confirm_write(&self, planned: &mut Planned, subject: &mut Subject) -> Result<(), Error> {
         let (Some(written), Some(file)) = (subject.perhaps_written.take(), &subject.disk) else {
             return Ok(());

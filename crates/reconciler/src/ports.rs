@@ -60,9 +60,14 @@ pub trait Scratch: Read + Write + Seek + Send {}
 
 impl<T: Read + Write + Seek + Send> Scratch for T {}
 
-/// The vault's own handle for a finished [`Staging`].
+/// A finished [`Staging`].
 #[derive(Debug)]
-pub struct Staged(pub u64);
+pub struct Staged {
+    /// Which one.
+    pub number: u64,
+    /// The [`Stat::inode`] that it will have in the vault.
+    pub inode: u64,
+}
 
 /// The answer to [`Vault::scan`].
 #[derive(Debug, Default)]

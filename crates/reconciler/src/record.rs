@@ -14,6 +14,9 @@ pub struct Record {
     /// A change that was begun, and may or may not have happened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub intent: Option<Intent>,
+    /// The inode of the file that an [`Intent::Write`] puts in place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub staged_inode: Option<u64>,
     /// Whether a filter leaves it out. It is looked at again in each full scan, since filters change.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub left_out: bool,
@@ -57,6 +60,8 @@ pub enum Intent {
     Delete(Rev),
     /// It happened if the file has the bytes, or if the file that it replaces was set aside.
     Write(Synced),
+    /// The removal of the file that had this revision. It happened if that file was set aside.
+    Remove(Rev),
 }
 
 /// A file that was replaced or removed, and that a program may still have open.
@@ -70,8 +75,8 @@ pub struct Replaced {
     pub rev: Option<Rev>,
     /// What it held when it was last read, if it ever was.
     pub digest: Option<Digest>,
-    /// What was to take its place.
-    pub successor: Option<Synced>,
+    /// The change that displaced it, if a round made that change.
+    pub intent: Option<Intent>,
     /// While it has this size and mtime it need not be read.
     pub stat: Option<Stat>,
 }

@@ -46,7 +46,10 @@ impl Round {
             let mut lot = Vec::new();
             for planned in removals {
                 let Step::Remove { file, keep } = &planned.step else { continue };
-                match inner.displace(&planned, file, *keep, None)? {
+                let intent = planned.synced.as_ref().map(|synced| Intent::Remove(synced.rev.clone()));
+                let record = Record { intent: intent.clone(), ..planned.synced.clone().into() };
+                inner.reconciler.ledger.set_record(&planned.id, &record)?;
+                match inner.displace(&planned, file, *keep, intent)? {
                     Ok(displaced) => lot.push((Change::Remove(displaced), None, planned)),
                     Err(cause) => inner.fail(&planned, cause)?,
                 }
@@ -167,14 +170,18 @@ impl Inner {
         };
         let (rev, size) = (version.rev().clone(), version.file.size);
         let synced = Synced { path: path.clone(), rev, digest, size, stat: None };
-        let displace =
-            |old: &Seen| self.displace(planned, old, keep && old.digest != Some(digest), Some(&synced));
+        let intent = Intent::Write(synced.clone());
+        let displace = |old: &Seen| {
+            self.displace(planned, old, keep && old.digest != Some(digest), Some(intent.clone()))
+        };
         let replacing = match replacing.map(displace).transpose()?.transpose() {
             Ok(replacing) => replacing,
             Err(cause) => return Ok(Err(cause)),
         };
-        let record = Record { intent: Some(Intent::Write(synced.clone())), ..planned.synced.clone().into() };
-        self.reconciler.ledger.set_record(&planned.id, &record)?;
+        let (intent, staged_inode) = (Some(intent), Some(staged.inode));
+        self.reconciler
+            .ledger
+            .set_record(&planned.id, &Record { intent, staged_inode, ..planned.synced.clone().into() })?;
         Ok(Ok((Change::Put { staged, path, replacing }, synced)))
     }
 
@@ -208,7 +215,7 @@ impl Inner {
         planned: &Planned,
         file: &Seen,
         keep: bool,
-        successor: Option<&Synced>,
+        intent: Option<Intent>,
     ) -> Result<Result<Displaced, Cause>, Error> {
         // A `stat` this young would not show a second write in the same tick of the clock.
         if file.found.is_recent && file.digest.is_some() {
@@ -224,7 +231,7 @@ impl Inner {
             path: file.path.clone(),
             rev: synced.map(|synced| synced.rev.clone()),
             digest: file.digest,
-            successor: successor.cloned(),
+            intent,
             stat: file.found.trusted(),
         };
         Ok(Ok(self.record_displacement(&replaced, file.found.stat, keep)?))

@@ -63,7 +63,7 @@ impl Round {
             let keep = !new_includes_old && synced.as_ref().is_none_or(|synced| synced.digest != digest);
             let rev = synced.map(|synced| synced.rev);
             let replaced =
-                Replaced { id: id.clone(), path, rev, digest: Some(digest), successor: None, stat: None };
+                Replaced { id: id.clone(), path, rev, digest: Some(digest), intent: None, stat: None };
             replacing = Some(self.0.record_displacement(&replaced, stat, keep)?);
             self.0.session.replica.flush()?;
         }
@@ -120,7 +120,7 @@ impl Round {
         let record = Replaced {
             rev,
             digest: Some(digest),
-            successor: None,
+            intent: None,
             stat: file.found.trusted(),
             ..record.clone()
         };
@@ -167,19 +167,21 @@ impl Inner {
                 false => vault.open_set_aside(&file.name).and_then(Digest::of).ok(),
             };
             let is_unchanged = record.is_vouched_for(&file) || (digest.is_some() && digest == record.digest);
+            let successor = match &record.intent {
+                Some(Intent::Write(successor)) => Some(successor.clone()),
+                _ => None,
+            };
             let is_successor =
-                !is_unchanged && record.successor.as_ref().is_some_and(|new| Some(new.digest) == digest);
+                !is_unchanged && successor.as_ref().is_some_and(|new| Some(new.digest) == digest);
             if in_place.is_some_and(|found| found.stat.inode == file.found.stat.inode)
                 || (is_successor && file.is_at_rest)
             {
                 done.push(file.name);
                 continue;
             }
-            // The replacement happened, even if a crash lost its record and the new file has been edited since.
-            if let Some(new) = record.successor.clone()
-                && ledger.record(&record.id)?.intent == Some(Intent::Write(new.clone()))
-            {
-                ledger.set_record(&record.id, &Some(new).into())?;
+            // The change happened, even if a crash lost its record and the user has been at that path since.
+            if record.intent.is_some() && ledger.record(&record.id)?.intent == record.intent {
+                ledger.set_record(&record.id, &successor.into())?;
             }
             if !is_unchanged {
                 changed.push((file, record));

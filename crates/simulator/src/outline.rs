@@ -22,6 +22,10 @@ pub struct Outlines {
     folders: [usize; NOTES],
     /// Pairs of items that one writer put in this order.
     pub order: BTreeSet<(usize, usize)>,
+    /// Pairs of which the first was added in sight of the second.
+    in_sight: BTreeSet<(usize, usize)>,
+    /// Pairs that someone has seen in this order.
+    seen: BTreeSet<(usize, usize)>,
 }
 
 /// One line of a list, as it is meant to be.
@@ -104,6 +108,22 @@ impl Outlines {
         format!("{indent}- [{tick}] task {number:04} in wording {wording}")
     }
 
+    /// Notes the order in which someone has seen a list.
+    pub fn see(&mut self, numbers: &[usize]) {
+        for (index, first) in numbers.iter().enumerate() {
+            self.seen.extend(numbers[index + 1..].iter().map(|second| (*first, *second)));
+        }
+    }
+
+    /// Whether merges have put an item on both sides of one that was added at the same time. Nothing in the text says
+    /// which order is right, so a line that is then added between the two has no place that is right on every device.
+    pub fn has_no_fixed_place(&self, number: usize) -> bool {
+        (0..self.items.len()).any(|other| {
+            let pairs = [(number, other), (other, number)];
+            pairs.iter().all(|pair| self.seen.contains(pair) && !self.in_sight.contains(pair))
+        })
+    }
+
     /// Makes one change, and describes it.
     pub fn act(&mut self, user: usize, files: &mut Files, random: &mut Rng) -> String {
         if files.open.is_some() && random.bool() {
@@ -115,6 +135,7 @@ impl Outlines {
         // A move arrives in two steps, and nobody works on a note between them.
         let [(path, (bytes, stat))] = copies[..] else { return format!("waits for list {note}") };
         let (path, mut view) = (path.clone(), View::of(note, user, bytes));
+        self.see(&view.rows.iter().map(|(number, _)| *number).collect::<Vec<_>>());
         let done = match random.u32(..16) {
             0 if user == note && path.as_str() == self.path(note) => {
                 self.folders[note] = (self.folders[note] + random.usize(1..FOLDERS.len())) % FOLDERS.len();
@@ -242,7 +263,10 @@ impl Outlines {
     fn place(&mut self, view: &mut View, number: usize, index: usize) {
         // A line that is put back may never have been seen to go, so its place says nothing new.
         let is_new = std::mem::replace(&mut self.items[number].is_present, true);
-        self.order.retain(|(first, second)| *first != number && *second != number);
+        for pairs in [&mut self.order, &mut self.in_sight] {
+            pairs.retain(|(first, second)| *first != number && *second != number);
+        }
+        self.in_sight.extend(view.rows.iter().filter(|_| is_new).map(|(other, _)| (number, *other)));
         if !is_new {
             self.items[number].writer = usize::MAX;
         }

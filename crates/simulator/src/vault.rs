@@ -82,9 +82,10 @@ impl Files {
                     return Err(Cause::Changing);
                 }
                 let kept_as = replacing.map(|old| self.take(&old)).transpose()?.flatten();
-                let (bytes, mtime_ms) = std::mem::take(&mut self.staged[staged.0 as usize]);
-                let found =
-                    Found { stat: self.write(&path, bytes, mtime_ms), is_recent: mtime_ms == self.now_ms() };
+                let (bytes, mtime_ms) = std::mem::take(&mut self.staged[staged.number as usize]);
+                let stat = Stat { inode: staged.inode, ..self.write(&path, bytes, mtime_ms) };
+                self.files.entry(path).and_modify(|file| file.1 = stat);
+                let found = Found { stat, is_recent: mtime_ms == self.now_ms() };
                 Ok(Applied { found: Some(found), kept_as })
             }
         }
@@ -191,8 +192,9 @@ impl Write for Draft {
 
 impl Staging for Draft {
     fn finish(self: Box<Self>, mtime_ms: i64) -> io::Result<Staged> {
-        let staged = &mut self.files.lock().staged;
-        staged.push((self.bytes, mtime_ms));
-        Ok(Staged(staged.len() as u64 - 1))
+        let files = &mut self.files.lock();
+        files.staged.push((self.bytes, mtime_ms));
+        files.inodes += 1;
+        Ok(Staged { number: files.staged.len() as u64 - 1, inode: files.inodes })
     }
 }

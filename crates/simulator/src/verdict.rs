@@ -59,13 +59,13 @@ impl World {
             let had_conflict = conflicted.iter().any(|id| is_its(id.as_str()))
                 || (copies.len() > 1 && self.devices.iter().any(|device| device.keep_both))
                 || (copies.len() > 1 && self.has_expired_deletions.load(Ordering::Relaxed));
-            let outlines = self.outlines.lock();
+            let mut outlines = self.outlines.lock();
             match copies[..] {
                 _ if had_conflict && self.forgets => check_survival(&outlines, note, &copies)?,
                 _ if had_conflict => {
                     return Err(format!("list {note} had a conflict, although no edits overlap"));
                 }
-                [(path, lines)] if *path == outlines.path(note) => check_exactly(&outlines, note, lines)?,
+                [(path, lines)] if *path == outlines.path(note) => check_exactly(&mut outlines, note, lines)?,
                 _ => {
                     let paths: Vec<_> = copies.iter().map(|(path, _)| path).collect();
                     return Err(format!("{} is at {paths:?}", outlines.path(note)));
@@ -152,7 +152,7 @@ fn check_survival(
     meant(outlines, note).into_iter().find(is_lost).map_or(Ok(()), |line| Err(format!("{line:?} is lost")))
 }
 
-fn check_exactly(outlines: &Outlines, note: usize, lines: &[String]) -> Result<(), String> {
+fn check_exactly(outlines: &mut Outlines, note: usize, lines: &[String]) -> Result<(), String> {
     let rows = lines.strip_prefix(&heading(note)[..]).ok_or(format!("the top of list {note} has changed"))?;
     let meant = meant(outlines, note);
     for line in meant.iter().chain(rows) {
@@ -170,9 +170,12 @@ fn check_exactly(outlines: &Outlines, note: usize, lines: &[String]) -> Result<(
             parent => return Err(format!("task {number} is under {above:?}, and belongs under {parent:?}")),
         }
     }
+    outlines.see(&numbers);
     let position = |number: &usize| numbers.iter().position(|other| other == number);
     let is_swapped = |(first, second): &&(usize, usize)| {
         position(second).is_some_and(|second| position(first) > Some(second))
+            && !outlines.has_no_fixed_place(*first)
+            && !outlines.has_no_fixed_place(*second)
     };
     outlines.order.iter().find(is_swapped).map_or(Ok(()), |(first, second)| {
         Err(format!("task {second} stands before {first}, against their writer's order"))

@@ -36,14 +36,14 @@ impl Staging for StagedFile {
         let mtime = UNIX_EPOCH.checked_add(Duration::from_millis(mtime_ms.try_into().unwrap_or(0)));
         // Some network file systems refuse this, and the content matters more than its time.
         let _ = self.file.set_modified(mtime.unwrap_or(UNIX_EPOCH));
-        Ok(Staged(self.number))
+        Ok(Staged { number: self.number, inode: platform::stat(&self.file.metadata()?).inode })
     }
 }
 
 impl Folder {
     pub(crate) fn new_staging(&self) -> io::Result<Box<dyn Staging>> {
         let number = self.staged.fetch_add(1, Ordering::Relaxed);
-        Ok(Box::new(StagedFile { file: File::create(self.staged_path(&Staged(number)))?, number }))
+        Ok(Box::new(StagedFile { file: File::create(self.staging_dir().join(number.to_string()))?, number }))
     }
 
     pub(crate) fn apply_all(&self, changes: Vec<Change>) -> io::Result<Vec<Result<Applied, Cause>>> {
@@ -61,7 +61,7 @@ impl Folder {
     }
 
     fn staged_path(&self, staged: &Staged) -> PathBuf {
-        self.staging_dir().join(staged.0.to_string())
+        self.staging_dir().join(staged.number.to_string())
     }
 }
 
