@@ -24,7 +24,7 @@ enum Chore {
     E2e(e2e::Options),
     /// Have PouchDB replicate through the embedded server, from Node and from Chromium.
     Interop(interop::Options),
-    /// Play simulated devices through edits, crashes and syncs, and check that nothing is lost.
+    /// Play simulated devices through edits, crashes and syncs, and check that each note ends as its users meant it.
     Sim(sim::Options),
     /// Measure the release binary, beside what the server itself needs.
     Bench(bench::Options),

@@ -1,5 +1,6 @@
 //! The content that two branches started from, and their merge on it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datastructure::{DocId, Entry, Metadata, Node, Rev, RevTree};
@@ -67,12 +68,21 @@ impl<'a> Branches<'a> {
     pub async fn holds(&self, heir: &'a Rev, rev: &'a Rev) -> Result<bool, Error> {
         let files = self.files(&[heir, rev]).await?;
         let Some([ours, theirs]) = files.as_deref() else { return Ok(false) };
+        if ContentKey::of(ours) == ContentKey::of(theirs) {
+            return Ok(true);
+        }
         let base = self.declared_base(heir, rev).await?;
-        Ok(match self.round.merge(&ours.path, base, [ours.clone(), theirs.clone()]).await? {
-            Some(Merged::SameAs(file)) => ContentKey::of(&file) == ContentKey::of(ours),
-            Some(Merged::Bytes(bytes)) => self.round.read(vec![ours.clone()]).await?.pop() == Some(Ok(bytes)),
-            None => false,
-        })
+        let Some([base, heir, rev]) = self.round.read_sides(base, [ours.clone(), theirs.clone()]).await?
+        else {
+            return Ok(false);
+        };
+        let path = ours.path.clone();
+        // Official peers merge by line, and by other rules than ours.
+        let holds = move || {
+            has_changed_lines(&heir, &base, &rev)
+                || merge::merge(&path, &base, &heir, &rev).is_ok_and(|all| all == heir)
+        };
+        Ok(blocking(holds).await)
     }
 
     /// Official peers do not say what a merge took in. They store it on the winner, and then give the other side a
@@ -200,19 +210,25 @@ impl Round {
                 return Ok(Some(Merged::SameAs(edited.clone())));
             }
         }
-        let (mut files, mut merged_base) = (sides.to_vec(), None);
+        let three_way = if matches!(base, Base::Merged(_)) { merge::merge_crossed } else { merge::merge };
+        let Some([base, ours, theirs]) = self.read_sides(base, sides).await? else { return Ok(None) };
+        let path = path.to_owned();
+        Ok(blocking(move || merge_bytes(three_way, &path, Some(&base), [&ours, &theirs]))
+            .await
+            .map(Merged::Bytes))
+    }
+
+    /// The bytes of the base and of each side, if there is a base and all can be merged.
+    async fn read_sides(&self, base: Base, sides: [Arc<Metadata>; 2]) -> Result<Option<[Vec<u8>; 3]>, Error> {
+        let (mut files, mut contents) = (sides.to_vec(), Vec::new());
         match base {
             // A deletion still names the content that it deleted, except for a hidden file.
-            Base::Revision(file) if !(file.deleted && is_empty(&file)) => files.push(file),
-            Base::Merged(bytes) => merged_base = Some(bytes),
+            Base::Revision(file) if !(file.deleted && is_empty(&file)) => files.insert(0, file),
+            Base::Merged(bytes) => contents.push(bytes),
             _ => return Ok(None),
         }
-        let Some(mut contents) = self.read_mergeable(files).await? else { return Ok(None) };
-        let three_way = if merged_base.is_some() { merge::merge_crossed } else { merge::merge };
-        contents.extend(merged_base);
-        let path = path.to_owned();
-        let merge = move || merge_bytes(three_way, &path, Some(&contents[2]), [&contents[0], &contents[1]]);
-        Ok(blocking(merge).await.map(Merged::Bytes))
+        contents.extend(self.read_mergeable(files).await?.into_iter().flatten());
+        Ok(contents.try_into().ok())
     }
 
     async fn read_mergeable(&self, files: Vec<Arc<Metadata>>) -> Result<Option<Vec<Vec<u8>>>, Error> {
@@ -223,6 +239,20 @@ impl Round {
         }
         Ok(self.read(files).await?.into_iter().collect::<Result<_, _>>().ok())
     }
+}
+
+/// Whether `edited` has added or removed lines of `base`, and `heir` has each of those additions and removals.
+fn has_changed_lines(heir: &[u8], base: &[u8], edited: &[u8]) -> bool {
+    let mut counts = HashMap::<_, [usize; 3]>::new();
+    for (index, text) in [heir, base, edited].into_iter().enumerate() {
+        for line in text.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
+            counts.entry(line).or_default()[index] += 1;
+        }
+    }
+    counts.retain(|_, [_, base, edited]| base != edited);
+    let is_held =
+        |[heir, base, edited]: [usize; 3]| if edited > base { heir >= edited } else { heir <= edited };
+    !counts.is_empty() && counts.into_values().all(is_held)
 }
 
 /// Some old writers left the size 0, and kept the content in the document itself.

@@ -7,7 +7,8 @@
 //!
 //! - In task lists their edits never overlap. Each list must end exactly as they meant it: at the place that it was
 //!   moved to, with every line once, in its last wording, under its parent and in its writer's order. A conflict is
-//!   excused only in the runs whose server forgets old revisions, since a merge needs its base.
+//!   excused only in the runs whose server forgets old revisions, since a merge needs its base. Order is
+//!   excused only for a line that merges have put on both sides of another that was added at the same time.
 //! - In the other files anything goes. Every line must survive that no later edit or deletion saw.
 //!
 //! ```

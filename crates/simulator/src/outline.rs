@@ -105,7 +105,10 @@ impl Outlines {
     pub fn line(&self, number: usize) -> String {
         let Item { parent, is_ticked, wording, .. } = self.items[number];
         let (indent, tick) = (if parent.is_some() { "\t" } else { "" }, if is_ticked { 'x' } else { ' ' });
-        format!("{indent}- [{tick}] task {number:04} in wording {wording}")
+        // Lines that differ in one word only would look like edits of each other.
+        let mut random = Rng::with_seed(number as u64);
+        let words: String = (0..30).map(|at| if at % 6 == 0 { ' ' } else { random.lowercase() }).collect();
+        format!("{indent}- [{tick}] task {number:04} in wording {wording}{words}")
     }
 
     /// Notes the order in which someone has seen a list.

@@ -4,6 +4,8 @@ use crate::context::Context;
 use crate::failure::{Exit, Result};
 
 /// Move a file to the trash, and delete it on every device
+///
+/// If another device has changed it since this one last synced, it stays.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  livesync rm Inbox/today.md")]
 pub struct Args {
