@@ -48,6 +48,11 @@ pub trait Server: Send + Sync {
     /// Asks the server whether the database exists.
     async fn exists(&self) -> Result<bool, BoxError>;
 
+    /// Whether the database is the new one that an interrupted run made. It is then filled, not deleted again.
+    async fn is_begun(&self) -> Result<bool, BoxError> {
+        Ok(false)
+    }
+
     /// Locks out every device but this one.
     async fn lock(&self) -> Result<(), BoxError>;
 
@@ -57,11 +62,17 @@ pub trait Server: Send + Sync {
     /// Creates the database, and fails if someone else has just done so.
     async fn create(&self) -> Result<(), BoxError>;
 
-    /// Writes a locked milestone that accepts this device alone, a new salt and the version document.
+    /// Writes a locked milestone that accepts this device alone, a new salt and the version document. After
+    /// [`Self::is_begun`], it adds only what is missing.
     async fn initialise(&self) -> Result<(), BoxError>;
 
     /// Reads those back, and tells whether they are what was written.
     async fn is_initialised(&self) -> Result<bool, BoxError>;
+
+    /// Tells other devices that the database is whole, so that they may join it. It is safe to repeat.
+    async fn finish(&self) -> Result<(), BoxError> {
+        Ok(())
+    }
 }
 
 /// The folder that a rebuild takes as the truth, and its owner.
@@ -73,7 +84,13 @@ pub trait Folder: Send + Sync {
     /// Checks, without changing anything, that the folder is there and its files can be read.
     async fn preflight(&self) -> Result<(), BoxError>;
 
-    /// Discards the local database, but keeps the node id that the new lock accepts.
+    /// Copies whatever only the old database has to a safe place. The copy is durable on return.
+    async fn preserve(&self) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    /// Discards the local database, but keeps the node id that the new lock accepts. After [`Server::is_begun`], it
+    /// may keep what the interrupted run stored.
     async fn reset(&self) -> Result<(), BoxError>;
 
     /// Stores every file afresh and pushes it.

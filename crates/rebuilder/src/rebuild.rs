@@ -18,7 +18,7 @@ pub enum Step {
     Confirm,
     /// Check the folder and the account's rights.
     Preflight,
-    /// Lock the old database.
+    /// Lock the old database, and save what only it has.
     Lock,
     /// Delete it.
     Delete,
@@ -34,7 +34,7 @@ pub enum Step {
     ResetLocal,
     /// Store and push every file.
     Upload,
-    /// See that the server has them.
+    /// See that the server has them, and let other devices join.
     VerifyUploaded,
 }
 
@@ -65,23 +65,34 @@ impl Rebuild<'_> {
         let preflight = async {
             folder.preflight().await?;
             server.preflight().await?;
-            server.exists().await
+            let exists = server.exists().await?;
+            Ok((exists, exists && server.is_begun().await?))
         };
-        // An earlier rebuild may have stopped between deleting and creating.
-        if run(begin, Step::Preflight, preflight).await? {
-            run(begin, Step::Lock, async { server.lock().await }).await?;
+        // An earlier rebuild may have stopped between deleting and creating, or after creating.
+        let (exists, is_begun) = run(begin, Step::Preflight, preflight).await?;
+        if exists && !is_begun {
+            let secure = async {
+                server.lock().await?;
+                folder.preserve().await
+            };
+            run(begin, Step::Lock, secure).await?;
             run(begin, Step::Delete, async { server.delete().await }).await?;
             let gone = async { require(!server.exists().await?, "the database is still there") };
             run(begin, Step::VerifyDeleted, gone).await?;
         }
-        run(begin, Step::Create, async { server.create().await }).await?;
+        if !is_begun {
+            run(begin, Step::Create, async { server.create().await }).await?;
+        }
         run(begin, Step::Initialise, async { server.initialise().await }).await?;
         let ours =
             async { require(server.is_initialised().await?, "the salt or the lock is not the one written") };
         run(begin, Step::VerifyInitialised, ours).await?;
         run(begin, Step::ResetLocal, async { folder.reset().await }).await?;
         run(begin, Step::Upload, async { folder.upload().await }).await?;
-        let whole = async { require(folder.is_uploaded().await?, "the server lacks some of what was sent") };
+        let whole = async {
+            require(folder.is_uploaded().await?, "the server lacks some of what was sent")?;
+            server.finish().await
+        };
         run(begin, Step::VerifyUploaded, whole).await
     }
 }

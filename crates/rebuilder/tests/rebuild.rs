@@ -11,6 +11,8 @@ mock! {
     impl Server for Server {
         async fn preflight(&self) -> Result<(), BoxError>;
         async fn exists(&self) -> Result<bool, BoxError>;
+        async fn is_begun(&self) -> Result<bool, BoxError>;
+        async fn finish(&self) -> Result<(), BoxError>;
         async fn lock(&self) -> Result<(), BoxError>;
         async fn delete(&self) -> Result<(), BoxError>;
         async fn create(&self) -> Result<(), BoxError>;
@@ -25,6 +27,7 @@ mock! {
     impl Folder for Folder {
         async fn confirm(&self) -> Result<bool, BoxError>;
         async fn preflight(&self) -> Result<(), BoxError>;
+        async fn preserve(&self) -> Result<(), BoxError>;
         async fn reset(&self) -> Result<(), BoxError>;
         async fn upload(&self) -> Result<(), BoxError>;
         async fn is_uploaded(&self) -> Result<bool, BoxError>;
@@ -32,13 +35,15 @@ mock! {
 }
 
 /// The calls of a rebuild over an existing database, by the step that each belongs to.
-const CALLS: [Step; 13] = {
+const CALLS: [Step; 16] = {
     use Step::*;
     [
         Confirm,
         Preflight,
         Preflight,
         Preflight,
+        Preflight,
+        Lock,
         Lock,
         Delete,
         VerifyDeleted,
@@ -47,6 +52,7 @@ const CALLS: [Step; 13] = {
         VerifyInitialised,
         ResetLocal,
         Upload,
+        VerifyUploaded,
         VerifyUploaded,
     ]
 };
@@ -60,8 +66,16 @@ enum Fault {
     Answer(usize),
 }
 
+/// What the server holds when the rebuild starts.
+#[derive(Clone, Copy, PartialEq)]
+enum Found {
+    Old,
+    Nothing,
+    Begun,
+}
+
 /// Expects every call up to the faulty one in order, and none after it.
-async fn rebuild(exists: bool, fault: Fault) -> (Vec<Step>, Result<(), RebuildError>) {
+async fn rebuild(found: Found, fault: Fault) -> (Vec<Step>, Result<(), RebuildError>) {
     let (mut server, mut folder, mut order) = (MockServer::new(), MockFolder::new(), Sequence::new());
     let mut calls = (0..).take_while(|call| match fault {
         Fault::None => true,
@@ -80,18 +94,25 @@ async fn rebuild(exists: bool, fault: Fault) -> (Vec<Step>, Result<(), RebuildEr
     expect!(folder.expect_confirm, yes);
     expect!(folder.expect_preflight, done);
     expect!(server.expect_preflight, done);
-    if exists {
+    if found != Found::Nothing {
         expect!(server.expect_exists, yes);
+        expect!(server.expect_is_begun, |_| found == Found::Begun);
+    }
+    if found == Found::Old {
         expect!(server.expect_lock, done);
+        expect!(folder.expect_preserve, done);
         expect!(server.expect_delete, done);
     }
-    expect!(server.expect_exists, no);
-    expect!(server.expect_create, done);
+    if found != Found::Begun {
+        expect!(server.expect_exists, no);
+        expect!(server.expect_create, done);
+    }
     expect!(server.expect_initialise, done);
     expect!(server.expect_is_initialised, yes);
     expect!(folder.expect_reset, done);
     expect!(folder.expect_upload, done);
     expect!(folder.expect_is_uploaded, yes);
+    expect!(server.expect_finish, done);
 
     let run = async move {
         let mut begun = Vec::new();
@@ -103,7 +124,7 @@ async fn rebuild(exists: bool, fault: Fault) -> (Vec<Step>, Result<(), RebuildEr
 
 #[tokio::test]
 async fn rebuild_runs_every_step_in_order() {
-    let (begun, result) = rebuild(true, Fault::None).await;
+    let (begun, result) = rebuild(Found::Old, Fault::None).await;
     let mut steps = CALLS.to_vec();
     steps.dedup();
     assert!(result.is_ok());
@@ -112,26 +133,31 @@ async fn rebuild_runs_every_step_in_order() {
 
 #[tokio::test]
 async fn rebuild_asks_first_and_a_refusal_changes_nothing() {
-    assert!(matches!(rebuild(true, Fault::Answer(0)).await.1, Err(RebuildError::Declined)));
+    assert!(matches!(rebuild(Found::Old, Fault::Answer(0)).await.1, Err(RebuildError::Declined)));
 }
 
 #[tokio::test]
 async fn rebuild_stops_at_the_first_failed_step_and_names_it() {
     for (call, expected) in CALLS.into_iter().enumerate() {
-        let error = rebuild(true, Fault::Error(call)).await.1.unwrap_err();
+        let error = rebuild(Found::Old, Fault::Error(call)).await.1.unwrap_err();
         assert!(error.to_string().ends_with(&expected.to_string()), "{error}");
     }
 }
 
 #[tokio::test]
 async fn rebuild_stops_when_a_verification_does_not_hold() {
-    for call in [6, 9, 12] {
-        let result = rebuild(true, Fault::Answer(call)).await.1;
+    for call in [8, 11, 14] {
+        let result = rebuild(Found::Old, Fault::Answer(call)).await.1;
         assert!(matches!(result, Err(RebuildError::Failed { step, .. }) if step == CALLS[call]));
     }
 }
 
 #[tokio::test]
 async fn rebuild_that_stopped_after_deleting_can_be_run_again() {
-    assert!(rebuild(false, Fault::None).await.1.is_ok());
+    assert!(rebuild(Found::Nothing, Fault::None).await.1.is_ok());
+}
+
+#[tokio::test]
+async fn rebuild_that_stopped_after_creating_goes_on_without_deleting() {
+    assert!(rebuild(Found::Begun, Fault::None).await.1.is_ok());
 }
