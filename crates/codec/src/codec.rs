@@ -15,6 +15,7 @@ pub struct Codec {
     pub(crate) chunk_ids: ChunkIds,
     pub(crate) obfuscation: Obfuscation,
     lacks_id_key: bool,
+    accepts_unencrypted: bool,
 }
 
 impl Codec {
@@ -40,8 +41,20 @@ impl Codec {
             chunk_ids: ChunkIds::new(passphrase.filter(|_| format.encrypt), id_key),
             obfuscation: Obfuscation::new(&format, passphrase, id_key),
             lacks_id_key: format.uses_id_key() && id_key.is_none(),
+            accepts_unencrypted: false,
             format,
         })
+    }
+
+    /// Whether to read what the key did not seal, although the format is encrypted. A very old vault holds such
+    /// documents, but anyone with access to the server can write them too.
+    pub fn accepting_unencrypted(self, accepts_unencrypted: bool) -> Self {
+        Self { accepts_unencrypted, ..self }
+    }
+
+    /// Whether only what the key sealed may be read.
+    pub fn refuses_unencrypted(&self) -> bool {
+        self.format.encrypt && !self.accepts_unencrypted
     }
 
     /// The format that it writes.

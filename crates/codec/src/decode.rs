@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 
 use datastructure::{
-    Chunk, ChunkId, ContentKind, DocId, EdenPiece, Entry, Family, Fields, LocalDoc, Metadata, RemoteBody,
-    RemoteDoc, limits,
+    Chunk, ChunkId, ContentKind, DocId, EdenPiece, Entry, Family, Fields, LocalDoc, Metadata, Namespace,
+    RemoteBody, RemoteDoc, limits,
 };
 use serde_json::Value;
 
@@ -24,7 +24,7 @@ pub enum DecodeError {
     #[error("the document cannot be decrypted, because the database's sync parameters have no salt")]
     MissingSalt,
     /// Anyone with access to the server could have written it.
-    #[error("the document has unencrypted content, although the database is encrypted")]
+    #[error("it is not encrypted, although the database is, and the setting `accept-unencrypted` is off")]
     Unencrypted,
     /// It exceeds [`limits::CHILDREN`].
     #[error("the file has more than {} chunks", limits::CHILDREN)]
@@ -42,6 +42,11 @@ pub enum DecodeError {
 
 const WRONG_TYPE: DecodeError = DecodeError::Malformed("a field has the wrong type");
 const MISPLACED_FLAG: DecodeError = DecodeError::Malformed("its id does not allow encrypted data");
+
+/// Whether `message` tells of [`DecodeError::Unencrypted`]. Replicas and reports keep only an error's text.
+pub fn is_unencrypted(message: &str) -> bool {
+    message.ends_with(&DecodeError::Unencrypted.to_string())
+}
 
 impl Codec {
     /// Decrypts and decompresses a revision, whichever scheme wrote it.
@@ -82,7 +87,8 @@ impl Codec {
             (true, _) => self.decrypt(data)?,
             // The flag is younger than V1.
             (false, true) if may_be_encrypted && cipher::is_v1(&data) => self.decrypt(data)?,
-            (false, true) => return Err(DecodeError::Unencrypted),
+            (false, true) if self.refuses_unencrypted() => return Err(DecodeError::Unencrypted),
+            (false, true) => data,
         };
         Ok(Entry::Chunk(Chunk { data: decompress(stored)? }))
     }
@@ -91,7 +97,7 @@ impl Codec {
         if take_flag(&mut body) && body.contains_key("data") {
             return Err(MISPLACED_FLAG);
         }
-        self.unseal_metadata(id, &mut body)?;
+        let is_sealed = self.unseal_metadata(id, &mut body)?;
         body.retain(|key, value| !(value.is_null() && ["path", "type", "children"].contains(&key.as_str())));
         let children = body.get("children").and_then(Value::as_array).map(Vec::len);
         if children.is_some_and(|count| count > limits::CHILDREN) {
@@ -122,12 +128,32 @@ impl Codec {
         if !has_content && !is_gone {
             return Err(DecodeError::Malformed("the file lists no content"));
         }
+        let lacks_seal =
+            metadata.kind == ContentKind::Legacy || (!is_sealed && self.expects_seal(id, &metadata));
+        if lacks_seal && self.refuses_unencrypted() {
+            // A deletion still counts, but what it names must not come back through a restore or a merge.
+            return match (tombstone, metadata.deleted) {
+                (true, _) => Ok(Entry::Other(Fields::new())),
+                (_, true) => Ok(Entry::File(metadata_of_deletion(metadata))),
+                _ => Err(DecodeError::Unencrypted),
+            };
+        }
         metadata.eden = self.unseal_eden(metadata.eden, is_gone)?;
         Ok(Entry::File(metadata))
     }
 
-    fn unseal_metadata(&self, id: &DocId, body: &mut Fields) -> Result<(), DecodeError> {
-        let Some(Value::String(path)) = body.get_mut("path") else { return Ok(()) };
+    /// Under obfuscation, peers seal all metadata but that of hidden and customisation files. Those were written in
+    /// clear before plug-in 1.0.33, and stay so after the database has begun to seal them.
+    fn expects_seal(&self, id: &DocId, file: &Metadata) -> bool {
+        let is_internal = file.namespace() != Namespace::Vault
+            && id.is_obfuscated()
+            && id.family() == Family::Metadata(file.namespace());
+        self.format.obfuscate && !is_internal
+    }
+
+    /// Tells whether the path was encrypted.
+    fn unseal_metadata(&self, id: &DocId, body: &mut Fields) -> Result<bool, DecodeError> {
+        let Some(Value::String(path)) = body.get_mut("path") else { return Ok(false) };
         if let Some(sealed) = path.strip_prefix(SEALED_METADATA) {
             let json = self.decrypt(sealed.to_owned())?;
             let mut inner: Fields = serde_json::from_str(&json).map_err(|_| WRONG_TYPE)?;
@@ -135,8 +161,10 @@ impl Codec {
             body.extend(SEALED_FIELDS.into_iter().filter_map(|key| inner.remove_entry(key)));
         } else if id.is_obfuscated() && cipher::is_v1(path) {
             *path = self.decrypt(std::mem::take(path))?;
+        } else {
+            return Ok(false);
         }
-        Ok(())
+        Ok(true)
     }
 
     fn unseal_eden(&self, mut stored: Eden, is_gone: bool) -> Result<Eden, DecodeError> {
@@ -145,7 +173,8 @@ impl Codec {
             let json = self.decrypt(sealed.data)?;
             pieces.append(&mut serde_json::from_str(&json).map_err(|_| WRONG_TYPE)?);
         }
-        if !self.format.encrypt {
+        if !self.refuses_unencrypted() {
+            stored.append(&mut pieces);
             Ok(stored)
         } else if stored.is_empty() || is_gone {
             // A deletion still counts, but its clear pieces must not come back through a restore.
@@ -161,6 +190,10 @@ impl Codec {
 }
 
 type Eden = BTreeMap<ChunkId, EdenPiece>;
+
+fn metadata_of_deletion(Metadata { path, kind, mtime, ctime, .. }: Metadata) -> Metadata {
+    Metadata { path, kind, mtime, ctime, deleted: true, ..Metadata::default() }
+}
 
 fn is_file(body: &Fields, tombstone: bool) -> bool {
     let has = |key| body.get(key).is_some_and(|value| !value.is_null());

@@ -54,7 +54,7 @@ mod version;
 
 pub use assemble::{AssembleError, Assembled, Assembler, BOM, inline_pieces};
 pub use codec::Codec;
-pub use decode::DecodeError;
+pub use decode::{DecodeError, is_unencrypted};
 pub use encode::EncodeError;
 pub use format::{Cipher, Format, FormatError, HashAlgorithm};
 pub use secrets::{IdKey, KeyError, Secrets};

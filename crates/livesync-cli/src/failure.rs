@@ -94,9 +94,9 @@ fn exit(kind: ErrorKind) -> Exit {
         Config | NotFound | StoreDamaged | Denied | TooManyLogins | NoDatabase | Unreachable | Tls
         | NotCouchDb | Undecodable | Other => Exit::Failed,
         OtherRemote | NewerFormat | Precondition | EmptyInput | PullOnly | InUse | Unmounted | Paused
-        | Unfinished | NeedsPassphrase | NeedsIdKey | WrongPassphrase | WrongIds | Empty | NotEmpty
-        | Unsupported | SaltLost | Locked | Replaced | RolledBack | Copied | Incompatible
-        | IncompleteMark => Exit::Refused,
+        | Unfinished | Uncopied | Interrupted | Rebuilding | NotEncrypted | NeedsPassphrase | NeedsIdKey
+        | WrongPassphrase | WrongIds | Empty | NotEmpty | Unsupported | SaltLost | Locked | Replaced
+        | RolledBack | Copied | Incompatible | IncompleteMark => Exit::Refused,
     }
 }
 
@@ -119,18 +119,28 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         Unfinished => {
             "repeat the `init`, `clone` or `fetch` that was interrupted; it resumes where it stopped"
         }
+        Uncopied => {
+            "the database and its passphrase are as they were; `livesync verify` names every file that cannot be read, and `livesync repair` mends what it can"
+        }
+        Interrupted => "nothing was lost; run that command again, and it goes on where it stopped",
+        Rebuilding => {
+            "nothing was changed; wait until it has finished, or repeat it on the device where it was begun. If that device is gone, run `livesync rebuild` on one that has the files"
+        }
+        NotEncrypted => "nothing was changed; `livesync rekey` turns encryption on",
         NeedsAccount => "put them in the URL, or set LIVESYNC_USER and LIVESYNC_PASSWORD",
         NeedsPassphrase => {
-            "set LIVESYNC_PASSPHRASE or LIVESYNC_PASSPHRASE_FILE; `init --no-encryption` makes a database without one"
+            "set LIVESYNC_PASSPHRASE or LIVESYNC_PASSPHRASE_FILE, or in a vault run `livesync config passphrase`; `init --no-encryption` makes a database without one"
         }
         NeedsUriPassphrase => "set LIVESYNC_URI_PASSPHRASE or LIVESYNC_URI_PASSPHRASE_FILE",
         NeedsIdKey => {
             "set LIVESYNC_ID_KEY to the recovery code that the plug-in shows, or use its Setup URI; `clone --pull-only` needs no key"
         }
         WrongPassphrase => {
-            "nothing was written; check the end-to-end passphrase (`livesync config passphrase` replaces a stored one)"
+            "nothing was written; if another device has changed the passphrase, store the new one with `livesync config passphrase`, then run `livesync fetch`. To change it, run `livesync rekey` with the present one"
         }
-        WrongIds => "nothing was written; check LIVESYNC_ID_KEY and the passphrase against the plug-in's",
+        WrongIds => {
+            "nothing was written; check LIVESYNC_ID_KEY and the passphrase against the plug-in's. After a rekey, `livesync config passphrase` also stores the new id key"
+        }
         Denied => {
             "check the user and password (`livesync config password` replaces a stored one, and in a URL % is written %25); creating a database needs a server admin"
         }
@@ -138,7 +148,7 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
             "this usually ends within 5 minutes; another device at the same address may be sending an old password"
         }
         NoDatabase => {
-            "check the database's name; none was created. `livesync init` makes a new one, and `livesync rebuild` remakes a deleted one from this folder"
+            "check the database's name, and that no device is in the middle of a rebuild or a rekey; none was created. `livesync init` makes a new one, and `livesync rebuild` remakes a deleted one from this folder"
         }
         Unreachable => "nothing was lost; check the address and the network, then run the same command again",
         Tls => {
@@ -147,7 +157,9 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         NotCouchDb => {
             "check the address and any proxy in front of the server; --header sends a token that a proxy asks for"
         }
-        Empty => "`livesync init` fills it from a folder",
+        Empty => {
+            "if a rebuild or a rekey was interrupted, repeat it; otherwise `livesync init` fills it from a folder"
+        }
         NotEmpty => "`livesync clone` joins it, and keeps the files that the folder already has",
         Unsupported => "nothing was written; a later release of livesync may support this database",
         SaltLost => {
@@ -156,7 +168,10 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         Locked => {
             "your edits are safe in this folder; `livesync fetch` takes the server's state and keeps them, and `livesync mark-resolved` goes on as it is"
         }
-        Replaced | RolledBack => {
+        Replaced => {
+            "your edits are safe in this folder; `livesync fetch` joins the database as it is now and keeps them. If its passphrase was changed, run `livesync config passphrase` first"
+        }
+        RolledBack => {
             "your edits are safe in this folder; `livesync fetch` joins the database as it is now and keeps them, and `livesync rebuild` overwrites it from here"
         }
         Copied => {

@@ -78,8 +78,17 @@ pub fn hints(problems: &[Problem]) {
     hints.into_iter().for_each(output::hint);
 }
 
+/// Whether the setting `accept-unencrypted` would let the file through.
+pub fn is_unencrypted(cause: &Cause) -> bool {
+    matches!(cause, Cause::Undecodable(detail) | Cause::Damaged(detail) if livesync::is_unencrypted(detail))
+}
+
 fn hint(cause: &Cause) -> Option<&'static str> {
     Some(match cause {
+        _ if is_unencrypted(cause) => {
+            "anyone with access to the server could have written what is not encrypted, so it was left there; \
+             the guide, under \"Unencrypted documents\", tells a very old vault's notes from forged ones"
+        }
         Cause::Conflict => {
             "`livesync conflicts` shows the differences, and `livesync resolve PATH` ends a conflict"
         }

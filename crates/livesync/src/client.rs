@@ -58,6 +58,8 @@ pub struct Client {
     pub(crate) turn: tokio::sync::Mutex<()>,
     /// Set while a fetch or a rebuild makes the watcher's events meaningless.
     pub(crate) is_watching_suspended: AtomicBool,
+    /// Whether this client is the last step of a `rekey`, which has therefore not been interrupted.
+    pub(crate) is_rekeying: bool,
     /// Set while a daemon runs this client.
     pub(crate) live: OnceLock<Arc<Live>>,
 }
@@ -80,11 +82,9 @@ impl Client {
             Arc::new(Folder::open(root, config.selection(case_sensitive)).map_err(reconciler::Error::from)?);
 
         let database = credentials.database(&config)?;
-        let options =
-            PeerOptions { device: device(&config, root), secrets: credentials.secrets(), all_chunks };
         Ok(Self {
             root: root.to_owned(),
-            peer: Peer::new(Arc::new(Retrying(database.clone())), state.clone(), options),
+            peer: peer(root, &config, &credentials, &database, &state),
             reconciler: Reconciler::new(folder.clone(), state.clone(), config.reconciler_settings()),
             config,
             credentials,
@@ -93,8 +93,27 @@ impl Client {
             folder,
             turn: Default::default(),
             is_watching_suspended: false.into(),
+            is_rekeying: false,
             live: OnceLock::new(),
         })
+    }
+
+    /// The same vault under the keys of a `rekey`. The caller holds this client's turn for as long as that one lives.
+    pub(crate) fn rekeyed(&self, credentials: Credentials) -> Self {
+        Self {
+            peer: peer(&self.root, &self.config, &credentials, &self.database, &self.state),
+            root: self.root.clone(),
+            config: self.config.clone(),
+            credentials,
+            database: self.database.clone(),
+            state: self.state.clone(),
+            folder: self.folder.clone(),
+            reconciler: self.reconciler.clone(),
+            turn: Default::default(),
+            is_watching_suspended: false.into(),
+            is_rekeying: true,
+            live: self.live.clone(),
+        }
     }
 
     /// The vault's folder.
@@ -134,6 +153,7 @@ impl Client {
     /// The checks before a handshake, and the access to ask for.
     pub(crate) fn admit(&self, options: &RoundOptions) -> Result<Access, Error> {
         self.reconciler.ensure_mounted()?;
+        self.ensure_no_attempt()?;
         self.state.ensure_no_gaps()?;
         self.setup().may_sync()?;
         self.suspend(Suspension::NONE);
@@ -208,6 +228,19 @@ impl Client {
     pub(crate) fn id_of(&self, path: &VaultPath) -> Result<datastructure::DocId, Error> {
         Ok(self.reconciler.id_for(&*self.peer.codec()?, &*self.state, path)?)
     }
+}
+
+fn peer(
+    root: &Path,
+    config: &Config,
+    credentials: &Credentials,
+    database: &Database,
+    state: &Arc<State>,
+) -> Peer {
+    let all_chunks = config.chunks == Chunks::All;
+    let options = PeerOptions { device: device(config, root), secrets: credentials.secrets(), all_chunks };
+    Peer::new(Arc::new(Retrying(database.clone())), state.clone(), options)
+        .accepting_unencrypted(config.accept_unencrypted)
 }
 
 pub(crate) fn device(config: &Config, root: &Path) -> Device {

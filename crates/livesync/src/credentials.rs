@@ -4,8 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use codec::settings::{Jwt, RemoteSettings};
-use codec::{IdKey, Secrets};
+use codec::{Format, IdKey, Secrets};
 use couchdb::{Authentication, Database, Options, Proxy};
+use replicator::{Refusal, Retrying, examine};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use vault_fs::{STATE_DIR, platform};
@@ -120,6 +121,43 @@ impl Credentials {
     pub fn set_id_key(&mut self, input: &str) -> Result<(), Error> {
         self.id_key = Some(IdKey::from_input(input)?);
         Ok(())
+    }
+
+    /// Stores `passphrase` for the vault at `root`, once it has opened the database. These credentials outrank the
+    /// stored ones in reaching the server.
+    pub async fn store_passphrase(self, root: &Path, passphrase: SecretString) -> Result<(), Error> {
+        let stored = Self::load(root)?;
+        let offered = Self { passphrase: Some(passphrase), ..self }.or(stored.clone());
+        let (remote, any) = (Retrying(offered.database(&Config::load(root)?)?), Format::default());
+        let mut id_key = stored.id_key.clone();
+        let examined = match examine(&remote, offered.secrets(), &any).await {
+            // After a `rekey`, the id key comes from the new passphrase.
+            Err(replicator::Error::Refused(Refusal::WrongIds)) if offered.id_key.is_some() => {
+                let examined = examine(&remote, Secrets { id_key: None, ..offered.secrets() }, &any).await?;
+                id_key = examined.secrets.id_key.clone().or(id_key);
+                examined
+            }
+            examined => {
+                let examined = examined?;
+                id_key = examined.secrets.id_key.clone().filter(|_| offered.id_key.is_none()).or(id_key);
+                examined
+            }
+        };
+        let Format { encrypt, obfuscate, .. } = examined.membership.format;
+        if !encrypt && !obfuscate {
+            return Err(Error::NotEncrypted);
+        }
+        Self { passphrase: offered.passphrase, id_key, ..stored }.save(root)
+    }
+
+    /// Puts this passphrase and id key in the place of the stored ones, unless the user keeps no secrets on the disk.
+    pub(crate) fn replace_stored_keys(&self, root: &Path) -> Result<(), Error> {
+        let path = root.join(STATE_DIR).join(FILE);
+        if !path.try_exists().map_err(Error::at(&path))? {
+            return Ok(());
+        }
+        Self { passphrase: self.passphrase.clone(), id_key: self.id_key.clone(), ..Self::load(root)? }
+            .save(root)
     }
 
     pub(crate) fn secrets(&self) -> Secrets {

@@ -42,6 +42,18 @@ pub enum Error {
     /// One path could not be dealt with.
     #[error("{}: {}", .0.path, .0.cause)]
     Path(Problem),
+    /// A `rekey` met a file that it cannot read and check, and has not deleted the old database.
+    #[error("could not copy {}: {}", .0.path, .0.cause)]
+    Uncopied(Problem),
+    /// This command, `rebuild` or `rekey`, has yet to finish in this folder.
+    #[error("an earlier `livesync {0}` did not finish")]
+    Interrupted(&'static str),
+    /// A `rebuild` or `rekey` has yet to fill the database.
+    #[error("the database is not whole yet: a rebuild or a rekey is under way, or was interrupted")]
+    Rebuilding,
+    /// A passphrase was offered for a database that has none.
+    #[error("the database is not encrypted, so it has no passphrase")]
+    NotEncrypted,
     /// The account is missing, or half of it.
     #[error("the server needs a user name and a password")]
     NeedsAccount,
@@ -126,6 +138,10 @@ pub enum ErrorKind {
     Unmounted,
     Paused,
     Unfinished,
+    Uncopied,
+    Interrupted,
+    Rebuilding,
+    NotEncrypted,
     NeedsAccount,
     NeedsPassphrase,
     NeedsUriPassphrase,
@@ -166,6 +182,10 @@ impl Error {
             Self::Collection(gc::GcError::Devices(_) | gc::GcError::Declined(_)) => Kind::Precondition,
             Self::Collection(gc::GcError::IncompleteMark { after_sweep: false, .. }) => Kind::IncompleteMark,
             Self::EmptyInput(_) => Kind::EmptyInput,
+            Self::Uncopied(_) => Kind::Uncopied,
+            Self::Interrupted(_) => Kind::Interrupted,
+            Self::Rebuilding => Kind::Rebuilding,
+            Self::NotEncrypted => Kind::NotEncrypted,
             Self::NeedsAccount => Kind::NeedsAccount,
             Self::PullOnly => Kind::PullOnly,
             Self::DaemonRunning(_) | Self::Store(StoreError::InUse) => Kind::InUse,

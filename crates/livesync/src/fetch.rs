@@ -4,8 +4,8 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use codec::Codec;
-use datastructure::{DocId, Entry, LocalDoc, RemoteDoc, Seq};
+use codec::{Codec, DecodeError};
+use datastructure::{DocId, Document, Entry, LocalDoc, RemoteDoc, Seq};
 use rebuilder::ports::{BoxError, LocalDatabase, Source};
 use rebuilder::{Checkpoint, Fetch, Reflection};
 use reconciler::ports::Ledger;
@@ -19,6 +19,7 @@ use setup_orchestrator::{Choices, FetchMethod};
 use streaming_fetch::ports::{BatchWriter, Decoder, WriteResult};
 use streaming_fetch::{Options, PAGE_ROWS, StreamingFetch};
 
+use crate::rebuild::attempt::ensure_whole;
 use crate::{Chunks, Client, Error, ErrorKind, Observer, State, now_ms};
 
 const CHECKPOINT: &str = "fetch-checkpoint";
@@ -37,6 +38,14 @@ impl Client {
         self.reconciler.ensure_mounted()?;
         let expected = self.state.membership()?.map(|membership| membership.format).unwrap_or_default();
         let examined = examine(&self.remote(), self.credentials.secrets(), &expected).await?;
+        if ensure_whole(&examined.survey).is_err() {
+            self.ensure_no_attempt()?;
+            return Err(Error::Rebuilding);
+        }
+        if expected.encrypt && expected.obfuscate && !examined.membership.format.obfuscate {
+            // Following the server here would show it the names, and let it write metadata without the key.
+            return Err(Refusal::Incompatible("usePathObfuscation").into());
+        }
         let has_id_key =
             examined.codec.can_derive_ids() && examined.secrets.id_key == self.credentials.id_key;
         if !self.config.pull_only && !has_id_key {
@@ -55,7 +64,9 @@ impl Client {
         if self.peer.is_copied().await? {
             self.take_new_node_id()?;
         }
-        let report = self.setup().run(&Joining { client: self, examined, observer }, choices).await?;
+        let joining = Joining { client: self, examined, observer };
+        let report = self.setup().run(&joining, choices).await?;
+        self.give_up_attempt(&joining.examined.survey)?;
         // Only now, as an accepted device, does it send what the folder already held.
         let round = self.begin(self.round_options(observer)?).await?;
         self.finish_first_round(&round, report).await
@@ -130,7 +141,9 @@ impl Joining<'_> {
             return Ok(writer.fetch.seq.clone());
         }
         let stop_at_damage = |id: &DocId, entry: &Entry| match entry {
-            Entry::Unreadable(cause) => Err(Error::Undecodable { id: id.to_string(), cause: cause.clone() }),
+            Entry::Unreadable(cause) if !codec::is_unencrypted(cause) => {
+                Err(Error::Undecodable { id: id.to_string(), cause: cause.clone() })
+            }
             _ => Ok(()),
         };
         let once_synced = self.client.state.records()?.into_iter().map(|(id, _)| id).collect();
@@ -168,6 +181,8 @@ impl Steps for Joining<'_> {
 
     async fn scan(&self, choices: Choices) -> Result<Report, BoxError> {
         let scan = async {
+            let (state, codec) = (self.client.state.clone(), self.examined.codec.clone());
+            blocking(move || state.follow_ids(&codec)).await?;
             let options =
                 RoundOptions { mode: Mode::Joining(choices), ..self.client.round_options(self.observer)? };
             let session = self.client.peer.connect(Access::Read, options.now_ms).await?;
@@ -240,8 +255,15 @@ impl State {
 struct Decoding(Arc<Codec>);
 
 impl Decoder for Decoding {
+    /// An unencrypted document is no sign of a wrong key, so it is set aside, and its path reported.
     fn decode(&self, doc: RemoteDoc) -> Result<LocalDoc, BoxError> {
-        Ok(self.0.decode(doc)?)
+        let (id, history, tombstone) = (doc.id.clone(), doc.history.clone(), doc.tombstone);
+        match self.0.decode(doc) {
+            Err(cause @ DecodeError::Unencrypted) => {
+                Ok(Document { id, history, tombstone, body: Entry::Unreadable(cause.to_string()) })
+            }
+            decoded => Ok(decoded?),
+        }
     }
 }
 

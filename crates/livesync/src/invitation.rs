@@ -14,6 +14,8 @@ use vault_fs::{STATE_DIR, platform};
 
 use crate::backup::restore_to_database;
 use crate::client::device;
+use crate::config::ACCEPT_UNENCRYPTED;
+use crate::rebuild::attempt::ensure_whole;
 use crate::{BackedUp, Client, Config, Credentials, Error, ErrorKind, Observer, SyncRequest, now_ms};
 
 /// A database's address and secrets, and how a folder is to use it.
@@ -118,6 +120,7 @@ impl Invitation {
         let remote = Retrying(credentials.database(&config)?);
         let examined = examine(&remote, credentials.secrets(), &self.format).await;
         let examined = examined.map_err(|error| anonymous(error.into(), &credentials))?;
+        ensure_whole(&examined.survey)?;
         let (config, _) = self.resume(dir, examined.survey.preferred())?;
         if !config.pull_only && !examined.codec.can_derive_ids() {
             return Err(Refusal::MissingIdKey.into());
@@ -161,6 +164,8 @@ impl Invitation {
         let (url, database, node_id) = (self.url.clone(), self.database.clone(), Device::new_node_id()?);
         let mut config = Config { url, database, node_id, ..Config::default() };
         published.into_iter().chain([&self.official]).for_each(|official| config.adopt(official));
+        // It guards against the server, so what the database publishes has no say in it.
+        config.accept_unencrypted = self.official.get(ACCEPT_UNENCRYPTED) == Some(&true.into());
         self.settings.iter().try_for_each(|(key, words)| config.set(key, words))?;
         Ok(config)
     }

@@ -31,11 +31,13 @@ mod history;
 mod invitation;
 mod operations;
 mod rebuild;
+mod rekey;
 mod request;
 mod state;
 
 pub use backup::restore_to_folder;
 pub use client::{Client, Observer, find_vault, now_ms, quiet};
+pub use codec::is_unencrypted;
 pub use codec::settings::{Expiry, RemoteSettings, SettingsError};
 pub use collection::Collection;
 pub use config::{Auth, Chunks, Config, Conflicts};

@@ -49,7 +49,10 @@ macro_rules! requests {
 requests! {
     sync(SyncRequest) -> Report;
     fetch(FetchRequest) -> Report;
+    stakes(StakesRequest) -> Stakes;
     rebuild(RebuildRequest) -> Report;
+    plan_rekey(RekeyPlanRequest) -> RekeyPlan;
+    rekey(RekeyRequest) -> RekeyReport;
     status(StatusRequest) -> Status;
     explain(ExplainRequest) -> Explanation;
     list(ListRequest) -> Vec<Listed>;

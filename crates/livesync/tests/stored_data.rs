@@ -53,7 +53,7 @@ async fn unpack(backup: &TempDir) -> Result<BTreeMap<String, String>, Error> {
         Credentials { passphrase: Some("fixture passphrase".into()), ..Credentials::default() },
     );
     let report =
-        restore_to_folder(&backup.path().join("notes.lsbackup"), &folder, &secrets, &quiet()).await?;
+        restore_to_folder(&backup.path().join("notes.lsbackup"), &folder, &secrets, false, &quiet()).await?;
     assert_eq!(report.problems, []);
     let files = fs::read_dir(folder).unwrap().map(Result::unwrap);
     Ok(files

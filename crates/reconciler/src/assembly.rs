@@ -2,17 +2,29 @@
 
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use codec::{AssembleError, Assembled, Assembler, BOM, inline_pieces};
+use codec::{AssembleError, Assembled, Assembler, BOM, DecodeError, inline_pieces};
 use datastructure::{Chunk, ChunkId, Metadata};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::batching::{Batch, Part, REQUEST_BYTES};
 use crate::content::{BASE_BYTES, BASE_LOT_BYTES, Finished, is_kept_as_base};
-use crate::{Cause, Checked, ContentKey, Digest, Error, Round, Sink};
+use crate::{Cause, Checked, ContentKey, Digest, Error, Round, Settings, Sink};
 
-/// A chunk, and whether it matches its id.
-pub(crate) type Delivered = Result<(bool, Arc<Chunk>), Cause>;
+/// A chunk, and whose id its content has.
+pub(crate) type Delivered = Result<(Fit, Arc<Chunk>), Cause>;
+
+/// The id that a chunk's content hashes to. Encryption does not tie content to an id, so only this shows a swap.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fit {
+    /// The one that it was stored under.
+    Own,
+    /// That of another chunk in this database.
+    Another,
+    /// None that is known, as when another tool chose the ids.
+    Foreign,
+}
 
 /// Assembles files in order, across batches.
 pub(crate) struct Line<S: Sink> {
@@ -22,11 +34,14 @@ pub(crate) struct Line<S: Sink> {
     bases: Vec<(ContentKey, Vec<u8>)>,
     lacking_bom: Vec<(usize, Arc<Metadata>)>,
     restores_bom: bool,
+    /// The index of the last file that failed before its end. The rest of it need not be fetched.
+    pub given_up: Arc<AtomicUsize>,
 }
 
 impl<S: Sink> Line<S> {
     pub fn new(round: Round, sink: S) -> Self {
-        Self { round, sink, open: None, bases: Vec::new(), lacking_bom: Vec::new(), restores_bom: false }
+        let (bases, lacking_bom, given_up) = (Vec::new(), Vec::new(), Arc::new(usize::MAX.into()));
+        Self { round, sink, open: None, bases, lacking_bom, restores_bom: false, given_up }
     }
 
     /// The files that must go round again: the size tells only at the end that an old splitter dropped a BOM.
@@ -54,6 +69,9 @@ impl<S: Sink> Line<S> {
                 Ok(assembly)
             });
             if part.children.end < file.children.len() {
+                if assembly.is_err() {
+                    self.given_up.store(*index, Ordering::Relaxed);
+                }
                 self.open = Some(assembly);
             } else if let Some(result) =
                 assembly.and_then(|assembly| self.finish(assembly, &part)).transpose()
@@ -66,12 +84,19 @@ impl<S: Sink> Line<S> {
     }
 
     fn begin(&mut self, Part { file, is_local, .. }: &Part) -> Result<Assembly<S::Writer>, Cause> {
+        // The replica may have taken it in while the setting was on, or before there was one.
+        if self.round.0.session.codec.refuses_unencrypted() && !inline_pieces(file).is_empty() {
+            return Err(Cause::Undecodable(DecodeError::Unencrypted.to_string()));
+        }
         let mut assembly = Assembly {
             writer: self.sink.open().map_err(Cause::unwritable)?,
             assembler: Assembler::new(file),
             hasher: Xxh3::new(),
             copy: (self.round.0.reads_locally && is_kept_as_base(file) && !is_local).then(Vec::new),
+            limits: if file.size == 0 { self.round.0.reconciler.settings } else { Settings::default() },
+            written: 0,
             any_matches: false,
+            any_foreign: false,
             mismatch: None,
         };
         if self.restores_bom {
@@ -90,6 +115,9 @@ impl<S: Sink> Line<S> {
         let mismatch = assembly.mismatch.filter(|_| self.round.0.session.codec.can_derive_ids());
         if let Some(id) = mismatch.as_ref().filter(|_| assembly.any_matches) {
             return Err(Cause::Damaged(format!("chunk {id} does not match its id")));
+        }
+        if let Some(id) = mismatch.as_ref().filter(|_| !assembly.any_foreign) {
+            return Err(Cause::Damaged(format!("chunk {id} holds the content of another chunk")));
         }
         if !is_local
             && matches!(assembly.assembler.finish().map_err(damaged)?, Assembled::LacksBom)
@@ -120,7 +148,11 @@ struct Assembly<W> {
     hasher: Xxh3,
     /// The bytes so far, for a merge base.
     copy: Option<Vec<u8>>,
+    /// Where the metadata records no size, the planner could not apply the size limit, so it applies here.
+    limits: Settings,
+    written: u64,
     any_matches: bool,
+    any_foreign: bool,
     mismatch: Option<ChunkId>,
 }
 
@@ -134,10 +166,10 @@ impl<W: Write> Assembly<W> {
             if let Some(piece) = file.eden.get(id) {
                 self.assembler.push(&piece.data, &mut bytes).map_err(damaged)?;
             } else {
-                let (matches, chunk) =
-                    pieces.next().unwrap_or_else(|| Err(Cause::MissingChunk(id.clone())))?;
-                self.any_matches |= matches;
-                self.mismatch = self.mismatch.take().or((!matches).then(|| id.clone()));
+                let (fit, chunk) = pieces.next().unwrap_or_else(|| Err(Cause::MissingChunk(id.clone())))?;
+                self.any_matches |= fit == Fit::Own;
+                self.any_foreign |= fit == Fit::Foreign;
+                self.mismatch = self.mismatch.take().or((fit != Fit::Own).then(|| id.clone()));
                 self.assembler.push(&chunk.data, &mut bytes).map_err(damaged)?;
             }
             if bytes.len() as u64 >= REQUEST_BYTES {
@@ -149,6 +181,8 @@ impl<W: Write> Assembly<W> {
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<u64, Cause> {
+        self.written += bytes.len() as u64;
+        self.limits.check_size(self.written)?;
         self.writer.write_all(bytes).map_err(Cause::unwritable)?;
         self.hasher.update(bytes);
         self.copy.take_if(|copy| (copy.len() + bytes.len()) as u64 > BASE_BYTES);

@@ -2,15 +2,17 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use chunk_delivery::{Outcome, ReadOptions, Unavailable};
 use datastructure::{Chunk, ChunkId, Metadata};
 use futures_util::{FutureExt, StreamExt, stream};
 use replicator::RemoteError;
+use replicator::ports::Presence;
 use replicator::task::{blocking, overlapped};
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::assembly::{Delivered, Line};
+use crate::assembly::{Delivered, Fit, Line};
 use crate::batching::{Batch, Part, batches};
 use crate::prefetch::{Prefetched, windows};
 use crate::{Cause, ContentKey, Digest, Error, Round};
@@ -120,10 +122,17 @@ impl Round {
             let bytes = batch.iter().map(Part::bytes).fold(0, u64::saturating_add).min(AHEAD_BYTES.into());
             ahead.clone().acquire_many_owned(bytes as u32).map(move |room| (batch, prefetched, room))
         });
-        let mut fetched = overlapped(admitted.map(move |(batch, prefetched, room)| {
-            let round = round.clone();
-            async move { (round.pieces(&batch, prefetched).await, batch, room) }
-        }));
+        let given_up = line.given_up.clone();
+        let mut fetched =
+            overlapped(
+                admitted.map(move |(batch, prefetched, room)| {
+                    let (round, given_up) = (round.clone(), given_up.load(Ordering::Relaxed));
+                    let is_wanted = batch.iter().any(|part| part.index != given_up);
+                    async move {
+                        (round.pieces(if is_wanted { &batch } else { &[] }, prefetched).await, batch, room)
+                    }
+                }),
+            );
         let assembling = async move {
             while let Some((pieces, batch, _room)) = fetched.next().await {
                 let result;
@@ -167,9 +176,32 @@ impl Round {
                 Some(chunk) => Ok(Arc::new(chunk)),
                 None => delivered(id, outcomes.next().unwrap_or(Outcome::Absent))?,
             };
-            Ok(chunk.map(|chunk| (self.0.session.codec.chunk_matches(id, &chunk), chunk)))
+            let fit = |chunk: &Chunk| match self.0.session.codec.chunk_matches(id, chunk) {
+                true => Fit::Own,
+                false => Fit::Foreign,
+            };
+            Ok(chunk.map(|chunk| (fit(&chunk), chunk)))
         });
-        pieces.collect()
+        let mut pieces = pieces.collect::<Result<Vec<_>, Error>>()?;
+        self.find_swaps(&mut pieces).await?;
+        Ok(pieces)
+    }
+
+    /// Without encryption there is nothing to find: whoever can swap chunks can also write any.
+    async fn find_swaps(&self, pieces: &mut [Delivered]) -> Result<(), Error> {
+        let session = &self.0.session;
+        if !session.codec.format().encrypt {
+            return Ok(());
+        }
+        let strays: Vec<_> = pieces.iter_mut().flatten().filter(|(fit, _)| *fit == Fit::Foreign).collect();
+        let ids: Vec<_> = strays.iter().map(|(_, chunk)| session.codec.chunk_id(chunk).into()).collect();
+        let presences = session.lookup_all(&ids).await?;
+        for (((fit, _), id), presence) in strays.into_iter().zip(ids).zip(presences) {
+            if presence != Presence::Absent || session.replica.chunk(&id.into())?.is_some() {
+                *fit = Fit::Another;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -3,7 +3,7 @@
 use datastructure::{DocId, Document, Entry, Fields, Metadata, Rev};
 
 use crate::draft::{Draft, Settlement, tombstone};
-use crate::{Cause, ContentKey, Digest, Error, Record, Round, Synced, live_versions};
+use crate::{Cause, ContentKey, Digest, Error, Kept, Record, Round, Synced, Version, live_versions};
 
 /// How the user ends a conflict.
 #[derive(Clone, Debug)]
@@ -88,6 +88,12 @@ impl Round {
             }
         }
         Ok(())
+    }
+
+    /// Saves versions in the trash for good, and tells where. One that cannot be read is passed over.
+    pub async fn keep_in_trash(&self, versions: &[Version]) -> Result<Vec<Kept>, Error> {
+        self.keep(versions).await?;
+        Ok(std::mem::take(&mut self.0.tally.lock().kept))
     }
 
     /// Has the next run publish a file afresh, as if it had been edited.

@@ -137,12 +137,17 @@ impl Survey {
     }
 }
 
+/// A random salt, as the sync parameters spell it.
+pub fn new_salt() -> Result<String, Error> {
+    Ok(STANDARD.encode(random::<32>()?))
+}
+
 /// The database's salt, which is created if there is none. The caller knows that no data needs an older one.
 pub(crate) async fn ensure_salt(remote: &dyn Remote) -> Result<String, Error> {
     let read = || get::<SyncParameters>(remote, DocId::SYNC_PARAMETERS);
     let mut parameters = read().await?.unwrap_or_default();
     if parameters.salt.is_empty() {
-        parameters.salt = STANDARD.encode(random::<32>()?);
+        parameters.salt = new_salt()?;
         parameters.protocol_version = PROTOCOL_VERSION;
         parameters.unknown.extend(of_type("sync-parameters"));
         put(remote, DocId::SYNC_PARAMETERS, &parameters).await?;

@@ -32,11 +32,12 @@ mod retry;
 mod survey;
 pub mod task;
 
-pub use admission::{Examined, establish, examine};
+pub use admission::{Examined, establish, examine, new_salt};
 pub use error::{Error, Refusal, RemoteError, StorageError};
 pub use membership::{Device, Identity, Membership};
 pub use milestone::LockChange;
 pub use peer::{Access, Peer, PeerOptions, Session};
+pub use proof::fingerprint;
 pub use pull::{Pulled, forgotten_leaf_tombstone};
 pub use retry::{Retrying, retry};
 pub use survey::Survey;

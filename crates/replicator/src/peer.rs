@@ -33,6 +33,7 @@ pub struct Peer {
     device: Mutex<Device>,
     secrets: Secrets,
     all_chunks: bool,
+    accepts_unencrypted: bool,
     activity: Activity,
     /// Deriving keys is slow, so a codec outlives its session. It is kept with its salt.
     codec: Mutex<Option<(Option<String>, Arc<Codec>)>>,
@@ -112,7 +113,21 @@ impl Peer {
     pub fn new(remote: Arc<dyn Remote>, replica: Arc<dyn Replica>, options: PeerOptions) -> Self {
         let PeerOptions { device, secrets, all_chunks } = options;
         let (device, activity) = (Mutex::new(device), Activity::default());
-        Self { remote, replica, device, secrets, all_chunks, activity, codec: Mutex::default() }
+        Self {
+            remote,
+            replica,
+            device,
+            secrets,
+            all_chunks,
+            accepts_unencrypted: false,
+            activity,
+            codec: Mutex::default(),
+        }
+    }
+
+    /// See [`Codec::accepting_unencrypted`].
+    pub fn accepting_unencrypted(self, accepts_unencrypted: bool) -> Self {
+        Self { accepts_unencrypted, ..self }
     }
 
     /// How it appears to the others.
@@ -134,7 +149,8 @@ impl Peer {
 
     /// Makes the replica a copy of this database from now on.
     pub fn join(&self, examined: &Examined) -> Result<(), Error> {
-        *self.codec.lock() = Some((examined.membership.identity.salt.clone(), examined.codec.clone()));
+        let strict = (examined.membership.identity.salt.clone(), examined.codec.clone());
+        *self.codec.lock() = Some(strict).filter(|_| !self.accepts_unencrypted);
         self.replica.set_membership(&examined.membership)?;
         Ok(self.replica.flush()?)
     }
@@ -263,7 +279,8 @@ impl Peer {
             Some((salt, codec)) if *salt == identity.salt && codec.format() == format => Ok(codec.clone()),
             _ => {
                 let codec = Codec::new(format.clone(), self.secrets.clone(), identity.salt.as_deref());
-                Ok(cached.insert((identity.salt.clone(), Arc::new(codec.map_err(Refusal::from)?))).1.clone())
+                let codec = codec.map_err(Refusal::from)?.accepting_unencrypted(self.accepts_unencrypted);
+                Ok(cached.insert((identity.salt.clone(), Arc::new(codec))).1.clone())
             }
         }
     }

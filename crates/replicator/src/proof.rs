@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use codec::{Codec, Format, Secrets};
+use codec::{Codec, DecodeError, Format, Secrets};
 use datastructure::{ChunkId, DocId, Entry, Family, LocalDoc, RemoteDoc};
 use ring::digest::{Context, SHA256};
 use secrecy::ExposeSecret;
@@ -61,7 +61,9 @@ impl Sample {
     pub fn prove(&self, codec: &Codec) -> Result<bool, Refusal> {
         let format = codec.format();
         let secret = self.0.iter().filter(|doc| is_encrypted(doc) || doc.id.is_obfuscated());
-        let attempts: Vec<_> = secret.map(|doc| codec.decode(doc.clone()).ok()).collect();
+        // What is not encrypted says nothing about the passphrase.
+        let attempts = secret.map(|doc| codec.decode(doc.clone()));
+        let attempts: Vec<_> = attempts.filter(|attempt| *attempt != Err(DecodeError::Unencrypted)).collect();
         let decoded: Vec<&LocalDoc> = attempts.iter().flatten().collect();
         if format.encrypt && decoded.len() * 2 < attempts.len() {
             return Err(Refusal::WrongPassphrase);
@@ -98,7 +100,7 @@ fn is_encrypted(doc: &RemoteDoc) -> bool {
 }
 
 /// Stands for the secrets in a [`Membership`](crate::Membership), so that changed ones are proved again.
-pub(crate) fn fingerprint(secrets: &Secrets, salt: Option<&str>) -> String {
+pub fn fingerprint(secrets: &Secrets, salt: Option<&str>) -> String {
     let passphrase = secrets.passphrase.as_ref().map(|passphrase| passphrase.expose_secret());
     let id_key = secrets.id_key.as_ref().map(|key| key.to_hex());
     let mut digest = Context::new(&SHA256);

@@ -11,7 +11,9 @@ fn check(golden: &Golden) {
     let backup = back_up(&world, &device);
 
     let folder = golden.device(&world, "folder");
-    folder.run(&["restore-backup", &backup, folder.root.to_str().unwrap()]).exits(folder_exit(golden));
+    let mut restore = vec!["restore-backup", &backup, folder.root.to_str().unwrap()];
+    restore.extend(golden.has_unencrypted_notes().then_some("--accept-unencrypted"));
+    folder.run(&restore).exits(folder_exit(golden));
     golden.assert_files(&folder);
     let copies = folder.paths().into_iter().filter(|path| !golden.files().contains_key(path.as_str()));
     let mut copies: Vec<_> = copies.map(|path| Golden::sha256(&folder.bytes(&path))).collect();

@@ -43,6 +43,11 @@ impl Golden {
         self.named().filter(|(path, _)| !is_refused(path)).collect()
     }
 
+    /// Whether it is encrypted, and has notes from before that was possible.
+    pub fn has_unencrypted_notes(&self) -> bool {
+        self.folder.ends_with("legacy-mix")
+    }
+
     /// What a round reports.
     pub fn problems(&self) -> Vec<(&str, &str)> {
         let conflicts = self.named().filter(|(_, file)| file["conflicted"] == true);
@@ -69,7 +74,10 @@ impl Golden {
     #[track_caller]
     pub fn clone_from(&self, world: &World, name: &str, chunks: &str) -> Device {
         let device = self.device(world, name);
-        device.join("clone", &["--chunks", chunks, "--hidden", "--json"]).reports(&self.problems());
+        let accept = format!("accept-unencrypted={}", self.has_unencrypted_notes());
+        device
+            .join("clone", &["--chunks", chunks, "--hidden", "--set", &accept, "--json"])
+            .reports(&self.problems());
         assert_eq!(device.paths(), Vec::from_iter(self.files().into_keys()), "{name}");
         self.assert_files(&device);
         device

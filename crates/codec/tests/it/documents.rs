@@ -49,6 +49,12 @@ fn assert_written_like(codec: &Codec, clear: &Value, official: &Value) {
     assert_eq!(codec.decode(written).unwrap(), local(clear));
 }
 
+/// Official peers read a file with a clear id in an obfuscated database. We do so only on request, since anyone could
+/// have written it, and `repair` would move it to a proper id.
+fn has_clear_file_id(document: &Value) -> bool {
+    document["path"].is_string() && !DocId::new(text(&document["_id"])).is_obfuscated()
+}
+
 #[test]
 fn every_scheme_is_read_whichever_count_is_configured() {
     let mut codecs = HashMap::new();
@@ -74,9 +80,14 @@ fn v1_paths_are_read() {
 fn documents_are_read_and_written_like_the_official_ones() {
     let vectors = vectors("encryption");
     for algorithm in ["v2", ""] {
-        let codec = codec(&with(&encrypted(), json!({"E2EEAlgorithm": algorithm})));
+        let settings = with(&encrypted(), json!({"E2EEAlgorithm": algorithm}));
+        let (strict, lenient) = (codec(&settings), codec(&settings).accepting_unencrypted(true));
         for case in each(&vectors["documents"]).iter().filter(|case| case["E2EEAlgorithm"] == algorithm) {
             let (mut official, clear) = (case["remote"].clone(), &case["decoded"]);
+            let codec = if has_clear_file_id(&official) { &lenient } else { &strict };
+            if has_clear_file_id(&official) && official["deleted"] != true && official["_deleted"] != true {
+                assert_eq!(strict.decode(remote(&official)), Err(DecodeError::Unencrypted));
+            }
             if official["_id"] == "h:abc" {
                 assert_eq!(codec.decode(remote(&official)), Err(DecodeError::Unencrypted));
                 assert_eq!(codec.encode(local(clear)), Err(EncodeError::ClearId));
@@ -87,7 +98,7 @@ fn documents_are_read_and_written_like_the_official_ones() {
             if clear["eden"] == json!({}) {
                 official["eden"] = json!({});
             }
-            assert_written_like(&codec, clear, &official);
+            assert_written_like(codec, clear, &official);
         }
     }
 }
@@ -102,6 +113,11 @@ fn internal_metadata_is_sealed_only_on_request() {
         ))
     });
     for case in each(&group["cases"]) {
+        let refusal = has_clear_file_id(&case["stored"]).then_some(DecodeError::Unencrypted);
+        assert_eq!(off.decode(remote(&case["stored"])).err(), refusal, "{case}");
+    }
+    let [off, on] = [off, on].map(|codec| codec.accepting_unencrypted(true));
+    for case in each(&group["cases"]) {
         assert_eq!(off.decode(remote(&case["stored"])), Ok(local(&case["clear"])));
         let writer = if case["encryptInternalMetadata"] == true { &on } else { &off };
         assert_written_like(writer, &case["clear"], &case["stored"]);
@@ -110,14 +126,14 @@ fn internal_metadata_is_sealed_only_on_request() {
 
 #[test]
 fn no_clear_chunk_or_eden_passes_in_an_encrypted_database() {
-    let codec = codec(&encrypted());
+    let codec = codec(&with(&encrypted(), json!({"usePathObfuscation": false})));
     for case in each(&vectors("generation-13")["content_policy"]["cases"]) {
         let document = &case["doc"];
         match codec.decode(remote(document)).map(|local| local.body) {
             Ok(Entry::Chunk(_)) => assert!(case["strict"] == "pass" && document["e_"] == true, "{case}"),
             Ok(Entry::File(file)) => {
                 assert!(file.eden.is_empty(), "{case}");
-                assert!(codec::inline_pieces(&file).is_empty() || document["type"] == "notes", "{case}");
+                assert!(codec::inline_pieces(&file).is_empty(), "{case}");
             }
             Ok(_) => assert!(document.get("path").is_none(), "{case}"),
             Err(DecodeError::Unencrypted) => assert_eq!(case["strict"], "unencrypted", "{case}"),

@@ -21,7 +21,8 @@ fn check(name: &str) {
     let read = |file| golden(&format!("remotes/{name}/{file}"));
     let parse = |json: &str| serde_json::from_str::<Value>(json).unwrap();
     let parameters = parse(read("local.ndjson").lines().find(|line| line.contains("pbkdf2salt")).unwrap());
-    let codec = codec(&with(&parse(&read("settings.json")), parameters));
+    let codec =
+        codec(&with(&parse(&read("settings.json")), parameters)).accepting_unencrypted(name == "legacy-mix");
 
     let documents: Vec<LocalDoc> = read("docs.ndjson")
         .lines()

@@ -16,7 +16,8 @@ const ENCRYPT_HIDDEN_NAMES: &str = "encrypt-hidden-names";
 /// Show or change this vault's settings
 ///
 /// They are in .livesync/config.toml, and a running daemon picks changes up. The keys user, password, passphrase and
-/// id-key replace a stored secret, from a prompt or the environment, and never show it. The key
+/// id-key replace a stored secret, from a prompt or the environment, and never show it. A passphrase must open the
+/// database; `livesync rekey` changes the one that does. The key
 /// encrypt-hidden-names changes the database, for every device.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  livesync config\n  livesync config conflicts keep-both\n  \
@@ -38,7 +39,7 @@ pub async fn run(Args { key, values }: Args, context: &Context) -> Result<Exit> 
             Ok(())
         })?,
         Some(key) if SECRETS.contains(&key) => {
-            replace_secret(&root, key, &values)?;
+            replace_secret(&root, key, &values).await?;
             context.print(&serde_json::json!({ "stored": key }), |_| Ok(()))?;
         }
         Some(ENCRYPT_HIDDEN_NAMES) if values == ["true"] => {
@@ -74,12 +75,15 @@ fn show(value: &Value) -> Result<()> {
     Ok(())
 }
 
-fn replace_secret(root: &Path, key: &str, values: &[String]) -> Result<()> {
+async fn replace_secret(root: &Path, key: &str, values: &[String]) -> Result<()> {
     let name = key.to_uppercase().replace('-', "_");
     let secret = match (values, secrets::variable(&name)?) {
         ([user], _) if key == "user" => user.clone(),
         ([], Some(secret)) => secret,
         ([], None) if can_ask() && key == "user" => ask("CouchDB user:")?,
+        ([], None) if can_ask() && key == "passphrase" => {
+            secrets::prompt("The database's passphrase")?.expose_secret().to_owned()
+        }
         ([], None) if can_ask() => secrets::prompt(&format!("New {key}"))?.expose_secret().to_owned(),
         _ => {
             return Err(Failure::usage(format!(
@@ -87,11 +91,17 @@ fn replace_secret(root: &Path, key: &str, values: &[String]) -> Result<()> {
             )));
         }
     };
+    if key == "passphrase" {
+        secrets::from_environment()?.store_passphrase(root, secret.into()).await?;
+        say!(
+            "Stored the passphrase, which opens the database. If another device has changed it, run `livesync fetch` next."
+        );
+        return Ok(());
+    }
     let mut credentials = Credentials::load(root)?;
     match key {
         "user" => credentials.user = Some(secret),
         "password" => credentials.password = Some(secret.into()),
-        "passphrase" => credentials.passphrase = Some(secret.into()),
         _ => credentials.set_id_key(&secret)?,
     }
     credentials.save(root)?;

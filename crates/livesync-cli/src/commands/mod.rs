@@ -22,6 +22,7 @@ mod man;
 mod mark_resolved;
 mod put;
 mod rebuild;
+mod rekey;
 mod repair;
 mod resolve;
 mod restore;
@@ -77,6 +78,7 @@ commands! {
     RestoreBackup: restore_backup,
     Fetch: fetch,
     Rebuild: rebuild,
+    Rekey: rekey,
     Lock: lock,
     Unlock: unlock,
     MarkResolved: mark_resolved,

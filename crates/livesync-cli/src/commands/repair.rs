@@ -5,6 +5,7 @@ use livesync::{Cause, RepairRequest, Repaired, Unrepaired};
 use crate::context::Context;
 use crate::failure::{Exit, Result};
 use crate::output::{count, out, safe, say};
+use crate::report;
 
 /// Mend what `verify` finds
 ///
@@ -19,11 +20,21 @@ pub struct Args {
     /// Give up on revisions whose metadata cannot be decrypted, and go back to the last readable one
     #[arg(long)]
     discard_unreadable: bool,
+    /// Do the same with what an encrypted database holds unencrypted; a very old vault's notes would be lost
+    #[arg(long)]
+    discard_unencrypted: bool,
 }
 
-pub async fn run(Args { backup, discard_unreadable }: Args, context: &Context) -> Result<Exit> {
+pub async fn run(
+    Args { backup, discard_unreadable, discard_unencrypted }: Args,
+    context: &Context,
+) -> Result<Exit> {
     let outcome = context
-        .call(RepairRequest { backup: backup.map(std::path::absolute).transpose()?, discard_unreadable })
+        .call(RepairRequest {
+            backup: backup.map(std::path::absolute).transpose()?,
+            discard_unreadable,
+            discard_unencrypted,
+        })
         .await?;
     context.print(&outcome, |Repaired { repaired, remaining }| {
         for problem in repaired {
@@ -31,8 +42,10 @@ pub async fn run(Args { backup, discard_unreadable }: Args, context: &Context) -
         }
         for Unrepaired { problem, last_readable } in remaining {
             out!("not repaired: {}: {}", safe(&problem.path), safe(&problem.cause));
-            if matches!(problem.cause, Cause::Undecodable(_)) {
-                out!("  `livesync repair --discard-unreadable` gives that revision up");
+            if report::is_unencrypted(&problem.cause) {
+                out!("  it is either forged or a very old note; the guide, under \"Unencrypted documents\", has the steps");
+            } else if matches!(problem.cause, Cause::Undecodable(_)) {
+                out!("  `livesync repair --discard-unreadable`, on a device that has the file, gives that revision up");
             }
             if let Some(rev) = last_readable {
                 out!(

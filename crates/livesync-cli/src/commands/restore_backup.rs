@@ -22,16 +22,22 @@ pub struct Args {
     /// A folder, or a database URL, sls+https:// string or Setup URI
     #[arg(value_name = "DIR|REMOTE")]
     target: String,
+    /// Into a folder, also write what an encrypted backup holds unencrypted, as a very old vault's may
+    #[arg(long)]
+    accept_unencrypted: bool,
     #[command(flatten)]
     connection: ConnectionArgs,
 }
 
-pub async fn run(Args { file, target, connection }: Args, context: &Context) -> Result<Exit> {
+pub async fn run(
+    Args { file, target, accept_unencrypted, connection }: Args,
+    context: &Context,
+) -> Result<Exit> {
     if !target.contains("://") && !Path::new(&target).is_file() {
         let mut credentials = secrets::from_environment()?;
         loop {
             match Bar::during(async |observer| {
-                restore_to_folder(&file, target.as_ref(), &credentials, observer).await
+                restore_to_folder(&file, target.as_ref(), &credentials, accept_unencrypted, observer).await
             })
             .await
             {

@@ -37,7 +37,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     context.print(&status, show)?;
     let is_syncing =
         status.daemon.as_ref().map_or(!args.require_daemon, |daemon| daemon.state == Connection::Online);
-    Ok(if !is_syncing || status.paused || status.unfinished {
+    Ok(if !is_syncing || status.paused || status.unfinished || status.interrupted.is_some() {
         Exit::Failed
     } else {
         Exit::attention_if(!status.problems.is_empty())
@@ -56,7 +56,11 @@ fn explain(Explanation { path, cause, exists, in_step }: &Explanation) -> Result
 }
 
 fn show(status: &Status) -> Result<()> {
-    let traits = [(status.encrypted, " (encrypted)"), (status.pull_only, " (pull only)")];
+    let traits = [
+        (status.encrypted, " (encrypted)"),
+        (!status.encrypted && !status.unfinished, " (not encrypted)"),
+        (status.pull_only, " (pull only)"),
+    ];
     out!("Vault   {}", safe(status.vault.display()));
     out!(
         "Remote  {}{}",
@@ -82,7 +86,9 @@ fn show(status: &Status) -> Result<()> {
     if status.paused {
         out!("Paused, because redflag.md is in the vault.");
     }
-    if status.unfinished {
+    if let Some(command) = &status.interrupted {
+        out!("`livesync {command}` has not finished.");
+    } else if status.unfinished {
         out!("An init, clone or fetch has not finished.");
     }
     for name in &status.flag_files {
@@ -111,6 +117,7 @@ fn show(status: &Status) -> Result<()> {
         .daemon
         .as_ref()
         .and_then(|daemon| daemon.kind)
+        .or(status.interrupted.as_ref().map(|_| ErrorKind::Interrupted))
         .or(status.unfinished.then_some(ErrorKind::Unfinished));
     blocker.and_then(hint).into_iter().for_each(output::hint);
     Ok(())

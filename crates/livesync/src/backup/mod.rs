@@ -9,7 +9,7 @@ use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 use std::sync::Arc;
 
 use datastructure::{DocId, Family, RemoteDoc, Seq, VaultPath};
-pub(crate) use file::{Item, Reader};
+pub(crate) use file::{Item, Reader, Writer};
 use parking_lot::Mutex;
 use reconciler::ports::Vault;
 use reconciler::{Phase, Progress};
@@ -17,10 +17,11 @@ use replicator::ports::Wanted;
 use replicator::task::blocking;
 use replicator::{Refusal, Session, Survey};
 use serde::{Deserialize, Serialize};
-pub(crate) use to_database::restore_to_database;
+pub(crate) use to_database::{next_leaves, restore_to_database, store_leaves};
 pub use to_folder::restore_to_folder;
 
-use self::file::Writer;
+use crate::rebuild::attempt::ensure_whole;
+use crate::rebuild::server::is_blank;
 use crate::{Client, Error, Observer};
 
 const PAGE_ROWS: usize = 10_000;
@@ -44,7 +45,14 @@ pub struct BackedUp {
     pub bytes: u64,
 }
 
-type Shared = Arc<Mutex<Option<Writer>>>;
+/// What to do with a leaf that the server itself can no longer read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum OnDamage {
+    Stop,
+    Skip,
+}
+
+type Shared = Arc<Mutex<Option<(Writer, OnDamage)>>>;
 
 impl Client {
     /// See [`BackupRequest`]. It needs no handshake, so it also saves a database that this device may not sync with.
@@ -54,9 +62,25 @@ impl Client {
         observer: &Observer,
     ) -> Result<BackedUp, Error> {
         self.ensure_not_synced(&file)?;
+        let before = Survey::read(&self.remote()).await?;
+        // A scheduled backup would put a part of the database in the place of the last whole one.
+        ensure_whole(&before)?;
+        if is_blank(&before) {
+            return Err(Refusal::Empty.into());
+        }
+        self.write_backup(&file, &before, OnDamage::Stop, observer).await
+    }
+
+    /// Saves the database of `before` as it is, whatever state it is in.
+    pub(crate) async fn write_backup(
+        &self,
+        file: &Path,
+        before: &Survey,
+        on_damage: OnDamage,
+        observer: &Observer,
+    ) -> Result<BackedUp, Error> {
         let session = self.peer.reader()?;
-        let before = Survey::read(&*session.remote).await?;
-        let writer = Arc::new(Mutex::new(Some(Writer::create(&file)?)));
+        let writer = Arc::new(Mutex::new(Some((Writer::create(file)?, on_damage))));
         for id in [DocId::SYNC_PARAMETERS, DocId::MILESTONE] {
             if let Some(mut doc) = session.remote.get(id).await? {
                 doc.remove("_rev");
@@ -96,10 +120,8 @@ impl Client {
         if !before.identity().continues_as(&Survey::read(&*session.remote).await?.identity()) {
             return Err(Refusal::Replaced.into());
         }
-        blocking(move || {
-            writer.lock().take().map_or(Err(Error::DamagedBackup("it was closed early")), Writer::finish)
-        })
-        .await
+        blocking(move || writer.lock().take().ok_or(Error::DamagedBackup("it was closed early"))?.0.finish())
+            .await
     }
 
     /// A backup among the notes would be uploaded, and each one would double the database.
@@ -155,10 +177,11 @@ async fn copy_with_history(
 
 fn push(writer: &Shared, items: impl IntoIterator<Item = Item>) -> Result<(), Error> {
     let mut writer = writer.lock();
-    let Some(writer) = writer.as_mut() else { return Ok(()) };
+    let Some((writer, on_damage)) = writer.as_mut() else { return Ok(()) };
     items.into_iter().try_for_each(|item| match &item {
         // Like one that the server has compacted away.
         Item::Ancestor(doc) if doc.body.is_damaged() => Ok(()),
+        Item::Leaf(doc) if doc.body.is_damaged() && *on_damage == OnDamage::Skip => Ok(()),
         Item::Leaf(doc) if doc.body.is_damaged() => Err(Error::Precondition(format!(
             "the server's copy of {} is damaged, so no backup was made; run `livesync repair` first",
             doc.id

@@ -71,17 +71,8 @@ pub(crate) async fn restore_to_database(
     }
     store(remote.clone(), ancestors).await?;
 
-    let (mut reader, target) = (Reader::open(backup)?, remote.clone());
-    let batches = std::iter::from_fn(move || next_leaves(&mut reader).transpose());
-    let mut stored = overlapped(stream::iter(batches).map(move |batch| {
-        let target = target.clone();
-        async move { store(target, batch?).await }
-    }));
-    let mut done = 0;
-    while let Some(count) = stored.next().await {
-        done += count?;
-        observer(Progress { phase: Phase::Restoring, done, total: documents });
-    }
+    let progress = |done| observer(Progress { phase: Phase::Restoring, done, total: documents });
+    store_leaves(backup, remote.clone(), progress).await?;
     store(remote.clone(), version).await?;
     if let Some(milestone) = milestone {
         remote.put(DocId::MILESTONE, &milestone).await?;
@@ -90,8 +81,28 @@ pub(crate) async fn restore_to_database(
     Ok(BackedUp { documents, bytes: backup.metadata().map_err(Error::at(backup))?.len() })
 }
 
+/// Sends every leaf but the version document's, and tells `progress` how many have gone.
+pub(crate) async fn store_leaves(
+    backup: &Path,
+    remote: Arc<Retrying<Database>>,
+    progress: impl Fn(u64),
+) -> Result<(), Error> {
+    let mut reader = Reader::open(backup)?;
+    let batches = std::iter::from_fn(move || next_leaves(&mut reader).transpose());
+    let mut stored = overlapped(stream::iter(batches).map(move |batch| {
+        let remote = remote.clone();
+        async move { store(remote, batch?).await }
+    }));
+    let mut done = 0;
+    while let Some(count) = stored.next().await {
+        done += count?;
+        progress(done);
+    }
+    Ok(())
+}
+
 /// The next request's worth of leaves, without the version document.
-pub(super) fn next_leaves(reader: &mut Reader) -> Result<Option<Vec<RemoteDoc>>, Error> {
+pub(crate) fn next_leaves(reader: &mut Reader) -> Result<Option<Vec<RemoteDoc>>, Error> {
     let (mut batch, mut bytes) = (Vec::new(), 0);
     while batch.len() < BATCH_DOCS && bytes < BATCH_BYTES {
         match reader.next().transpose()? {

@@ -20,11 +20,12 @@ use super::{Item, Reader};
 use crate::{Credentials, Error, Observer, State, now_ms};
 
 /// Writes a backup's current files, hidden ones too, into `dir`, which must be empty or absent. Each other side
-/// of a conflict becomes a conflict copy.
+/// of a conflict becomes a conflict copy. `accept_unencrypted` is as in [`Config`](crate::Config).
 pub async fn restore_to_folder(
     backup: &Path,
     dir: &Path,
     credentials: &Credentials,
+    accept_unencrypted: bool,
     observer: &Observer,
 ) -> Result<Report, Error> {
     if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
@@ -44,7 +45,7 @@ pub async fn restore_to_folder(
         .map_err(Error::at(&scratch))?;
     let membership =
         Membership { identity: survey.identity(), format, proof: None, marker: None, marker_token: None };
-    let report = unpack(backup, dir, membership, credentials, observer).await;
+    let report = unpack(backup, dir, membership, credentials, accept_unencrypted, observer).await;
     fs::remove_dir_all(&scratch).map_err(Error::at(&scratch))?;
     report
 }
@@ -73,6 +74,7 @@ async fn unpack(
     dir: &Path,
     membership: Membership,
     credentials: &Credentials,
+    accept_unencrypted: bool,
     observer: &Observer,
 ) -> Result<Report, Error> {
     let state = Arc::new(State::new(Store::open(&dir.join(STATE_DIR).join("store"))?)?);
@@ -83,6 +85,7 @@ async fn unpack(
         state.clone(),
         PeerOptions { device, secrets: credentials.secrets(), all_chunks: true },
     )
+    .accepting_unencrypted(accept_unencrypted)
     .reader()?;
     let (reader, loading) = (Reader::open(backup)?, session.clone());
     blocking(move || load(reader, &loading)).await?;

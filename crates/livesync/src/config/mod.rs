@@ -12,6 +12,8 @@ use vault_fs::Selection;
 pub(crate) const FILE: &str = "config.toml";
 /// The layout of the state folder and of what its files hold. A higher one is refused.
 const FORMAT_VERSION: u32 = 1;
+/// The plug-in's name for [`Config::accept_unencrypted`].
+pub(crate) const ACCEPT_UNENCRYPTED: &str = "acceptUnencryptedContent";
 
 /// A vault's settings. The database's own settings come from the server.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,6 +49,8 @@ pub struct Config {
     pub hidden: bool,
     /// Whether they may be sent to an obfuscated database that would show their names.
     pub expose_hidden_names: bool,
+    /// Whether an encrypted database's unencrypted documents are read. Anyone at the server can write those.
+    pub accept_unencrypted: bool,
     /// The plug-in's `ignoreFiles`.
     pub ignore_files: Vec<String>,
     /// The plug-in's `syncOnlyRegEx`.
@@ -110,6 +114,7 @@ impl Default for Config {
             only: Vec::new(),
             hidden: false,
             expose_hidden_names: false,
+            accept_unencrypted: false,
             ignore_files: Vec::new(),
             only_patterns: Vec::new(),
             ignore_patterns: Vec::new(),

@@ -151,12 +151,14 @@ impl Daemon<'_> {
                         }
                         _ => false,
                     };
-                    sleep(match () {
-                        () if is_spent => BEFORE_REOPENING,
-                        () if is_local => SOON,
-                        () => backoff,
-                    })
-                    .await;
+                    tokio::select! {
+                        () = sleep(match () {
+                            () if is_spent => BEFORE_REOPENING,
+                            () if is_local => SOON,
+                            () => backoff,
+                        }) => {}
+                        () = self.settings_change(&settings) => {}
+                    }
                     backoff = LONGEST_BACKOFF.min(backoff * 2);
                     Scope::Everything
                 }
@@ -276,6 +278,13 @@ impl Daemon<'_> {
     fn settings_state(self) -> [Option<Vec<u8>>; 2] {
         [config::FILE, credentials::FILE]
             .map(|file| std::fs::read(self.client.root.join(vault_fs::STATE_DIR).join(file)).ok())
+    }
+
+    /// A new secret may be the cure for the last failure, and the user's next command is likely to need it.
+    async fn settings_change(self, opened_with: &[Option<Vec<u8>>; 2]) {
+        while !self.must_reopen(opened_with) || !self.client.folder.is_mounted() {
+            sleep(SOON / 4).await;
+        }
     }
 
     fn must_reopen(self, opened_with: &[Option<Vec<u8>>; 2]) -> bool {

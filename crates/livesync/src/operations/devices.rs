@@ -68,6 +68,7 @@ impl Client {
             Some(change) => {
                 self.ensure_writable()?;
                 let _turn = self.turn.lock().await;
+                self.ensure_no_attempt()?;
                 self.setup().may_sync()?;
                 // State from a database that has since been replaced is not fit to merge, whoever says so.
                 self.peer.connect(Access::Read, now_ms()).await?;

@@ -29,7 +29,9 @@ pub use share::{SharedSettingsRequest, shareable};
 pub use status::{ExplainRequest, Explanation, Status, StatusRequest};
 pub use sync::SyncRequest;
 pub use usage::{Share, Usage, UsageRequest};
+pub(crate) use verify::label;
 pub use verify::{Verified, VerifyRequest};
 
 pub use crate::fetch::FetchRequest;
-pub use crate::rebuild::RebuildRequest;
+pub use crate::rebuild::{RebuildRequest, Stakes, StakesRequest};
+pub use crate::rekey::{RekeyPlan, RekeyPlanRequest, RekeyReport, RekeyRequest};

@@ -3,7 +3,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use codec::Piece;
+use codec::{Piece, is_unencrypted};
 use datastructure::{DocId, Entry, Metadata, Namespace, Rev};
 use reconciler::ports::{Ledger, Vault};
 use reconciler::{Cause, ContentKey, Problem, Round, Scope, Version, live_versions};
@@ -25,6 +25,16 @@ pub struct RepairRequest {
     pub backup: Option<PathBuf>,
     /// Ends the revisions whose metadata cannot be decrypted. Whatever they held is lost.
     pub discard_unreadable: bool,
+    /// Ends the revisions that an encrypted database holds unencrypted. They may be a very old vault's notes.
+    #[serde(default)]
+    pub discard_unencrypted: bool,
+}
+
+impl RepairRequest {
+    /// Whether to end a revision that cannot be read for this reason.
+    fn discards(&self, cause: &str) -> bool {
+        if is_unencrypted(cause) { self.discard_unencrypted } else { self.discard_unreadable }
+    }
 }
 
 /// The answer to a [`RepairRequest`].
@@ -68,7 +78,7 @@ impl Client {
 
         let is_content =
             |fault: &&Fault| matches!(fault.problem.cause, Cause::MissingChunk(_) | Cause::Damaged(_));
-        self.mend_content(&round, faults.iter().filter(is_content).collect(), request.backup).await?;
+        self.mend_content(&round, faults.iter().filter(is_content).collect(), request.backup.clone()).await?;
         for fault in &faults {
             match (&fault.problem.cause, &fault.version) {
                 // Which of several documents is the file is for the user to say.
@@ -79,8 +89,8 @@ impl Client {
                     drop(round.republish(vec![(fault.id.clone(), Metadata::clone(&version.file))]).await?)
                 }
                 (Cause::Decayed, Some(version)) => self.write_again(&round, &fault.id, version).await?,
-                (Cause::Undecodable(_), None) if request.discard_unreadable => {
-                    self.discard_unreadable(&round, &fault.id).await?
+                (Cause::Undecodable(cause), None) if request.discards(cause) => {
+                    self.discard_unreadable(&round, &fault.id, &request).await?
                 }
                 _ => {}
             }
@@ -171,6 +181,12 @@ impl Client {
         else {
             return Ok(());
         };
+        // The replica may have taken it in while unencrypted documents were accepted.
+        let original = session.remote.fetch(&[(source.clone(), Wanted::Leaves)], false).await?;
+        let is_trusted = |leaf| matches!(session.decode_or_set_aside(leaf).body, Entry::File(_));
+        if !original.into_iter().filter(|leaf| leaf.rev() == version.rev()).any(is_trusted) {
+            return Ok(());
+        }
         let target = self.id_of(&path)?;
         if session.remote.lookup(std::slice::from_ref(&target)).await? == [Presence::Absent] {
             round.republish(vec![(target.clone(), Metadata::clone(file))]).await?;
@@ -206,20 +222,37 @@ impl Client {
         Ok(())
     }
 
-    async fn discard_unreadable(&self, round: &Round, id: &DocId) -> Result<(), Error> {
+    async fn discard_unreadable(
+        &self,
+        round: &Round,
+        id: &DocId,
+        request: &RepairRequest,
+    ) -> Result<(), Error> {
         let tree = self.state.tree(id)?;
-        let unreadable =
-            tree.live_leaves().into_iter().filter(|leaf| matches!(leaf.body, Some(Entry::Unreadable(_))));
+        let unreadable = tree
+            .live_leaves()
+            .into_iter()
+            .filter(|leaf| matches!(&leaf.body, Some(Entry::Unreadable(cause)) if request.discards(cause)));
         let leaves: Vec<_> = unreadable.map(|leaf| (id.clone(), leaf.rev.clone())).collect();
-        if live_versions(&tree).is_empty() {
+        let synced = self.state.record(id)?.synced;
+        let here = synced.filter(|synced| !matches!(self.folder.probe(&synced.path), Ok(None)));
+        let is_alone = live_versions(&tree).is_empty();
+        let readable = if is_alone { self.last_readable(round, id.clone()).await? } else { None };
+        // The file here may be the only copy of a revision that can no longer be read.
+        let is_here_newest = here.is_some_and(|synced| match &readable {
+            Some(rev) => synced.rev.generation() > rev.generation(),
+            None => is_alone || leaves.iter().any(|(_, rev)| *rev == synced.rev),
+        });
+        if is_here_newest {
+            round.upload_again(id)?;
+            self.state.flush()?;
+        } else if let Some(rev) = readable
+            && let Some(Entry::File(file)) = self.state.entry(id, &rev)?
+        {
             // A tombstone alone would delete the file on every device, so its last readable state goes on top.
-            if let Some(rev) = self.last_readable(round, id.clone()).await?
-                && let Some(Entry::File(file)) = self.state.entry(id, &rev)?
-            {
-                round.republish(vec![(id.clone(), file)]).await?;
-                round.discard(&leaves[1..]).await?;
-                return Ok(());
-            }
+            round.republish(vec![(id.clone(), file)]).await?;
+            round.discard(leaves.get(1..).unwrap_or_default()).await?;
+            return Ok(());
         }
         round.discard(&leaves).await?;
         Ok(())

@@ -5,6 +5,7 @@ use datastructure::Fields;
 use replicator::Access;
 use serde::{Deserialize, Serialize};
 
+use crate::config::ACCEPT_UNENCRYPTED;
 use crate::{Client, Config, Credentials, Error, Observer, now_ms};
 
 /// The official settings that another device needs to match this database. They hold no secret.
@@ -25,6 +26,7 @@ impl Client {
             }
         }
         settings.insert("pathNormalizationVersion".to_owned(), u8::from(format.nfc).into());
+        settings.insert(ACCEPT_UNENCRYPTED.to_owned(), self.config.accept_unencrypted.into());
         Ok(settings)
     }
 }

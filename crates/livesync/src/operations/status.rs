@@ -11,6 +11,7 @@ use setup_orchestrator::ports::SetupState;
 use vault_fs::FLAG_FILES;
 
 use crate::daemon::Health;
+use crate::rebuild::attempt::Attempt;
 use crate::{Client, Error, Observer};
 
 /// The state of the vault. It asks the server nothing.
@@ -34,6 +35,8 @@ pub struct Status {
     pub paused: bool,
     /// Whether an `init`, `clone` or `fetch` has yet to finish.
     pub unfinished: bool,
+    /// `rebuild` or `rekey`, if that command has yet to finish.
+    pub interrupted: Option<String>,
     /// The plug-in's requests for a fetch or a rebuild. This client never acts on them.
     pub flag_files: Vec<String>,
     /// When the last round ended, in Unix milliseconds.
@@ -103,6 +106,7 @@ impl Client {
             daemon,
             paused: self.is_paused().unwrap_or(true),
             unfinished,
+            interrupted: Attempt::load(&self.root)?.map(|attempt| attempt.command().to_owned()),
             flag_files: flag_files.filter(|name| self.root.join(name).exists()).map(str::to_owned).collect(),
             synced_at: self.state.value("synced-at")?,
             changes,

@@ -1,6 +1,7 @@
 //! The local store as the policy crates see it. `docs/local-state.md` describes what it holds.
 
 mod collected;
+mod ids;
 mod ledger;
 mod replica;
 mod upkeep;
