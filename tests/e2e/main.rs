@@ -18,6 +18,7 @@ mod harness;
 mod hostile;
 mod identity;
 mod joining;
+mod keys;
 mod large;
 mod markdown;
 mod mistakes;
