@@ -7,7 +7,7 @@ use crate::harness::*;
 const MANY: usize = 60;
 
 #[track_caller]
-fn assert_held(device: &Device, count: usize, cause: &str) {
+pub fn assert_held(device: &Device, count: usize, cause: &str) {
     let problems = device.run(&["sync", "--json"]).exits(ATTENTION).problems();
     assert_eq!(problems.len(), count);
     assert!(problems.iter().all(|problem| problem.1 == cause), "{problems:?}");

@@ -13,6 +13,7 @@ mod daemon;
 mod deletions;
 mod edits;
 mod fast_fetch;
+mod gate;
 mod golden;
 mod harness;
 mod hostile;
@@ -26,6 +27,7 @@ mod moves;
 mod names;
 mod network;
 mod scripts;
+mod stale;
 mod store;
 mod tls;
 #[cfg(feature = "real-couchdb")]

@@ -95,6 +95,9 @@ fn hint(cause: &Cause) -> Option<&'static str> {
         Cause::DeletionHeld | Cause::RemovalHeld => {
             "`livesync sync --allow-deletions` lets held deletions through, and `livesync restore` undoes them"
         }
+        Cause::NotMounted => {
+            "nothing was deleted; mount it again. If it is an ordinary folder now and has its files, delete its line in .livesync/mounts"
+        }
         Cause::TooLarge(_) => "`livesync config max-size-mb 0` lifts the size limit",
         Cause::MissingChunk(_) | Cause::Damaged(_) | Cause::Undecodable(_) | Cause::Misaddressed => {
             "`livesync repair`, on a device that has the file, mends the server's copy"

@@ -182,7 +182,7 @@ impl Client {
         blocking(move || {
             state.tidy(now_ms())?;
             if is_everything {
-                folder.expire_trash().map_err(Error::at(&folder.trash_dir()))?;
+                folder.expire_trash(jiff::Timestamp::now()).map_err(Error::at(&folder.trash_dir()))?;
             }
             state.set_value("synced-at", Some(&now_ms()))?;
             // Only the time is at stake, so a watcher's round leaves it to the next flush.

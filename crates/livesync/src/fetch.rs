@@ -183,9 +183,15 @@ impl Steps for Joining<'_> {
         let scan = async {
             let (state, codec) = (self.client.state.clone(), self.examined.codec.clone());
             blocking(move || state.follow_ids(&codec)).await?;
-            let options =
-                RoundOptions { mode: Mode::Joining(choices), ..self.client.round_options(self.observer)? };
+            let options = RoundOptions {
+                mode: Mode::Joining(choices),
+                is_deletion_allowed: Arc::new(move |_| choices.delete_extra),
+                ..self.client.round_options(self.observer)?
+            };
             let session = self.client.peer.connect(Access::Read, options.now_ms).await?;
+            if self.client.config.pull_only {
+                session.choose_witnesses().await?;
+            }
             Ok::<_, Error>(self.client.reconciler.round(session, options).run(Scope::Everything).await?)
         };
         Ok(scan.await?)

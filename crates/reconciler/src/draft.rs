@@ -62,12 +62,13 @@ impl Draft {
     }
 
     /// Its revision, once `file` names its content.
-    pub fn history(&self) -> History {
+    pub fn history(&self, round: &Round) -> History {
+        let tag = round.0.content_tag(&self.id, ContentKey::of(&self.file));
         let (content, mut history) = (ContentKey::of(&self.file).to_string(), self.parent.clone());
         for link in &self.links {
             let parent = history.as_ref().map(|parent| parent.rev().to_string()).unwrap_or_default();
             let digest = hash_of([self.id.as_str(), &parent, &format!("{link:?}"), &self.origin, &content]);
-            history = Some(link.revision(history.as_ref(), digest));
+            history = Some(link.revision(history.as_ref(), tag.written_into(digest)));
         }
         history.unwrap_or_else(|| Link::Plain.revision(None, hash_of([content.as_str()])))
     }
@@ -136,7 +137,7 @@ impl Round {
             {
                 return Ok(Err(cause));
             }
-            let history = draft.history();
+            let history = draft.history(self);
             docs.push(Document { id: draft.id, history, tombstone: false, body: Entry::File(draft.file) });
         }
         Ok(Ok(docs))

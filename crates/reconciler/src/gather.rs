@@ -73,7 +73,7 @@ impl Reconciler {
         let (work, skipped) = self.gather_everything(codec, replica)?;
         let mut actions = Vec::new();
         for (id, paths) in work {
-            let synced = self.ledger.record(&id)?.synced;
+            let Record { synced, left_out, .. } = self.ledger.record(&id)?;
             let digest = |path: &VaultPath| self.vault.open(path).and_then(Digest::of).ok();
             let is_changed = |path: &&VaultPath| {
                 synced
@@ -89,7 +89,9 @@ impl Reconciler {
             let is_gone = |path: &VaultPath| {
                 self.vault.exclusion(path).is_none() && matches!(self.vault.probe(path), Ok(None))
             };
-            let gone = synced.map(|synced| synced.path).filter(|path| paths.is_empty() && is_gone(path));
+            let gone = synced
+                .map(|synced| synced.path)
+                .filter(|path| paths.is_empty() && !left_out && is_gone(path));
             actions.extend(gone.map(|path| Action { path, kind: ActionKind::DeleteRemote }));
         }
         actions.sort_by(|one, other| one.path.cmp(&other.path));
@@ -142,12 +144,12 @@ impl Reconciler {
 
         let mut unclaimed: HashMap<_, _> = files.into_iter().collect();
         let mut work = Work::new();
-        for (id, Record { synced, intent, .. }) in records {
+        for (id, Record { synced, intent, left_out, .. }) in records {
             let found = synced.as_ref().and_then(|synced| unclaimed.remove_entry(&synced.path));
             let is_unchanged = found
                 .as_ref()
                 .is_some_and(|(_, stat)| synced.is_some_and(|synced| synced.stat == Some(*stat)));
-            if !is_unchanged || intent.is_some() {
+            if !is_unchanged || intent.is_some() || left_out {
                 work.insert(id, found.map(|(path, _)| path).into_iter().collect());
             }
         }

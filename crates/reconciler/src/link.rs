@@ -8,7 +8,7 @@
 //! | 8 | a hash that tells the revision from its siblings |
 //! | 5 | [`MARKER`] |
 //! | 1 | the kind of [`Link`] |
-//! | 9 | the [`Tag`] of a document, or more of the hash |
+//! | 9 | the [`Tag`] of a document, or else of the revision's content |
 //! | 9 | the [`Tag`] of a revision, or more of the hash |
 
 use datastructure::{DocId, History, Rev};
@@ -34,7 +34,7 @@ pub(crate) enum Link {
     Followed { document: Tag, rev: Tag },
 }
 
-/// A short hash of a revision or of a document's id.
+/// A short hash of a revision, of a document's id, or of content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Tag(u64);
 
@@ -50,7 +50,19 @@ impl Tag {
         Self::of(id.as_str())
     }
 
-    fn of(text: &str) -> Self {
+    /// The content that a revision's id names, if it names one.
+    pub fn of_content_in(rev: &Rev) -> Option<Self> {
+        let names_content = matches!(Link::of(rev)?, Link::Plain | Link::Merged(_) | Link::Discarded(_));
+        let bits = u128::from_str_radix(rev.hash(), 16).ok().filter(|_| names_content)?;
+        Some(Self((bits >> TAG_BITS & TAG_MASK) as u64))
+    }
+
+    /// A digest for [`Link::revision`], with this tag of content in the digits that no document takes.
+    pub fn written_into(self, digest: [u8; 16]) -> [u8; 16] {
+        (u128::from_be_bytes(digest) & !(TAG_MASK << TAG_BITS) | u128::from(self.0) << TAG_BITS).to_be_bytes()
+    }
+
+    pub fn of(text: &str) -> Self {
         Self(xxh3_64(text.as_bytes()) >> (u64::BITS - TAG_BITS))
     }
 }

@@ -135,8 +135,14 @@ impl Inner {
         stored: &Record,
         file: Option<(VaultPath, Found)>,
     ) -> Result<Subject, Cause> {
-        let Some((path, found)) = file else { return Ok(subject) };
-        let mut seen = Seen { path, found, digest: None, same_as: None };
+        let Some((path, found)) = file else {
+            // A file counts as deleted only if it vanished while it was being synced.
+            subject.synced.take_if(|synced| {
+                stored.left_out || self.reconciler.settings.check_size(synced.size).is_err()
+            });
+            return Ok(subject);
+        };
+        let mut seen = Seen { path, found, digest: None, key: None, same_as: None };
 
         let vouching = subject.synced.as_ref().filter(|synced| synced.stat == Some(found.stat));
         if let Some(synced) = vouching {
@@ -149,12 +155,13 @@ impl Inner {
             return Err(Cause::Changing);
         } else {
             self.reconciler.settings.check_size(found.stat.size)?;
-            if subject.present().next().is_some()
+            if !subject.tree.nodes().is_empty()
                 || subject.synced.is_some()
                 || content_kind(seen.path.as_str()) == ContentKind::Text
             {
                 let (digest, key) = self.fingerprint(&seen)?;
                 let same = subject.present().find(|version| ContentKey::of(&version.file) == key);
+                seen.key = Some(key);
                 (seen.digest, seen.same_as) = (Some(digest), same.map(|version| version.rev().clone()));
             }
         }

@@ -37,6 +37,8 @@ pub(crate) struct Seen {
     pub found: Found,
     /// Absent for a new attachment, which nothing needs to be compared with.
     pub digest: Option<Digest>,
+    /// What its metadata would name, if it has been split.
+    pub key: Option<ContentKey>,
     /// A live leaf that has the same bytes.
     pub same_as: Option<Rev>,
 }
@@ -54,7 +56,7 @@ pub(crate) enum Step {
     /// Put this version on the disk.
     Write { version: Version, replacing: Option<Seen>, keep: bool },
     /// Move the file to the trash.
-    Remove { file: Seen, keep: bool },
+    Remove { file: Seen, keep: bool, moved_to: Option<Tag> },
     /// End one conflict.
     Settle(Box<Settlement>),
 }
@@ -161,6 +163,7 @@ impl Subject {
             // A tombstone on the only branch is a deletion. On one of several, it discarded this version.
             None => Step::Remove {
                 file: file.clone(),
+                moved_to: self.live.iter().find_map(|deletion| Link::of(deletion.rev())?.destination()),
                 keep: self.tree.leaves().len() > 1 && !self.was_built_on(&synced.rev),
             },
         }
@@ -202,7 +205,7 @@ impl Subject {
     fn choose(&self, file: &Seen, Choices { prefer, delete_extra, .. }: Choices) -> Step {
         let Some(version) = self.target() else {
             return if delete_extra {
-                Step::Remove { file: file.clone(), keep: true }
+                Step::Remove { file: file.clone(), keep: true, moved_to: None }
             } else {
                 Step::Blocked(Cause::NotSent)
             };

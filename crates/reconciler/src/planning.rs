@@ -9,7 +9,7 @@ use crate::gather::Work;
 use crate::observe::Observed;
 use crate::plan::{Planned, Seen, Step, Subject};
 use crate::round::Inner;
-use crate::{Cause, ContentKey, Error, Mode, Problem, Round};
+use crate::{Cause, ContentKey, Digest, Error, Mode, Problem, Round};
 
 /// Documents are observed in lots, on a thread each. Their trees are held in memory meanwhile.
 const LOT_DOCUMENTS: usize = 500;
@@ -30,6 +30,9 @@ impl Round {
         let mut lots = stream::iter(lots).buffered(LOTS_AT_ONCE).boxed();
         while let Some(mut observed) = lots.try_next().await? {
             self.compare_bytes(&mut observed).await?;
+            if matches!(self.0.options.mode, Mode::Joining(_)) {
+                self.recognise_stale_copies(&mut observed).await?;
+            }
             for Observed { mut planned, mut subject } in observed {
                 if let Some(subject) = subject.as_mut().filter(|subject| subject.perhaps_written.is_some()) {
                     self.confirm_write(&mut planned, subject).await?;
@@ -120,6 +123,10 @@ impl Round {
             } else if subject.live.len() > 1 && subject.present().next().is_some() {
                 planned.problems.push(Cause::Conflict.at(&planned.label));
             }
+        }
+        // The user prefers this file to the server's, so the round after the setup must take it up.
+        if matches!(&step, Step::Rest(Some(synced)) if synced.digest == Digest::UNSEEN) {
+            planned.problems.push(Cause::NotSent.at(&planned.label));
         }
         if let Step::Write { version, replacing: Some(file), keep: keep @ true } = &mut step {
             *keep = !self.has_taken_in(id, subject, version, file).await?;

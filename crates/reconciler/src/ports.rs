@@ -7,7 +7,7 @@ use datastructure::{ChunkId, DocId, VaultPath};
 use replicator::StorageError;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, ContentKey, Problem, Record, Replaced};
+use crate::{Cause, ContentKey, Problem, RecentDeletions, Record, Replaced};
 
 /// The user's files.
 pub trait Vault: Send + Sync {
@@ -182,6 +182,12 @@ pub trait Ledger: Send + Sync {
 
     /// Replaces a document's problems. With none it is no longer pending.
     fn set_pending(&self, id: &DocId, problems: &[Problem]) -> Result<(), StorageError>;
+
+    /// What the gate for deletions remembers.
+    fn recent_deletions(&self) -> Result<RecentDeletions, StorageError>;
+
+    /// Replaces that.
+    fn set_recent_deletions(&self, deletions: &RecentDeletions) -> Result<(), StorageError>;
 
     /// How far the replica's changes have been reconciled.
     fn mark(&self) -> Result<u64, StorageError>;

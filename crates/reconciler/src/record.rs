@@ -17,7 +17,8 @@ pub struct Record {
     /// The inode of the file that an [`Intent::Write`] puts in place.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub staged_inode: Option<u64>,
-    /// Whether a filter leaves it out. It is looked at again in each full scan, since filters change.
+    /// Whether a filter or the size limit has left it out since it was last in step. Its absence is then no deletion,
+    /// and each full scan looks at it again, since filters change.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub left_out: bool,
     /// Where the file was moved. It is recorded before the new name is published, which hides that it is new.

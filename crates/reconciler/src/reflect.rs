@@ -39,13 +39,14 @@ impl Sink for Stager {
 }
 
 impl Round {
-    /// Carries out each [`Step::Remove`].
+    /// Carries out each [`Step::Remove`] that has passed the gate.
     pub(crate) async fn remove(&self, removals: Vec<Planned>) -> Result<(), Error> {
         let inner = self.0.clone();
         blocking(move || {
             let mut lot = Vec::new();
             for planned in removals {
-                let Step::Remove { file, keep } = &planned.step else { continue };
+                let is_cleared = inner.tally.lock().cleared.contains(&planned.id);
+                let (Step::Remove { file, keep, .. }, true) = (&planned.step, is_cleared) else { continue };
                 let intent = planned.synced.as_ref().map(|synced| Intent::Remove(synced.rev.clone()));
                 let record = Record { intent: intent.clone(), ..planned.synced.clone().into() };
                 inner.reconciler.ledger.set_record(&planned.id, &record)?;

@@ -102,6 +102,8 @@ pub enum Cause {
     Obstructed,
     #[error("a symbolic link, or below one; links are never followed")]
     Symlink,
+    #[error("in a folder that was a mount of its own, and is not mounted now")]
+    NotMounted,
     #[error("not a regular file")]
     Special,
     #[error("refused: {0}")]

@@ -81,7 +81,7 @@ impl Round {
             for side in others {
                 if !side.file.deleted && ContentKey::of(&side.file) != ContentKey::of(&kept.file) {
                     let Some(copy) = self.conflict_copy(side) else { continue };
-                    let (history, Draft { id, file, .. }) = (copy.history(), copy);
+                    let (history, Draft { id, file, .. }) = (copy.history(self), copy);
                     replica.put(&[Document { id, history, tombstone: false, body: Entry::File(file) }])?;
                 }
                 replica.put(&[tombstone(&id, &side.history, Entry::File(Metadata::clone(&side.file)))])?;

@@ -10,7 +10,6 @@ use replicator::task::blocking;
 use setup_orchestrator::Choices;
 
 use crate::gather::Work;
-use crate::guard::Burst;
 use crate::plan::{Planned, Seen, Step};
 use crate::ports::{Ledger, Vault};
 use crate::tally::Tally;
@@ -33,7 +32,6 @@ pub struct Reconciler {
 pub(crate) struct Memory {
     /// Every folder that has held a file, to tell a vanished folder from a vanished temporary file.
     pub folders: HashSet<Box<str>>,
-    pub bursts: [Burst; 2],
     /// The files that were lately sent for the first time, and when. A watcher names the old path of a move later.
     pub new_files: VecDeque<(i64, DocId, Seen)>,
 }
@@ -71,7 +69,7 @@ pub struct RoundOptions {
     pub is_deletion_allowed: Arc<dyn Fn(&str) -> bool + Send + Sync>,
     /// Whether a watcher knows a file to be half written. It is then left for later.
     pub being_written: Arc<dyn Fn(&VaultPath) -> bool + Send + Sync>,
-    /// Unix milliseconds. It dates deletions, and decides nothing.
+    /// Unix milliseconds. It dates deletions, and never chooses between contents.
     pub now_ms: i64,
     /// Fresh randomness, from which this round's revision ids are made.
     pub random: u128,

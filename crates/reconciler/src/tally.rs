@@ -27,6 +27,8 @@ pub(crate) struct Tally {
     pub moves: HashMap<DocId, Tag>,
     /// The documents of the replica up to a mark, as far as a move has needed them.
     pub documents: (u64, HashMap<Tag, DocId>),
+    /// The documents whose deletion has passed the gate in this round.
+    pub cleared: HashSet<DocId>,
     /// Documents to plan again if this pass publishes anything.
     pub waiting: Vec<DocId>,
     /// Replaced files whose later writes this run has published. Once is enough for one that never rests.
@@ -82,6 +84,7 @@ impl Inner {
                 pass: tally.pass,
                 pending,
                 kept: std::mem::take(&mut tally.kept),
+                cleared: std::mem::take(&mut tally.cleared),
                 moves: std::mem::take(&mut tally.moves),
                 ..Tally::default()
             };
@@ -130,10 +133,15 @@ impl Inner {
 
     /// The step is not taken.
     pub fn block(&self, planned: &Planned, cause: Cause) -> Result<(), Error> {
-        let (left_out, stored) =
-            (matches!(cause, Cause::LeftOut(_)), self.reconciler.ledger.record(&planned.id)?);
-        if left_out != stored.left_out {
-            self.reconciler.ledger.set_record(&planned.id, &Record { left_out, ..stored })?;
+        let stored = self.reconciler.ledger.record(&planned.id)?;
+        if matches!(cause, Cause::LeftOut(_) | Cause::TooLarge(_)) {
+            // Once it is gone, a file that appears at its path is a new one, and no edit of it.
+            let is_there = |synced: &Synced| !matches!(self.reconciler.vault.probe(&synced.path), Ok(None));
+            let record =
+                Record { left_out: true, synced: stored.synced.clone().filter(is_there), ..stored.clone() };
+            if record != stored {
+                self.reconciler.ledger.set_record(&planned.id, &record)?;
+            }
         }
         self.set_problems(&planned.id, problems_of(planned, cause))
     }

@@ -153,16 +153,17 @@ impl Round {
         })
     }
 
-    /// Publishes revisions whose chunks are live, and tells which documents the server refused.
+    /// Publishes revisions whose chunks are live, and tells which documents the gate held or the server refused.
     pub(crate) async fn publish_revisions(
         &self,
-        docs: Vec<LocalDoc>,
+        mut docs: Vec<LocalDoc>,
     ) -> Result<HashMap<DocId, Cause>, Error> {
+        let held = self.hold_revisions(&mut docs).await?.into_iter().map(|id| (id, Cause::DeletionHeld));
         self.0.tally.lock().has_published |= !docs.is_empty();
-        let rejections = self.0.session.publish(docs).await?;
+        let rejections = self.0.session.publish(docs).await?.into_iter();
         Ok(rejections
-            .into_iter()
             .map(|rejection| (rejection.id, Cause::Rejected(rejection.reason)))
+            .chain(held)
             .collect())
     }
 }
@@ -173,7 +174,7 @@ impl Inner {
         let unique =
             format!("{} {} {:?}", self.options.random, self.tally.lock().pass, parent.map(History::rev));
         let digest = hash_of([unique.as_str(), id.as_str()]);
-        let history = link.revision(parent, digest);
+        let history = link.revision(parent, self.content_tag(id, ContentKey::of(&file)).written_into(digest));
         Document { id: id.clone(), history, tombstone: false, body: Entry::File(file) }
     }
 }

@@ -67,7 +67,8 @@ pub async fn examine(
             }
         }
         let proof = is_proved.then(|| fingerprint(&secrets, salt));
-        let membership = Membership { identity, format, proof, marker: None, marker_token: None };
+        let membership =
+            Membership { identity, format, proof, marker: None, marker_token: None, witnesses: Vec::new() };
         Ok(Examined { membership, survey, secrets, codec: Arc::new(codec) })
     })
     .await
@@ -118,7 +119,14 @@ pub async fn establish(
     }
     let proof = Some(fingerprint(&secrets, Some(&salt)));
     Ok(Examined {
-        membership: Membership { identity, format: format.clone(), proof, marker: None, marker_token: None },
+        membership: Membership {
+            identity,
+            format: format.clone(),
+            proof,
+            marker: None,
+            marker_token: None,
+            witnesses: Vec::new(),
+        },
         survey,
         secrets,
         codec,

@@ -31,6 +31,7 @@ mod push;
 mod retry;
 mod survey;
 pub mod task;
+mod witness;
 
 pub use admission::{Examined, establish, examine, new_salt};
 pub use error::{Error, Refusal, RemoteError, StorageError};

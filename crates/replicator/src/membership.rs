@@ -1,4 +1,5 @@
 use codec::Format;
+use datastructure::{DocId, Rev};
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,9 @@ pub struct Membership {
     pub marker: Option<u64>,
     /// Set while the marker is being moved on. It tells this device's own unconfirmed write from a copy's.
     pub marker_token: Option<u32>,
+    /// The last revisions that it saw while it only read. A restored backup lacks them.
+    #[serde(default)]
+    pub witnesses: Vec<(DocId, Rev)>,
 }
 
 /// What changes when a database is rebuilt or re-created. A part is absent until some peer has supplied it.

@@ -21,7 +21,7 @@ use crate::proof::{Sample, fingerprint};
 use crate::pull::PAGE_ROWS;
 use crate::survey::{get, put};
 use crate::task::blocking;
-use crate::{Device, Error, Examined, LockChange, Membership, Refusal, Survey, chunks};
+use crate::{Device, Error, Examined, LockChange, Membership, Refusal, Survey, chunks, witness};
 
 /// How long a handshake vouches for the remote before a publication checks it again.
 const TRUST: Duration = Duration::from_secs(5);
@@ -310,6 +310,7 @@ impl Session {
             let marker = Marker { count, token: membership.marker_token.take() };
             put(&*self.remote, &self.shared.device.marker_id(), &marker).await?;
             membership.marker = Some(count);
+            membership.witnesses.clear();
             self.replica.set_membership(&membership)?;
         }
         self.flush().await
@@ -340,12 +341,17 @@ async fn check(
     access: Access,
 ) -> Result<(Survey, Format, Option<u64>), Error> {
     let marker_id = device.marker_id();
-    let (survey, marker) = tokio::try_join!(Survey::read(remote), get::<Marker>(remote, &marker_id))?;
+    let (survey, marker, has_lost_revisions) = tokio::try_join!(
+        biased;
+        Survey::read(remote),
+        get::<Marker>(remote, &marker_id),
+        witness::is_any_lost(remote, &known.witnesses)
+    )?;
     if !known.identity.continues_as(&survey.identity()) {
         return Err(Refusal::Replaced.into());
     }
     let count = marker.as_ref().map(|marker| marker.count);
-    if count < known.marker {
+    if count < known.marker || has_lost_revisions {
         return Err(Refusal::RolledBack.into());
     }
     // Another session of this device may have moved the marker since `known` was read.

@@ -74,7 +74,10 @@ impl Session {
             }
             self.copy(chunks, accept).await?;
             self.copy(others, accept).await?;
+            let files = listed.iter().filter(|(id, _)| matches!(id.family(), Family::Metadata(_)));
+            let latest = files.filter_map(|(id, revs)| Some((id.clone(), revs.first()?.clone()))).collect();
             self.await_arrival(listed).await?;
+            self.add_witnesses(latest)?;
 
             since = page.last_seq;
             if pulled.saw_dead_chunks() {

@@ -75,6 +75,7 @@ fn peer(mut local: MockLocal, most: usize) -> (Peer, Requests) {
         proof: None,
         marker: None,
         marker_token: None,
+        witnesses: Vec::new(),
     };
     local.expect_membership().returning(move || Ok(Some(membership.clone())));
     local.expect_checkpoint().returning(|| Ok(Seq::start()));

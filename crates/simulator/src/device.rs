@@ -8,11 +8,12 @@ use async_trait::async_trait;
 use codec::{Format, Secrets};
 use datastructure::{DocId, Milestone};
 use gc::ports::{BoxError, Direction};
-use livesync::{Collection, State};
+use livesync::{Choices, Collection, State};
 use local_store::Store;
 use parking_lot::Mutex;
+use reconciler::ports::{Ledger, Stat};
 use reconciler::{
-    Cause, Reconciler, Report, Resolution, Round, RoundOptions, Scope, Settings, live_versions,
+    Cause, Digest, Mode, Reconciler, Report, Resolution, Round, RoundOptions, Scope, Settings, live_versions,
 };
 use replicator::ports::Replica;
 use replicator::{Access, LockChange, Peer, PeerOptions, Survey, establish, examine};
@@ -32,6 +33,9 @@ pub struct Device {
     pub is_busy: AtomicBool,
     pub all_chunks: bool,
     pub keep_both: bool,
+    pub only_pulls: bool,
+    /// Whether its store is lost, and it has not fetched since.
+    pub has_lost_store: AtomicBool,
 }
 
 /// A device's running command.
@@ -46,7 +50,7 @@ pub struct Process {
 impl Process {
     pub fn start(world: &Arc<World>, index: usize) -> Outcome<Self> {
         let device = &world.devices[index];
-        let state = Arc::new(State::new(Store::on(device.disk.0.clone())?)?);
+        let state = Arc::new(State::new(Store::on(device.disk.memory())?)?);
         let name = replicator::Device {
             node: format!("node{index}"),
             name: format!("device {index}"),
@@ -74,6 +78,30 @@ impl Process {
         };
         self.state.reset()?;
         Ok(self.peer().join(&examined)?)
+    }
+
+    /// What `fetch` does before its first ordinary round.
+    pub async fn fetch(&self) -> Outcome<Report> {
+        self.join(false).await?;
+        Ok(self.round_in(Mode::Joining(Choices::default()), false).await?.run(Scope::Everything).await?)
+    }
+
+    /// Deletes the files that a filter leaves out and that hold no edit, as a user who wants the space would.
+    pub fn free_space(&self) -> Outcome<()> {
+        let files = &mut *self.world.devices[self.index].files.lock();
+        for synced in self.state.records()?.into_iter().filter_map(|(_, record)| record.synced) {
+            let is_spare = |(bytes, stat): &(Vec<u8>, Stat)| {
+                files.open != Some(stat.inode) && Digest::of(&bytes[..]).ok() == Some(synced.digest)
+            };
+            if files.leaves_out(&synced.path) && files.files.get(&synced.path).is_some_and(is_spare) {
+                files.files.remove(&synced.path);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn has_local_changes(&self) -> Outcome<bool> {
+        Ok(!self.reconciler().local_changes(&*self.peer().codec()?, &*self.state)?.0.is_empty())
     }
 
     pub async fn sync(&self, scope: Scope, allows_deletions: bool) -> Outcome<Report> {
@@ -134,21 +162,29 @@ impl Process {
         Peer::new(self.link.clone(), self.state.clone(), self.options.clone())
     }
 
-    async fn round(&self, allows_deletions: bool) -> Outcome<Round> {
+    fn reconciler(&self) -> Reconciler {
         let (world, index, device) = (self.world.clone(), self.index, &self.world.devices[self.index]);
         let before_changes = Box::new(move || world.strike(index));
         let vault = MemoryVault { files: device.files.clone(), fuse: device.fuse.clone(), before_changes };
-        let reconciler = Reconciler::new(
-            Arc::new(vault),
-            self.state.clone(),
-            Settings { keep_both: device.keep_both, ..Settings::default() },
-        );
+        let settings = Settings { keep_both: device.keep_both, ..Settings::default() };
+        Reconciler::new(Arc::new(vault), self.state.clone(), settings)
+    }
+
+    async fn round(&self, allows_deletions: bool) -> Outcome<Round> {
+        let mode = if self.world.devices[self.index].only_pulls { Mode::PullOnly } else { Mode::TwoWay };
+        self.round_in(mode, allows_deletions).await
+    }
+
+    async fn round_in(&self, mode: Mode, allows_deletions: bool) -> Outcome<Round> {
+        let (reconciler, device) = (self.reconciler(), &self.world.devices[self.index]);
         let (now_ms, random) = (device.files.lock().now_ms(), self.world.random.lock().u128(..));
         let options = RoundOptions {
+            mode,
             is_deletion_allowed: Arc::new(move |_| allows_deletions),
             ..RoundOptions::new(now_ms, random)
         };
-        Ok(reconciler.round(self.peer().connect(Access::Write, now_ms).await?, options))
+        let access = if mode == Mode::TwoWay { Access::Write } else { Access::Read };
+        Ok(reconciler.round(self.peer().connect(access, now_ms).await?, options))
     }
 }
 

@@ -44,17 +44,29 @@ impl Fuse {
 }
 
 /// A device's disk. Each change and each sync of the store's files passes through the fuse.
-pub struct Disk(pub Arc<Memory>);
+pub struct Disk {
+    memory: Mutex<Arc<Memory>>,
+    fuse: Arc<Fuse>,
+}
 
 impl Disk {
     pub fn new(fuse: Arc<Fuse>) -> Self {
-        Self(Arc::new(Memory::failing(move || fuse.write())))
+        let tripped = fuse.clone();
+        Self { memory: Mutex::new(Arc::new(Memory::failing(move || tripped.write()))), fuse }
+    }
+
+    pub fn memory(&self) -> Arc<Memory> {
+        self.memory.lock().clone()
+    }
+
+    pub fn wipe(&self) {
+        *self.memory.lock() = Self::new(self.fuse.clone()).memory();
     }
 
     /// Ends a process. One time in two the power fails too, and what was not synced is dropped, torn and reordered.
     pub fn restart(&self, random: &mut fastrand::Rng) {
         if random.bool() {
-            self.0.cut_power(|bound| random.usize(..bound));
+            self.memory().cut_power(|bound| random.usize(..bound));
         }
     }
 }

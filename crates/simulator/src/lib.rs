@@ -1,4 +1,5 @@
-//! Devices that edit, rename, delete, crash, collect garbage and sync, all drawn from one seed.
+//! Devices that edit, rename, delete, crash, collect garbage, change filters, lose their stores, fetch and sync, all
+//! drawn from one seed. One of them may only pull.
 //!
 //! The planner, the replicator, the codec, garbage collection and the store's logic are the real ones. The server,
 //! the disks and the clocks are simulated, and one device can act in the middle of another's request.
@@ -15,6 +16,7 @@
 //! assert_eq!(simulator::run(1).verdict, Ok(()));
 //! ```
 
+mod command;
 mod device;
 mod faults;
 mod outline;

@@ -81,6 +81,9 @@ impl Link {
                 .write()
                 .map_err(|error| RemoteError::Unreachable(error.to_string()))
         };
+        if self.world.devices[self.device].only_pulls {
+            self.world.surprises.lock().push("a device that only pulls wrote to the server".to_owned());
+        }
         pass()?;
         let result = change(&mut self.world.server.lock());
         pass().map(|()| result)

@@ -22,6 +22,8 @@ pub struct Files {
     /// How far this device's clock is off, in seconds.
     pub skew: i64,
     inodes: u64,
+    /// The folder that a filter leaves out.
+    pub filter: Option<&'static str>,
     /// The inode that a program has open for appending.
     pub open: Option<u64>,
     set_aside: BTreeMap<String, (Vec<u8>, Stat)>,
@@ -39,6 +41,15 @@ impl Files {
         let stat = Stat { size: bytes.len() as u64, mtime: mtime_ms * 1_000_000, ctime: self.tick, inode };
         self.files.insert(path.clone(), (bytes, stat));
         stat
+    }
+
+    pub fn leaves_out(&self, path: &VaultPath) -> bool {
+        self.filter.is_some_and(|folder| path.as_str().to_lowercase().starts_with(folder))
+    }
+
+    /// Whether no program has a file open, and nothing that one wrote is still to be sent.
+    pub fn is_at_rest(&self) -> bool {
+        self.open.is_none() && self.set_aside.is_empty()
     }
 
     pub fn rename(&mut self, from: &VaultPath, to: &VaultPath) {
@@ -106,18 +117,17 @@ impl Vault for MemoryVault {
 
     fn scan(&self, within: Option<&VaultPath>) -> io::Result<Scan> {
         let files = self.files.lock();
-        let wanted = files
-            .files
-            .iter()
-            .filter(|(path, _)| within.is_none_or(|within| path.is_within(within.as_str())));
+        let wanted = files.files.iter().filter(|(path, _)| {
+            within.is_none_or(|within| path.is_within(within.as_str())) && !files.leaves_out(path)
+        });
         Ok(Scan {
             files: wanted.map(|(path, (_, stat))| (path.clone(), *stat)).collect(),
             skipped: Vec::new(),
         })
     }
 
-    fn exclusion(&self, _: &VaultPath) -> Option<Cause> {
-        None
+    fn exclusion(&self, path: &VaultPath) -> Option<Cause> {
+        self.files.lock().leaves_out(path).then(|| Cause::LeftOut("a filter".to_owned()))
     }
 
     fn probe(&self, path: &VaultPath) -> Result<Option<Found>, Cause> {

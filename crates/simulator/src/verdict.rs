@@ -8,6 +8,7 @@ use datastructure::{DocId, VaultPath};
 use reconciler::{Cause, Scope};
 use replicator::ports::Presence;
 
+use crate::command::Command;
 use crate::device::{Outcome, Process};
 use crate::outline::{NOTES, Outlines, heading, item_of, note_of};
 use crate::server::children;
@@ -19,7 +20,13 @@ const CONFLICTS: usize = 50;
 
 impl World {
     pub async fn judge(self: &Arc<Self>) -> Result<(), String> {
-        self.devices.iter().for_each(|device| device.files.lock().open = None);
+        for (index, device) in self.devices.iter().enumerate() {
+            device.files.lock().open = None;
+            device.files.lock().filter = None;
+            if device.has_lost_store.load(Ordering::Relaxed) {
+                self.perform(index, Command::Fetch).await.map_err(|error| error.to_string())?;
+            }
+        }
         let conflicted = self.come_to_rest().await.map_err(|error| error.to_string())?;
         if let Some(surprise) = self.surprises.lock().first().or(self.server.lock().premature.first()) {
             return Err(surprise.clone());

@@ -9,9 +9,10 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use reconciler::Scope;
 
-use crate::device::{Device, Outcome, Process};
+use crate::command::Command;
+use crate::device::{Device, Process};
 use crate::faults::{Disk, Fault, Fuse};
-use crate::outline::{Outlines, note_of, places_of};
+use crate::outline::Outlines;
 use crate::server::Server;
 use crate::user::Users;
 use crate::vault::Files;
@@ -42,7 +43,7 @@ impl World {
     pub fn new(seed: u64) -> Arc<Self> {
         let mut random = Rng::with_seed(seed);
         let count = random.usize(3..=4);
-        let devices = std::iter::repeat_with(|| {
+        let devices = (0..count).map(|index| {
             let (fuse, mut files) = (Arc::new(Fuse::default()), Files::default());
             files.skew = [0, 0, -3_600, YEAR][random.usize(..4)];
             let (disk, files) = (Arc::new(Disk::new(fuse.clone())), Arc::new(files.into()));
@@ -53,9 +54,11 @@ impl World {
                 is_busy: false.into(),
                 all_chunks: random.u32(..4) == 0,
                 keep_both: random.u32(..10) == 0,
+                only_pulls: index == 3 && random.bool(),
+                has_lost_store: false.into(),
             }
         });
-        let devices = devices.take(count).collect();
+        let devices = devices.collect();
         let (server, users, outlines, is_stormy, trace, surprises) = Default::default();
         let (forgets, tenths_in_lists, random) = (random.bool(), random.u32(1..=10), random.into());
         Arc::new(Self {
@@ -139,11 +142,15 @@ impl World {
         std::mem::take(&mut self.trace.lock())
     }
 
-    fn below(&self, bound: usize) -> usize {
+    pub fn below(&self, bound: usize) -> usize {
         self.random.lock().usize(..bound)
     }
 
     fn edit(&self, index: usize) {
+        // Without a store, an edit that undoes another could not be told from a stale copy.
+        if self.devices[index].only_pulls || self.devices[index].has_lost_store.load(Ordering::Relaxed) {
+            return;
+        }
         let (files, random) = (&mut self.devices[index].files.lock(), &mut self.random.lock());
         let action = match random.u32(..10) < self.tenths_in_lists {
             true => self.outlines.lock().act(index, files, random),
@@ -153,14 +160,16 @@ impl World {
     }
 
     async fn command(self: &Arc<Self>, index: usize) {
-        let (device, choice) = (&self.devices[index], self.below(24));
+        let device = &self.devices[index];
+        let command = self.choose_command(index);
         // The real `fetch` raises a flag that keeps a partial database from being used, and this one does not.
-        let fault = (choice > 0 && self.below(3) == 0)
+        // A file that is deleted and made anew between two complete syncs counts as edited, also under a filter.
+        let fault = (!matches!(command, Command::Fetch | Command::Filter) && self.below(3) == 0)
             .then(|| Fault { after: self.below(40) as u32, is_crash: self.below(3) > 0 });
         self.note(format!("device {index} starts, with fault {fault:?}"));
         device.is_busy.store(true, Ordering::Relaxed);
         device.fuse.arm(fault);
-        match self.perform(index, choice).await {
+        match self.perform(index, command).await {
             Ok(done) => self.note(format!("device {index} {done}")),
             Err(error) if fault.is_some() => self.note(format!("device {index} fails: {error}")),
             Err(error) => {
@@ -170,45 +179,5 @@ impl World {
         device.fuse.arm(None);
         device.disk.restart(&mut self.random.lock());
         device.is_busy.store(false, Ordering::Relaxed);
-    }
-
-    async fn perform(self: &Arc<Self>, index: usize, choice: usize) -> Outcome<String> {
-        let process = Process::start(self, index)?;
-        let scope = match choice {
-            0 => process.join(false).await.map(|()| Scope::Everything)?,
-            1 | 2 if self.forgets => {
-                let expires_deletions = choice == 1 && self.below(2) == 0;
-                self.has_expired_deletions.fetch_or(expires_deletions, Ordering::Relaxed);
-                return Ok(format!("collects {} chunks", process.collect_garbage(expires_deletions).await?));
-            }
-            3 | 4 => {
-                return Ok(format!(
-                    "resolves {:?}",
-                    process
-                        .resolve(
-                            |path| note_of(path).is_none(),
-                            choice == 3,
-                            |bytes| self.users.lock().release(bytes)
-                        )
-                        .await?
-                ));
-            }
-            // A watcher that has heard of only some of the changes.
-            5..=8 => {
-                let files = self.devices[index].files.lock();
-                let heard = files.files.keys().filter(|_| self.below(2) == 0);
-                // Both ends of a move come in one event.
-                Scope::Paths(heard.flat_map(|path| places_of(path).unwrap_or(vec![path.clone()])).collect())
-            }
-            _ => Scope::Everything,
-        };
-        let report = process.sync(scope, choice > 20).await?;
-        let actions = report.actions.iter().map(|action| format!("{:?} {}", action.kind, action.path));
-        let problems = report.problems.iter().map(|problem| format!("{:?} {}", problem.cause, problem.path));
-        Ok(format!(
-            "{}: {}",
-            if choice == 0 { "fetches" } else { "syncs" },
-            actions.chain(problems).collect::<Vec<_>>().join(", ")
-        ))
     }
 }

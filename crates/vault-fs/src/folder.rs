@@ -1,5 +1,6 @@
 //! Reading the vault.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
@@ -26,6 +27,7 @@ pub struct Folder {
     marker: u64,
     selection: Selection,
     rules: RwLock<Arc<Rules>>,
+    pub(crate) mounts: RwLock<BTreeSet<String>>,
     pub(crate) staged: AtomicU64,
 }
 
@@ -34,7 +36,15 @@ impl Folder {
     pub fn open(root: &Path, selection: Selection) -> io::Result<Self> {
         let marker = platform::stat(&fs::metadata(root.join(STATE_DIR))?).inode;
         let rules = RwLock::new(Arc::new(Rules::read(root, &selection)?));
-        let folder = Self { root: root.to_owned(), marker, selection, rules, staged: AtomicU64::new(0) };
+        let folder = Self {
+            root: root.to_owned(),
+            marker,
+            selection,
+            rules,
+            mounts: RwLock::default(),
+            staged: AtomicU64::new(0),
+        };
+        folder.read_mounts()?;
         fs::create_dir_all(folder.staging_dir())?;
         fs::create_dir_all(folder.set_aside_dir())?;
         folder.clear_staged()?;
@@ -47,6 +57,12 @@ impl Folder {
 
     /// What is at a path, reached without following a link.
     pub(crate) fn metadata(&self, path: &VaultPath) -> Result<Option<Metadata>, Cause> {
+        let metadata = self.look_up(path);
+        // In this order, an unmount at any moment cannot make a file seem absent.
+        if self.is_unmounted(path) { Err(Cause::NotMounted) } else { metadata }
+    }
+
+    fn look_up(&self, path: &VaultPath) -> Result<Option<Metadata>, Cause> {
         let mut last = None;
         for step in path.folders().chain([path.as_str()]) {
             match fs::symlink_metadata(self.root.join(step)) {
@@ -74,6 +90,7 @@ impl Folder {
             Some(Cause::LeftOut(_)) => {}
             Some(_) if is_ours_or_gits => {}
             Some(cause) => scan.skipped.push(cause.at(path)),
+            None if self.is_unmounted(path) => scan.skipped.push(Cause::NotMounted.at(path)),
             None if metadata.is_dir() => return true,
             None if metadata.is_file() => scan.files.push((path.clone(), platform::stat(metadata))),
             None => scan
@@ -125,6 +142,7 @@ impl Vault for Folder {
     fn scan(&self, within: Option<&VaultPath>) -> io::Result<Scan> {
         if within.is_none() {
             *self.rules.write() = Arc::new(Rules::read(&self.root, &self.selection)?);
+            self.read_mounts()?;
         }
         let (rules, mut scan) = (self.rules.read().clone(), Scan::default());
         let mut folders = match within.map(|path| (path, self.metadata(path))) {
@@ -135,6 +153,7 @@ impl Vault for Folder {
             Some(_) => Vec::new(),
         };
         while let Some(folder) = folders.pop() {
+            self.note_if_mount(&folder)?;
             match self.list(&rules, &format!("{folder}/"), &mut scan) {
                 Ok(inner) => folders.extend(inner),
                 Err(error) if error.kind() == ErrorKind::NotFound => {}

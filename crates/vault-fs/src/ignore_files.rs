@@ -58,7 +58,12 @@ fn lines(file: &Path) -> io::Result<Vec<(usize, String)>> {
     };
     let text = match std::fs::read_to_string(file) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            return Ok(Vec::new());
+            let is_link = file.is_symlink();
+            return if is_link {
+                Err(unusable(&"it is a link whose target is gone"))
+            } else {
+                Ok(Vec::new())
+            };
         }
         Ok(text) if !text.contains('\0') => text,
         Err(error) if error.kind() != ErrorKind::InvalidData => return Err(unusable(&error)),

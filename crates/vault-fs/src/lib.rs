@@ -21,6 +21,7 @@
 mod changes;
 mod folder;
 mod ignore_files;
+mod mounts;
 pub mod platform;
 mod selection;
 mod set_aside;

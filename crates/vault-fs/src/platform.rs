@@ -64,6 +64,31 @@ fn sync_together(_: &Path, _: &[PathBuf]) -> io::Result<bool> {
     Ok(false)
 }
 
+/// Whether a folder is the root of a mount.
+pub(crate) fn is_mount(folder: &Path) -> bool {
+    // This also tells a bind mount, which may be on the device of its parent.
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
+        if let Ok(found) = statx(CWD, folder, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty())
+            && found.stx_attributes_mask.contains(StatxAttributes::MOUNT_ROOT)
+        {
+            return found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT);
+        }
+    }
+    #[cfg(unix)]
+    {
+        let device = |path: &Path| Some(std::os::unix::fs::MetadataExt::dev(&fs::metadata(path).ok()?));
+        device(folder).zip(folder.parent().and_then(device)).is_some_and(|(own, parent)| own != parent)
+    }
+    // On Windows a mounted folder is a link, and links are never followed.
+    #[cfg(not(unix))]
+    {
+        let _ = folder;
+        false
+    }
+}
+
 /// Swaps two files in one step.
 pub(crate) fn exchange(one: &Path, other: &Path) -> io::Result<()> {
     #[cfg(any(target_os = "linux", target_os = "macos"))]

@@ -1,16 +1,29 @@
 //! `.livesync/trash/TIME/PATH` holds what deletions removed, for 30 days. `trash/kept/TIME/PATH` never expires.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use datastructure::VaultPath;
 use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use crate::{Folder, STATE_DIR};
 
 const LIFETIME: SignedDuration = SignedDuration::from_hours(30 * 24);
+/// The most that one look at the clock adds to the age of the trash, since a clock can jump.
+const LONGEST_STEP: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// Ages are brought up to date no more often than this.
+const SHORTEST_STEP: SignedDuration = SignedDuration::from_hours(1);
 const TIME_FORMAT: &str = "%Y-%m-%dT%H%M%SZ";
+
+/// How long each folder of the trash had been seen to wait, at the Unix second `at`.
+#[derive(Default, Serialize, Deserialize)]
+struct Ages {
+    at: i64,
+    seconds: BTreeMap<String, i64>,
+}
 
 pub(crate) struct Trash {
     root: PathBuf,
@@ -48,19 +61,41 @@ impl Folder {
     }
 
     /// Deletes what has been in the trash for 30 days, unless it is kept for good.
-    pub fn expire_trash(&self) -> io::Result<()> {
-        let oldest = (Timestamp::now() - LIFETIME).strftime(TIME_FORMAT).to_string();
+    ///
+    /// A clock may be wrong now, or have been wrong when a folder was named. So the name must say 30 days, and the
+    /// steps that the clock has been seen to take since must add up to as many.
+    pub fn expire_trash(&self, now: Timestamp) -> io::Result<()> {
+        let file = self.root.join(STATE_DIR).join("trash-ages.json");
+        // Without the file every folder starts afresh, which only keeps it longer.
+        let old: Ages =
+            fs::read(&file).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        let step = SignedDuration::from_secs(now.as_second().saturating_sub(old.at));
+        if step.abs() < SHORTEST_STEP {
+            return Ok(());
+        }
+        let step = step.clamp(SignedDuration::ZERO, LONGEST_STEP).as_secs();
+        let oldest = (now - LIFETIME).strftime(TIME_FORMAT).to_string();
+        let mut new = Ages { at: now.as_second(), seconds: BTreeMap::new() };
         for entry in fs::read_dir(self.trash_dir()).into_iter().flatten() {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
-            let is_ours = name
+            if name
                 .get(..oldest.len())
-                .is_some_and(|time| jiff::fmt::strtime::parse(TIME_FORMAT, time).is_ok());
-            if is_ours && name < oldest {
+                .is_none_or(|time| jiff::fmt::strtime::parse(TIME_FORMAT, time).is_err())
+            {
+                continue;
+            }
+            let age = old.seconds.get(&name).map_or(0, |age| age.saturating_add(step));
+            if name < oldest && age >= LIFETIME.as_secs() {
                 fs::remove_dir_all(entry.path())?;
+            } else {
+                new.seconds.insert(name, age);
             }
         }
-        Ok(())
+        if new.seconds.is_empty() && old.seconds.is_empty() {
+            return Ok(());
+        }
+        crate::platform::write_private(&file, &serde_json::to_vec(&new)?)
     }
 
     /// The versions that are kept for good, relative to the vault.

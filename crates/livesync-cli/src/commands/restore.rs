@@ -1,8 +1,8 @@
 use livesync::{RestoreRequest, Restored, Rev};
 
 use crate::context::Context;
-use crate::failure::{Exit, Result};
-use crate::output::{count, out, safe, say};
+use crate::failure::{Exit, Failure, Result};
+use crate::output::{can_ask, confirm, count, out, safe, say};
 use crate::{report, time};
 
 /// Bring back a revision, a deleted file, a folder, or the vault as it was
@@ -26,15 +26,31 @@ pub struct Args {
     /// Only bring deleted files back; with --at, those deleted since
     #[arg(long)]
     deleted: bool,
+    /// Go ahead even if it deletes many files
+    #[arg(long)]
+    allow_deletions: bool,
     /// Only show what would be restored
     #[arg(long)]
     dry_run: bool,
 }
 
-pub async fn run(Args { path, rev, at, deleted, dry_run }: Args, context: &Context) -> Result<Exit> {
-    let path = path.map_or(Ok(String::new()), |path| context.path(&path))?;
-    let outcome = context.call(RestoreRequest { path, rev, at, deleted, dry_run }).await?;
-    context.print(&outcome, |Restored { restored, removed, unavailable, undo_at, report }| {
+pub async fn run(args: Args, context: &Context) -> Result<Exit> {
+    let Args { path: typed, rev, at, deleted, allow_deletions, dry_run } = args;
+    let path = typed.as_ref().map_or(Ok(String::new()), |path| context.path(path))?;
+    let request = RestoreRequest { path, rev, at, deleted, allow_deletions, dry_run };
+    let mut outcome = context.call(request.clone()).await?;
+    if outcome.needs_consent && !dry_run {
+        outcome.removed.iter().for_each(|path| say!("would delete {}", safe(path)));
+        let stakes = format!("would delete {} on every device", count(outcome.removed.len(), "file"));
+        if !can_ask() {
+            return Err(Failure::refused(format!("this {stakes}, so nothing was restored")).hint(
+                "name a folder or a later time to restore less, or add --allow-deletions if they are to go",
+            ));
+        }
+        confirm(&format!("This {stakes}. Go ahead?"), false)?;
+        outcome = context.call(RestoreRequest { allow_deletions: true, ..request }).await?;
+    }
+    context.print(&outcome, |Restored { restored, removed, unavailable, report, .. }| {
         for (action, path) in
             restored.iter().map(|path| ("restore", path)).chain(removed.iter().map(|path| ("delete", path)))
         {
@@ -44,19 +60,34 @@ pub async fn run(Args { path, rev, at, deleted, dry_run }: Args, context: &Conte
             say!("not available: {}: {}", safe(&problem.path), safe(&problem.cause));
         }
         report::kept(&report.kept);
+        let (back, gone) = (count(restored.len(), "file"), count(removed.len(), "file"));
         match restored.len() + removed.len() {
             0 if unavailable.is_empty() => {
                 say!("Nothing to restore. `livesync log --deleted` lists the deleted files.")
             }
             0 => {}
-            files if dry_run => say!("Dry run: {} would change.", count(files, "file")),
-            files => say!(
-                "Restored {}. `livesync restore PATH --at {}` undoes that.",
-                count(files, "file"),
-                time::exact(*undo_at)
-            ),
+            _ if dry_run => say!("Dry run: {back} would be restored, and {gone} deleted."),
+            _ if removed.is_empty() => say!("Restored {back}."),
+            _ => say!("Restored {back}, and deleted {gone}."),
+        }
+        if outcome.can_be_undone {
+            say!("To undo that: {}", safe(undo_command(context, typed.as_deref(), &outcome)));
         }
         Ok(())
     })?;
     Ok(Exit::attention_if(!outcome.unavailable.is_empty()))
+}
+
+/// A command line for a shell, in the same working directory.
+fn undo_command(context: &Context, path: Option<&str>, outcome: &Restored) -> String {
+    let (vault, at) =
+        (context.vault.as_ref().map(|vault| vault.to_string_lossy()), time::exact(outcome.undo_at));
+    let mut words = vec!["livesync"];
+    words.extend(vault.iter().flat_map(|vault| ["-C", vault]));
+    words.extend(["restore", "--at", &at]);
+    words.extend(outcome.undo_needs_consent.then_some("--allow-deletions"));
+    words.extend(path.filter(|path| path.starts_with('-')).map(|_| "--"));
+    words.extend(path);
+    // Only a NUL cannot be quoted, and no argument holds one.
+    shlex::try_join(words).unwrap_or_default()
 }

@@ -43,8 +43,14 @@ pub async fn restore_to_folder(
     fs::create_dir_all(&scratch)
         .and_then(|()| platform::make_private(&scratch))
         .map_err(Error::at(&scratch))?;
-    let membership =
-        Membership { identity: survey.identity(), format, proof: None, marker: None, marker_token: None };
+    let membership = Membership {
+        identity: survey.identity(),
+        format,
+        proof: None,
+        marker: None,
+        marker_token: None,
+        witnesses: Vec::new(),
+    };
     let report = unpack(backup, dir, membership, credentials, accept_unencrypted, observer).await;
     fs::remove_dir_all(&scratch).map_err(Error::at(&scratch))?;
     report

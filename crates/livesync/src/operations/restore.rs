@@ -1,7 +1,9 @@
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use datastructure::{DocId, Entry, Metadata, Namespace, Node, Rev, RevTree};
 use reconciler::{Cause, ContentKey, Problem, Report, RoundOptions, Scope};
+use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
 
 use super::files::current;
@@ -21,6 +23,8 @@ pub struct RestoreRequest {
     pub at: Option<i64>,
     /// Only brings deleted files back: with `at`, those deleted since.
     pub deleted: bool,
+    /// Goes ahead even if it is a mass deletion.
+    pub allow_deletions: bool,
     /// Only says what would be restored.
     pub dry_run: bool,
 }
@@ -34,8 +38,14 @@ pub struct Restored {
     pub removed: Vec<String>,
     /// The files whose earlier state is no longer available.
     pub unavailable: Vec<Problem>,
+    /// Whether it is a mass deletion without consent. Then nothing was changed, and the lists say what would be.
+    pub needs_consent: bool,
+    /// Whether it has published earlier states, and not only undone deletions that were held.
+    pub can_be_undone: bool,
     /// Restoring to this time undoes it.
     pub undo_at: i64,
+    /// Whether that would be a mass deletion.
+    pub undo_needs_consent: bool,
     /// The sync that followed.
     pub report: Report,
 }
@@ -90,7 +100,21 @@ impl Client {
                 request.path
             )));
         }
-        let failed: HashMap<_, _> = if request.dry_run {
+        restored.needs_consent = !request.allow_deletions && round.is_mass_deletion(&files).await?;
+        let only_shows = request.dry_run || restored.needs_consent;
+        let (mut undo, wanted) = (Vec::new(), files.len());
+        for (id, file) in &files {
+            if file.deleted || current(&self.state.tree(id)?).is_none() {
+                undo.push((id.clone(), Metadata { deleted: !file.deleted, ..file.clone() }));
+            }
+        }
+        // The consent covers these files, and no deletion that a sync is holding.
+        let deleted = files.iter().filter(|(_, file)| file.deleted && request.allow_deletions);
+        let allowed: HashSet<_> = deleted.map(|(_, file)| file.bare_path().to_owned()).collect();
+        let is_deletion_allowed = Arc::new(move |path: &str| allowed.contains(path));
+        let options = RoundOptions { is_deletion_allowed, ..self.round_options(observer)? };
+        let round = self.reconciler.round(round.session().clone(), options);
+        let failed: HashMap<_, _> = if only_shows {
             self.unrestorable(round.session(), &files).await?
         } else {
             round.republish(files.clone()).await?.into_iter().collect()
@@ -106,15 +130,10 @@ impl Client {
         restored.restored.sort();
         restored.restored.dedup();
         restored.removed.sort();
-        if !request.dry_run {
-            let removed: HashSet<_> = restored.removed.iter().cloned().collect();
-            let options = RoundOptions {
-                is_deletion_allowed: std::sync::Arc::new(move |path| removed.contains(path)),
-                ..self.round_options(observer)?
-            };
-            restored.report.extend(
-                self.run(&self.reconciler.round(round.session().clone(), options), Scope::Everything).await?,
-            );
+        if !only_shows {
+            restored.report.extend(self.run(&round, Scope::Everything).await?);
+            restored.can_be_undone = failed.len() < wanted;
+            restored.undo_needs_consent = round.is_mass_deletion(&undo).await?;
         }
         Ok(restored)
     }

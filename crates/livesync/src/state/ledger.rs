@@ -6,7 +6,7 @@ use codec::Piece;
 use datastructure::{ChunkId, DocId, Entry};
 use local_store::StoreError;
 use reconciler::ports::Ledger;
-use reconciler::{ContentKey, Problem, Record, Replaced, likely_bases};
+use reconciler::{ContentKey, Problem, RecentDeletions, Record, Replaced, likely_bases};
 use replicator::StorageError;
 use serde::de::DeserializeOwned;
 
@@ -48,6 +48,14 @@ impl Ledger for State {
 
     fn set_pending(&self, id: &DocId, problems: &[Problem]) -> Result<(), StorageError> {
         self.set_value(&format!("{PENDING}{id}"), (!problems.is_empty()).then_some(&problems))
+    }
+
+    fn recent_deletions(&self) -> Result<RecentDeletions, StorageError> {
+        Ok(self.value("recent-deletions")?.unwrap_or_default())
+    }
+
+    fn set_recent_deletions(&self, deletions: &RecentDeletions) -> Result<(), StorageError> {
+        self.set_value("recent-deletions", Some(deletions))
     }
 
     fn mark(&self) -> Result<u64, StorageError> {

@@ -26,7 +26,8 @@ fn decide(mode: Mode, tree: &str, synced: &str, disk: &str) -> String {
         let same =
             subject.present().find(|leaf| ContentKey::of(&leaf.file) == ContentKey::of(&file(content)));
         let same_as = same.map(|leaf| leaf.rev().clone());
-        subject.disk = Some(Seen { path: path(name), found, digest: Some(digest(content)), same_as });
+        subject.disk =
+            Some(Seen { path: path(name), found, digest: Some(digest(content)), key: None, same_as });
     }
     let keeping = |keep| if keep { ", keeping the old" } else { "" };
     match subject.decide(mode) {

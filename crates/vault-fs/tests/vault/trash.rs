@@ -1,3 +1,5 @@
+use jiff::{SignedDuration, Timestamp};
+
 use crate::*;
 
 #[test]
@@ -27,7 +29,15 @@ fn only_old_deletions_expire() {
     let vault = Fixture::with(&["recent.md"]);
     files.iter().for_each(|file| vault.write(file, "old"));
     vault.apply(Change::Remove(vault.seen("recent.md", false))).unwrap();
-    vault.folder.expire_trash().unwrap();
+    let expire = |days: i64| {
+        vault.folder.expire_trash(Timestamp::now() + SignedDuration::from_hours(days * 24)).unwrap()
+    };
+    // Neither a clock that jumps nor a name from a clock that was behind empties the trash.
+    [0, 40, 0, 7, 14].into_iter().for_each(expire);
+    assert_eq!(vault.folder.trashed().len(), 5);
+    [21, 28].into_iter().for_each(expire);
     assert_eq!(files.map(|file| vault.at(&file).exists()), [false, false, true, true]);
     assert_eq!(vault.folder.trashed().len(), 3);
+    expire(31);
+    assert_eq!(vault.folder.trashed().len(), 2);
 }

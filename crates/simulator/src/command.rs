@@ -1,0 +1,111 @@
+//! The commands that a device's user runs.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use reconciler::{Cause, Report, Scope};
+
+use crate::device::{Outcome, Process};
+use crate::outline::{NOTES, note_of, places_of};
+use crate::world::World;
+
+#[derive(Clone, Copy)]
+pub enum Command {
+    Sync {
+        allows_deletions: bool,
+    },
+    /// A round for a watcher that has heard of only some of the changes.
+    SyncSome,
+    Fetch,
+    Collect {
+        expires_deletions: bool,
+    },
+    Resolve {
+        copies_others: bool,
+    },
+    /// Sets or lifts a filter, syncs, and deletes what the filter leaves out.
+    Filter,
+    /// Syncs, and then loses the store.
+    LoseStore,
+}
+
+impl World {
+    pub fn choose_command(&self, index: usize) -> Command {
+        let device = &self.devices[index];
+        // These write missing files again, so they would bring back the old path of a move that was not sent yet.
+        let never_moves_lists = index >= NOTES;
+        match self.below(24) {
+            _ if device.has_lost_store.load(Ordering::Relaxed) => Command::Fetch,
+            0 | 1 if never_moves_lists => Command::Fetch,
+            // What a program writes to a replaced file that is left out goes to the trash.
+            2 | 3 if never_moves_lists && device.files.lock().is_at_rest() => Command::Filter,
+            4 | 5 if never_moves_lists => Command::LoseStore,
+            6 | 7 if self.forgets && !device.only_pulls => {
+                Command::Collect { expires_deletions: self.below(4) == 0 }
+            }
+            8 | 9 if !device.only_pulls => Command::Resolve { copies_others: self.below(2) == 0 },
+            10..=13 => Command::SyncSome,
+            choice => Command::Sync { allows_deletions: choice > 20 },
+        }
+    }
+
+    /// Runs a command, and says what it did.
+    pub async fn perform(self: &Arc<Self>, index: usize, command: Command) -> Outcome<String> {
+        let (device, process) = (&self.devices[index], Process::start(self, index)?);
+        Ok(match command {
+            Command::Sync { allows_deletions } => {
+                format!("syncs: {}", describe(&process.sync(Scope::Everything, allows_deletions).await?))
+            }
+            Command::SyncSome => {
+                let paths: Vec<_> = device.files.lock().files.keys().cloned().collect();
+                // Both ends of a move come in one event.
+                let heard = paths.into_iter().filter(|_| self.below(2) == 0);
+                let scope =
+                    Scope::Paths(heard.flat_map(|path| places_of(&path).unwrap_or(vec![path])).collect());
+                format!("syncs: {}", describe(&process.sync(scope, false).await?))
+            }
+            Command::Fetch => {
+                let mut report = process.fetch().await?;
+                device.has_lost_store.store(false, Ordering::Relaxed);
+                report.extend(process.sync(Scope::Everything, false).await?);
+                format!("fetches: {}", describe(&report))
+            }
+            Command::Collect { expires_deletions } => {
+                self.has_expired_deletions.fetch_or(expires_deletions, Ordering::Relaxed);
+                format!("collects {} chunks", process.collect_garbage(expires_deletions).await?)
+            }
+            Command::Resolve { copies_others } => {
+                let release = |bytes: &[u8]| self.users.lock().release(bytes);
+                format!(
+                    "resolves {:?}",
+                    process.resolve(|path| note_of(path).is_none(), copies_others, release).await?
+                )
+            }
+            Command::Filter => {
+                let filter = [None, None, Some("lists/"), Some("d/")][self.below(4)];
+                device.files.lock().filter = filter;
+                let report = process.sync(Scope::Everything, false).await?;
+                process.free_space()?;
+                process.sync(Scope::Everything, false).await?;
+                format!("filters: {filter:?}, {}", describe(&report))
+            }
+            Command::LoseStore => {
+                device.files.lock().filter = None;
+                let report = process.sync(Scope::Everything, false).await?;
+                let is_in_step = report.problems.iter().all(|problem| problem.cause == Cause::Conflict);
+                if is_in_step && device.files.lock().is_at_rest() && !process.has_local_changes()? {
+                    device.has_lost_store.store(true, Ordering::Relaxed);
+                    device.disk.wipe();
+                    return Ok(format!("loses: its store, {}", describe(&report)));
+                }
+                format!("syncs: {}", describe(&report))
+            }
+        })
+    }
+}
+
+fn describe(report: &Report) -> String {
+    let actions = report.actions.iter().map(|action| format!("{:?} {}", action.kind, action.path));
+    let problems = report.problems.iter().map(|problem| format!("{:?} {}", problem.cause, problem.path));
+    actions.chain(problems).collect::<Vec<_>>().join(", ")
+}
