@@ -15,7 +15,12 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
             text => text?,
         };
-        *self.mounts.write() = text.lines().filter(|line| !line.is_empty()).map(str::to_owned).collect();
+        *self.mounts.write() = text
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .filter(|line| !line.is_empty())
+            .map(str::to_owned)
+            .collect();
         Ok(())
     }
 

@@ -32,7 +32,7 @@ fn log(device: &Device, arguments: &[&str], field: &str) -> Value {
 #[track_caller]
 fn restore(device: &Device, arguments: &[&str]) -> String {
     let said = device.run(&[&["restore"], arguments].concat()).succeeds().stderr;
-    said.split_once("--at ").and_then(|(_, rest)| rest.split_once('`')).expect(&said).0.to_owned()
+    said.split_once("--at ").and_then(|(_, rest)| rest.split_whitespace().next()).expect(&said).to_owned()
 }
 
 #[test]
@@ -101,7 +101,11 @@ fn a_folder_or_the_vault_goes_back_to_a_time_and_forward_again() {
     let (now, b) = (a.contents(), world.member("b"));
 
     world.assert_no_writes(|| {
-        drop(b.run(&["restore", "--at", "2 hours ago", "--dry-run"]).succeeds().says("77 files"))
+        drop(
+            b.run(&["restore", "--at", "2 hours ago", "--dry-run"])
+                .succeeds()
+                .says("76 files would be restored, and 1 file deleted"),
+        )
     });
     assert_eq!(b.contents(), now);
     let undo = restore(&b, &["Folder 0", "--at", "2 hours ago"]);
