@@ -143,6 +143,17 @@ impl Round {
             };
             gone.push((&planned.id, synced, deleted, step));
         }
+        // A file whose new name an earlier round has published must not compete for another.
+        let (ledger, mut unexplained) = (&self.0.reconciler.ledger, Vec::new());
+        for (id, synced, version, step) in gone {
+            match ledger.record(id)?.moved_to {
+                Some(Destination::Document(new)) if ledger.record(&new)? != Record::default() => {
+                    *step = Step::Delete { version, moved_to: Some(Destination::Document(new)) }
+                }
+                _ => unexplained.push((id, synced, version, step)),
+            }
+        }
+        let gone = unexplained;
         if gone.is_empty() {
             return Ok(());
         }
@@ -163,7 +174,6 @@ impl Round {
         });
         let fates = pair(&gone_ends.collect::<Vec<_>>(), &new_ends.collect::<Vec<_>>());
 
-        let ledger = &self.0.reconciler.ledger;
         for ((id, _, version, step), fate) in gone.into_iter().zip(fates) {
             let stored = ledger.record(id)?;
             let index = match fate {
