@@ -48,7 +48,7 @@ fn a_subfolder_that_is_unmounted_is_reported_and_nothing_is_deleted_or_written()
     let (a, b) = world.pair();
     a.rename("Folder 0", "../drive");
     fs::create_dir(a.path("Folder 0")).unwrap();
-    let sync_mounted = || {
+    let sync_with = |drive: &str| {
         let sync = a.command(&["sync"]);
         let mut mounted = testkit::livesync(std::path::Path::new("unshare"));
         mounted.args([
@@ -58,10 +58,13 @@ fn a_subfolder_that_is_unmounted_is_reported_and_nothing_is_deleted_or_written()
             "-c",
             r#"mount --bind "$0" "$1" && shift && exec "$@""#,
         ]);
-        mounted.args([world.path("drive"), a.path("Folder 0")]).arg(sync.get_program());
-        Run::of(mounted.args(sync.get_args()).envs(&a.env)).succeeds();
+        mounted.args([world.path(drive), a.path("Folder 0")]).arg(sync.get_program());
+        Run::of(mounted.args(sync.get_args()).envs(&a.env))
     };
-    sync_mounted();
+    fs::create_dir(world.path("another drive")).unwrap();
+    sync_with("another drive").exits(ATTENTION).says("its deletion is held");
+    b.assert_settled();
+    sync_with("drive").succeeds();
 
     b.write("Folder 0/New.md", "new\n");
     b.sync();

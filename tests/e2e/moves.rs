@@ -22,6 +22,7 @@ fn an_edit_follows_a_move_whichever_device_syncs_first() {
             a.rename(from, to);
             *expected.iter_mut().find(|path| *path == from).unwrap() = to.clone();
         }
+        a.replace("Renamed.md", "first", "from a");
         a.replace(&archived(3), "first", "from a");
         (1..=3).for_each(|number| b.append(&note(number), "from b\n"));
         b.write_noise("Photo.png", 6_000, 2);
@@ -31,7 +32,7 @@ fn an_edit_follows_a_move_whichever_device_syncs_first() {
         expected.sort();
         assert_eq!(a.paths(), expected);
         assert_eq!(a.text(&archived(1)), note_text(1) + "from b\n");
-        assert_eq!(a.text("Renamed.md"), note_text(2) + "from b\n");
+        assert_eq!(a.text("Renamed.md"), note_text(2).replace("first", "from a") + "from b\n");
         assert_eq!(a.text(&archived(3)), note_text(3).replace("first", "from a") + "from b\n");
         assert_eq!(a.bytes("Archive/Photo.png"), photo);
         assert_in_step(&a, &b);
@@ -103,4 +104,42 @@ fn both_stay_and_are_reported_if_the_new_place_is_unclear_or_the_edit_does_not_f
     sync_in_turn([&b, &a]);
     assert!(!a.has(&note(1)) && a.has(&note(2)));
     assert_in_step(&a, &b);
+}
+
+#[test]
+fn an_edit_never_lands_in_another_note_that_has_taken_the_name_or_looks_alike() {
+    let world = World::new();
+    let (a, b) = world.pair();
+    let template = "# Tasks\n\n- [ ] gym\n- [ ] read\n";
+    let names = ["One/index.md", "Today.md", "x.md", "y.md"];
+    names.iter().for_each(|name| a.write(name, template));
+    a.touch("One/index.md", -24);
+    ["x.md", "y.md"].iter().for_each(|name| a.append(name, &format!("- {name}\n")));
+    sync_in_turn([&a, &b]);
+
+    a.remove("One/index.md");
+    a.write("Two/index.md", template);
+    a.rename("Today.md", "Monday.md");
+    a.write("Today.md", template);
+    [("x.md", "swap"), ("y.md", "x.md"), ("swap", "y.md")].iter().for_each(|(from, to)| a.rename(from, to));
+    let mut expected = a.contents();
+    names[..3].iter().for_each(|name| b.replace(name, "[ ] gym", "[x] gym"));
+    a.sync();
+    for device in [&b, &a] {
+        device.run(&["sync", "--json"]).reports(&[0, 1, 2].map(|index| (names[index], "conflict")));
+    }
+    expected.insert(names[0].to_owned(), b.contents()[names[0]]);
+    assert_eq!(a.contents(), expected);
+    assert!(names[..3].iter().all(|name| b.text(name).contains("[x] gym")));
+}
+
+#[test]
+fn a_fetch_keeps_a_move_that_was_not_sent_yet() {
+    let world = World::new();
+    let (a, b) = world.pair();
+    a.rename(&note(1), &archived(1));
+    let expected = a.contents();
+    a.run(&["fetch"]).succeeds();
+    b.sync();
+    assert!(a.contents() == expected && b.contents() == expected);
 }

@@ -8,18 +8,44 @@ use crate::harness::*;
 fn put_and_rm_change_what_this_device_last_showed() {
     let world = World::new();
     let (a, b) = world.pair();
-    (1..=2).for_each(|number| b.replace(&note(number), "first", "from b"));
+    (1..=3).for_each(|number| b.replace(&note(number), "first", "from b"));
     b.sync();
-    let shown = a.run(&["cat", &note(1)]).succeeds().text();
-    a.pipe(&(shown + "more\n"), &["put", &note(1)]).succeeds();
-    assert_eq!(a.text(&note(1)), note_text(1).replace("first", "from b") + "more\n");
-
-    b.replace(&note(3), "first", "from b");
-    b.sync();
+    // One command must not move on what the next one takes as shown.
+    for (number, shown) in [1, 2].map(|number| (number, a.run(&["cat", &note(number)]).succeeds().text())) {
+        a.pipe(&(shown + "more\n"), &["put", &note(number)]).succeeds();
+        assert_eq!(a.text(&note(number)), note_text(number).replace("first", "from b") + "more\n");
+    }
     a.run(&["rm", &note(3)]).exits(REFUSED).says("another device has changed it");
     assert_eq!(a.text(&note(3)), note_text(3).replace("first", "from b"));
     sync_in_turn([&a, &b]);
     assert_in_step(&a, &b);
+}
+
+#[test]
+fn appended_text_follows_a_move() {
+    let world = World::new();
+    let (a, b) = world.pair();
+    b.rename(&note(1), "Moved.md");
+    b.sync();
+    a.pipe("more\n", &["put", &note(1), "--append"]).succeeds();
+    b.sync();
+    assert_eq!((b.text("Moved.md"), b.paths().len()), (note_text(1) + "more\n", NOTES));
+    assert_in_step(&a, &b);
+}
+
+#[test]
+fn rm_and_a_late_resolve_say_why_they_cannot_do_as_asked() {
+    let world = World::new();
+    let (a, b) = world.pair();
+    for (device, text) in [(&a, "from a"), (&b, "from b"), (&a, "from a")] {
+        device.write(&note(1), text);
+        device.run(&["sync"]);
+    }
+    a.run(&["rm", &note(1)]).exits(REFUSED).says("in conflict");
+    assert_eq!(a.text(&note(1)), "from a");
+    a.run(&["resolve", &note(1), "--mine"]).succeeds();
+    b.run(&["resolve", &note(1), "--mine"]).exits(FAILED).says("already ended").says(".livesync/trash/kept");
+    assert!(b.text(&note(1)) == "from a" && b.trash_holds("from b"));
 }
 
 #[test]

@@ -37,7 +37,8 @@ fn a_device_that_lost_its_store_and_a_stale_copy_follow_a_server_that_has_compac
 
     // A device that is in step may bring the same bytes back on purpose.
     a.write(&note(2), note_text(2));
-    sync_in_turn([&a, &b]);
+    a.run(&["fetch"]).succeeds();
+    b.sync();
     assert_eq!(b.text(&note(2)), note_text(2));
 }
 

@@ -197,7 +197,7 @@ fn a_damaged_chunk_on_the_server_blocks_its_file_alone_and_repair_mends_it() {
 }
 
 #[test]
-fn damaged_metadata_on_the_server_is_named_and_a_rebuild_mends_it() {
+fn damaged_metadata_on_the_server_is_named_and_repair_mends_it() {
     let host = Host::new();
     let server = host.start();
     let a = host.founder();
@@ -205,20 +205,21 @@ fn damaged_metadata_on_the_server_is_named_and_a_rebuild_mends_it() {
     damage(&host.store(), "Folder 2/Note 7", 1);
 
     let (_server, b) = (host.start(), host.device("b"));
-    for mode in ["on-demand", "all"] {
-        host.device(mode)
+    for (device, mode) in [(&host.device("all"), "all"), (&b, "on-demand")] {
+        device
             .join("clone", &["--chunks", mode])
-            .exits(FAILED)
+            .exits(ATTENTION)
             .says("folder 2/note 7.md")
-            .says("--standard");
+            .says("server's copy");
     }
-    b.join("clone", &["--standard"]).exits(ATTENTION).says("folder 2/note 7.md").says("server's copy");
     assert_eq!(vault::differences(&a.root, &b.root), [note(7)]);
     let backup = host.folder.path().join("backup");
     a.run(&["backup", backup.to_str().unwrap()]).exits(REFUSED).says("folder 2/note 7.md");
 
-    a.run(&["rebuild", "--yes"]).succeeds();
-    b.run(&["fetch"]).succeeds();
+    a.run(&["verify"]).exits(ATTENTION).says(&note(7));
+    a.run(&["repair"]).succeeds();
+    b.sync();
+    b.run(&["verify"]).succeeds();
     assert_in_step(&a, &b);
 }
 

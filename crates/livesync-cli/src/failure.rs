@@ -150,7 +150,9 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         NoDatabase => {
             "check the database's name, and that no device is in the middle of a rebuild or a rekey; none was created. `livesync init` makes a new one, and `livesync rebuild` remakes a deleted one from this folder"
         }
-        Unreachable => "nothing was lost; check the address and the network, then run the same command again",
+        Unreachable => {
+            "nothing was lost; check the address, the network and the server's log, then run the same command again"
+        }
         Tls => {
             "check that the server speaks https at this port; for a private certificate authority, pass --ca-file, or run `livesync config ca-file FILE`"
         }

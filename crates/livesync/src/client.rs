@@ -174,6 +174,7 @@ impl Client {
     /// Runs a round, and records and announces its outcome.
     pub(crate) async fn run(&self, round: &Round, scope: Scope) -> Result<Report, Error> {
         let is_everything = matches!(scope, Scope::Everything);
+        let takes_all_changes = !matches!(scope, Scope::Only(_));
         let report = round.run(scope).await?;
         if is_everything && (!report.actions.is_empty() || self.is_progress_stale(round)) {
             self.announce_progress(round).await?;
@@ -184,7 +185,9 @@ impl Client {
             if is_everything {
                 folder.expire_trash(jiff::Timestamp::now()).map_err(Error::at(&folder.trash_dir()))?;
             }
-            state.set_value("synced-at", Some(&now_ms()))?;
+            if takes_all_changes {
+                state.set_value("synced-at", Some(&now_ms()))?;
+            }
             // Only the time is at stake, so a watcher's round leaves it to the next flush.
             if is_everything { Ok(state.flush()?) } else { Ok::<_, Error>(()) }
         })
@@ -213,13 +216,14 @@ impl Client {
 
     /// As [`Self::run`], but gives files that are being written a few seconds to come to rest.
     pub(crate) async fn run_until_settled(&self, round: &Round, scope: Scope) -> Result<Report, Error> {
+        let again = if let Scope::Only(_) = scope { scope.clone() } else { Scope::Paths(Vec::new()) };
         let mut report = self.run(round, scope).await?;
         for _ in 0..SETTLE_LOOKS {
             if !report.problems.iter().any(|problem| problem.cause == Cause::Changing) {
                 break;
             }
             tokio::time::sleep(SETTLE_PAUSE).await;
-            report.extend(self.run(round, Scope::Paths(Vec::new())).await?);
+            report.extend(self.run(round, again.clone()).await?);
         }
         Ok(report)
     }

@@ -141,7 +141,9 @@ impl Joining<'_> {
             return Ok(writer.fetch.seq.clone());
         }
         let stop_at_damage = |id: &DocId, entry: &Entry| match entry {
-            Entry::Unreadable(cause) if !codec::is_unencrypted(cause) => {
+            Entry::Unreadable(cause)
+                if !codec::is_unencrypted(cause) && *cause != DecodeError::DamagedOnServer.to_string() =>
+            {
                 Err(Error::Undecodable { id: id.to_string(), cause: cause.clone() })
             }
             _ => Ok(()),
@@ -185,6 +187,7 @@ impl Steps for Joining<'_> {
             blocking(move || state.follow_ids(&codec)).await?;
             let options = RoundOptions {
                 mode: Mode::Joining(choices),
+                knows_its_files: self.client.state.value::<i64>("synced-at")?.is_some(),
                 is_deletion_allowed: Arc::new(move |_| choices.delete_extra),
                 ..self.client.round_options(self.observer)?
             };
@@ -261,11 +264,12 @@ impl State {
 struct Decoding(Arc<Codec>);
 
 impl Decoder for Decoding {
-    /// An unencrypted document is no sign of a wrong key, so it is set aside, and its path reported.
+    /// A document that is unencrypted, or that the server cannot read, is no sign of a wrong key. So it is set aside,
+    /// and its path reported.
     fn decode(&self, doc: RemoteDoc) -> Result<LocalDoc, BoxError> {
         let (id, history, tombstone) = (doc.id.clone(), doc.history.clone(), doc.tombstone);
         match self.0.decode(doc) {
-            Err(cause @ DecodeError::Unencrypted) => {
+            Err(cause @ (DecodeError::Unencrypted | DecodeError::DamagedOnServer)) => {
                 Ok(Document { id, history, tombstone, body: Entry::Unreadable(cause.to_string()) })
             }
             decoded => Ok(decoded?),

@@ -58,6 +58,7 @@ requests! {
     list(ListRequest) -> Vec<Listed>;
     info(InfoRequest) -> Info;
     read(ReadRequest) -> Listed;
+    shown(ShownRequest) -> Option<datastructure::Rev>;
     put(PutRequest) -> Written;
     remove(RemoveRequest) -> Written;
     conflicts(ConflictsRequest) -> Vec<Conflict>;

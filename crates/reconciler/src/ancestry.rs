@@ -56,7 +56,9 @@ impl<'a> Ancestry<'a> {
                 by_tag.get(&rev).into_iter().for_each(|continued| this.add_parent(continued, moved));
             }
         }
-        this.parents.values_mut().for_each(|parents| parents.retain(|parent| !is_move(parent)));
+        for (rev, parents) in &mut this.parents {
+            parents.retain(|parent| !is_move(parent) && Link::of(rev) != Some(Link::Unrelated));
+        }
         this
     }
 

@@ -92,7 +92,11 @@ impl Round {
                     &planned.label[..],
                 )
             });
-            let held = self.admit(direction, deletions.collect(), plan).await?;
+            let mut deletions: Vec<_> = deletions.collect();
+            let mut held =
+                self.emptied_mounts(leaving.iter().copied().filter(|planned| !is_move(planned)))?;
+            deletions.retain(|(deletion, _)| !held.contains(&deletion.id));
+            held.extend(self.admit(direction, deletions, plan).await?);
             for planned in plan.iter_mut().filter(|planned| direction.includes(&planned.step)) {
                 if held.contains(&planned.id) {
                     planned.step = Step::Blocked(direction.hold());
@@ -102,6 +106,28 @@ impl Round {
             }
         }
         Ok(())
+    }
+
+    /// The files that have gone from a mount together with all its others, as when it has been mounted over them.
+    fn emptied_mounts<'a>(
+        &self,
+        leaving: impl Iterator<Item = &'a Planned>,
+    ) -> Result<HashSet<DocId>, Error> {
+        let (reconciler, mut mounts) = (&self.0.reconciler, HashMap::<_, HashSet<_>>::new());
+        for planned in leaving.filter(|planned| matches!(planned.step, Step::Delete { .. })) {
+            let path = planned.synced.as_ref().map(|synced| &synced.path);
+            let path = path.filter(|path| !(self.0.options.is_deletion_allowed)(path.as_str()));
+            if let Some(mount) = path.and_then(|path| reconciler.vault.mount_of(path)) {
+                mounts.entry(mount).or_default().insert(planned.id.clone());
+            }
+        }
+        if !mounts.is_empty() {
+            for (id, record) in reconciler.ledger.records()? {
+                let Some(synced) = record.synced.filter(|_| !record.left_out) else { continue };
+                mounts.retain(|mount, gone| gone.contains(&id) || !synced.path.is_within(mount));
+            }
+        }
+        Ok(mounts.into_values().flatten().collect())
     }
 
     /// Takes out of `docs` the documents whose deletion needs consent, returns those, and clears the others.

@@ -11,13 +11,15 @@ use crate::ports::{Ledger, Scan};
 use crate::round::Inner;
 use crate::{Action, ActionKind, Digest, Error, Problem, Reconciler, Record, live_versions};
 
-/// Where a round looks for local changes. It always takes the remote's.
+/// Where a round looks for changes.
 #[derive(Clone, Debug)]
 pub enum Scope {
-    /// The whole vault.
+    /// The whole vault, and everything on the remote.
     Everything,
-    /// These files and folders, as a watcher names them.
+    /// These files and folders, as a watcher names them, and everything on the remote.
     Paths(Vec<VaultPath>),
+    /// This file on both sides. Every other file stays as this device has shown it.
+    Only(VaultPath),
 }
 
 /// Documents to look at, each with the paths at which it was seen.
@@ -29,6 +31,9 @@ impl Inner {
         let Reconciler { vault, ledger, .. } = &self.reconciler;
         let (codec, replica) = (&*self.session.codec, &*self.session.replica);
         let paths = match scope {
+            Scope::Only(path) => {
+                return Ok(([(id_for(codec, replica, &**ledger, path)?, vec![path.clone()])].into(), None));
+            }
             Scope::Paths(paths) if codec.can_derive_ids() => paths,
             _ => {
                 return self

@@ -44,6 +44,7 @@ mod round;
 mod settle;
 mod spool;
 mod stale;
+mod takeover;
 mod tally;
 #[cfg(test)]
 mod test_tree;
@@ -56,6 +57,7 @@ pub use digest::{ContentKey, Digest};
 pub use gate::RecentDeletions;
 pub use gather::Scope;
 pub use record::{Destination, Intent, Record, Replaced, Synced};
+pub use replaced::Origin;
 pub use report::{Action, ActionKind, Cause, Error, Kept, Phase, Problem, Progress, Report};
 pub use resolve::Resolution;
 pub use round::{Mode, Reconciler, Round, RoundOptions, Settings};

@@ -32,6 +32,8 @@ pub(crate) enum Link {
     Forwarded { document: Tag, rev: Tag },
     /// It holds the changes of `rev`, which was made in `document` before the move was known there.
     Followed { document: Tag, rev: Tag },
+    /// It is another file than its parent, which has taken that one's name.
+    Unrelated,
 }
 
 /// A short hash of a revision, of a document's id, or of content.
@@ -52,7 +54,8 @@ impl Tag {
 
     /// The content that a revision's id names, if it names one.
     pub fn of_content_in(rev: &Rev) -> Option<Self> {
-        let names_content = matches!(Link::of(rev)?, Link::Plain | Link::Merged(_) | Link::Discarded(_));
+        let names_content =
+            matches!(Link::of(rev)?, Link::Plain | Link::Unrelated | Link::Merged(_) | Link::Discarded(_));
         let bits = u128::from_str_radix(rev.hash(), 16).ok().filter(|_| names_content)?;
         Some(Self((bits >> TAG_BITS & TAG_MASK) as u64))
     }
@@ -80,6 +83,7 @@ impl Link {
             3 => Some(Self::Moved { document, rev }),
             4 => Some(Self::Forwarded { document, rev }),
             5 => Some(Self::Followed { document, rev }),
+            6 => Some(Self::Unrelated),
             _ => None,
         }
     }
@@ -93,6 +97,7 @@ impl Link {
             Self::Moved { document, rev } => (3, Some(document), Some(rev)),
             Self::Forwarded { document, rev } => (4, Some(document), Some(rev)),
             Self::Followed { document, rev } => (5, Some(document), Some(rev)),
+            Self::Unrelated => (6, None, None),
         };
         let hash = u128::from_be_bytes(digest);
         let field =
@@ -125,6 +130,7 @@ mod tests {
         let (document, rev) = (Tag::of_document(&DocId::new("a.md")), Tag::of_rev(&"2-abc".parse().unwrap()));
         for (link, expected) in [
             (Link::Plain, "1-7777777711fe50777777777777777777"),
+            (Link::Unrelated, "1-7777777711fe56777777777777777777"),
             (Link::Merged(rev), "1-7777777711fe51777777777d9b1ac924"),
             (Link::Discarded(rev), "1-7777777711fe52777777777d9b1ac924"),
             (Link::Moved { document, rev }, "1-7777777711fe53174860abbd9b1ac924"),

@@ -66,7 +66,7 @@ impl Inner {
     }
 
     /// The files that earlier rounds sent as new a moment ago, unless they are among the `gone`.
-    fn new_files(&self, gone: &HashSet<&DocId>) -> Vec<(DocId, Seen)> {
+    pub fn new_files(&self, gone: &HashSet<&DocId>) -> Vec<(DocId, Seen)> {
         let new_files = &mut self.reconciler.memory.lock().new_files;
         new_files.retain(|(sent_ms, id, _)| self.options.now_ms - sent_ms < NEW_FOR_MS && !gone.contains(id));
         new_files.iter().map(|(_, id, file)| (id.clone(), file.clone())).collect()
@@ -165,26 +165,33 @@ impl Round {
         let gone_ends = gone.iter().map(|(_, synced, version, _)| End {
             path: synced.path.as_str(),
             content: Some(synced.digest),
+            identity: synced.identity,
             mtime: synced.stat.map_or(version.file.mtime, |stat| stat.mtime / 1_000_000),
         });
         let new_ends = files.iter().map(|file| End {
             path: file.path.as_str(),
             content: file.digest,
+            identity: Some(file.found.identity),
             mtime: file.found.stat.mtime / 1_000_000,
         });
         let fates = pair(&gone_ends.collect::<Vec<_>>(), &new_ends.collect::<Vec<_>>());
 
-        for ((id, _, version, step), fate) in gone.into_iter().zip(fates) {
+        for ((id, synced, version, step), fate) in gone.into_iter().zip(fates) {
             let stored = ledger.record(id)?;
-            let index = match fate {
-                Fate::Moved(index) => Some(index),
-                Fate::SameName(index) if self.is_edited_copy(&version.file, &files[index]).await? => {
-                    Some(index)
+            let is_alike = match fate {
+                Fate::SameIdentity(index) | Fate::SameName(index) => {
+                    files[index].digest == Some(synced.digest)
+                        || self.is_edited_copy(&version.file, &files[index]).await?
                 }
+                _ => true,
+            };
+            let index = match fate {
+                Fate::Moved(index) | Fate::SameIdentity(index) if is_alike => Some(index),
                 _ => None,
             };
             let found = index.map(|index| Destination::Document(ids[index].clone()));
-            let unclear = (fate == Fate::Unclear).then_some(Destination::Unclear);
+            let is_unclear = is_alike && matches!(fate, Fate::Unclear | Fate::SameName(_));
+            let unclear = is_unclear.then_some(Destination::Unclear);
             let moved_to = found.or(stored.moved_to.clone()).or(unclear);
             if let Some((_, Step::Upload { ctime, .. })) = index.and_then(|index| new.get_mut(index)) {
                 *ctime = Some(version.file.ctime);
@@ -254,18 +261,19 @@ impl Round {
             let entry = deleted.and_then(|rev| self.0.session.replica.entry(&planned.id, &rev).ok()?);
             let file = entry.as_ref().and_then(Entry::as_file).or(subject.shown.as_deref());
             let (content, mtime) = (Some(ContentKey::of(&deletion.file)), file.map_or(0, |file| file.mtime));
-            End { path: &deletion.file.path, content, mtime }
+            End { path: &deletion.file.path, content, identity: None, mtime }
         });
         let new_ends = new.iter().map(|(_, file)| End {
             path: &file.path,
             content: Some(ContentKey::of(file)),
+            identity: None,
             mtime: file.mtime,
         });
         let fates = pair(&gone_ends.collect::<Vec<_>>(), &new_ends.collect::<Vec<_>>());
         let moves = gone.iter().zip(fates).filter_map(|((planned, ..), fate)| match fate {
             Fate::Moved(index) => Some((planned.id.clone(), Tag::of_document(new[index].0))),
             Fate::Unclear => Some((planned.id.clone(), Tag::UNKNOWN)),
-            Fate::SameName(_) | Fate::Deleted => None,
+            Fate::SameIdentity(_) | Fate::SameName(_) | Fate::Deleted => None,
         });
         self.0.tally.lock().moves.extend(moves);
     }

@@ -171,9 +171,9 @@ impl Inner {
                 && subject.tree.get(&intended.rev).is_some()
         };
         subject.synced = written(stored).filter(was_written).cloned().or(subject.synced);
-        subject.perhaps_written = written(stored)
-            .filter(|_| subject.synced.is_none() && stored.staged_inode == Some(found.stat.inode))
-            .cloned();
+        let is_this_file =
+            |written: &&Synced| subject.synced.is_none() && written.identity == Some(found.identity);
+        subject.perhaps_written = written(stored).filter(is_this_file).cloned();
         subject.disk = Some(seen);
         Ok(subject)
     }

@@ -7,6 +7,8 @@ use std::hash::Hash;
 pub(crate) struct End<'a, C> {
     pub path: &'a str,
     pub content: Option<C>,
+    /// See [`Found::identity`](crate::ports::Found::identity).
+    pub identity: Option<u64>,
     /// Unix milliseconds, which a move keeps.
     pub mtime: i64,
 }
@@ -17,22 +19,26 @@ pub(crate) enum Fate {
     Deleted,
     /// It is the new file with this index.
     Moved(usize),
-    /// It is that file, edited, if enough of the text is the same.
+    /// It is that file, if enough of the content is the same.
+    SameIdentity(usize),
+    /// It may be that file, if enough of the content is the same.
     SameName(usize),
-    /// Several files fit equally well.
+    /// It may be one of several files, or one whose likeness proves nothing.
     Unclear,
 }
 
 /// The fate of each file in `gone`.
 ///
-/// Equal content is not enough, since two notes made from one template have it. The name or the time must agree too.
+/// Equal content and names are not enough, since two notes made from one template have them. The time must agree too.
 pub(crate) fn pair<C: Copy + Eq + Hash>(gone: &[End<C>], new: &[End<C>]) -> Vec<Fate> {
     let mut pairs = Pairs { gone, new, fates: vec![Fate::Deleted; gone.len()], taken: HashSet::new() };
-    // When a folder is renamed, only the folders in it may tell files of one name and content apart.
-    pairs.by(|end| Some((end.content?, last_parts(end.path, 2))), Fate::Moved);
-    pairs.by(|end| Some((end.content?, last_parts(end.path, 1), end.mtime)), Fate::Moved);
-    pairs.by(|end| Some((end.content?, last_parts(end.path, 1))), Fate::Moved);
+    pairs.by(|end| end.identity, Fate::SameIdentity);
+    // When a folder is copied, only the folders in it may tell files of one name and content apart.
+    for parts in [2, 1] {
+        pairs.by(|end| Some((end.content?, end.mtime, last_parts(end.path, parts))), Fate::Moved);
+    }
     pairs.by(|end| Some((end.content?, end.mtime)), Fate::Moved);
+    pairs.by(|end| Some((end.content?, last_parts(end.path, 1))), |_| Fate::Unclear);
     let unclear: Vec<_> = pairs.fates.iter().map(|fate| *fate == Fate::Unclear).collect();
     pairs.by(|end| Some(last_parts(end.path, 1)), Fate::SameName);
     let settle = |(fate, was_unclear): (Fate, bool)| match fate {
@@ -95,18 +101,24 @@ mod tests {
     use super::Fate::*;
     use super::*;
 
-    /// Each file is `PATH CONTENT MTIME`.
+    /// Each file is `PATH CONTENT MTIME`, and perhaps its identity.
     fn ends(text: &str) -> Vec<End<'_, &str>> {
         let files = text.split(", ").map(|file| file.split(' ').collect::<Vec<_>>());
         files
-            .map(|file| End { path: file[0], content: Some(file[1]), mtime: file[2].parse().unwrap() })
+            .map(|file| End {
+                path: file[0],
+                content: Some(file[1]),
+                identity: file.get(3).map(|number| number.parse().unwrap()),
+                mtime: file[2].parse().unwrap(),
+            })
             .collect()
     }
 
     #[test]
-    fn a_move_keeps_the_content_and_the_name_or_the_time() {
+    fn a_move_keeps_the_identity_or_else_the_content_and_the_time() {
         for (gone, new, fates) in [
-            ("in/a.md x 1", "out/a.md x 2", &[Moved(0)][..]),
+            ("in/a.md x 1", "out/a.md x 2", &[Unclear][..]),
+            ("a.md x 1 7", "b.md x 1 8, c.md y 2 7", &[SameIdentity(1)]),
             ("a.md x 1", "b.md y 1, c.md x 1", &[Moved(1)]),
             ("monday.md x 1", "tuesday.md x 2", &[Deleted]),
             ("in/a.md x 1", "out/a.md y 2", &[SameName(0)]),

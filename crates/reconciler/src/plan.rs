@@ -26,7 +26,7 @@ pub(crate) struct Subject {
     /// That revision's metadata, if it is still held.
     pub shown: Option<Arc<Metadata>>,
     pub disk: Option<Seen>,
-    /// A new file that was being written when a crash came, if `disk` has its inode but other bytes.
+    /// A new file that was being written when a crash came, if `disk` has its identity but other bytes.
     pub perhaps_written: Option<Synced>,
 }
 
@@ -49,8 +49,8 @@ pub(crate) enum Step {
     Rest(Option<Synced>),
     /// Nothing moves, and the record stays.
     Blocked(Cause),
-    /// Publish the file as a child of `parent`, or as a new root.
-    Upload { file: Seen, parent: Option<History>, ctime: Option<i64>, forks: bool },
+    /// Publish the file as a child of `parent`, or as a new root. It may be another file than the one before it.
+    Upload { file: Seen, parent: Option<History>, ctime: Option<i64>, forks: bool, is_unrelated: bool },
     /// Publish a logical deletion of this version.
     Delete { version: Version, moved_to: Option<Destination> },
     /// Put this version on the disk.
@@ -93,6 +93,7 @@ impl Seen {
             digest,
             size: self.found.stat.size,
             stat: self.found.trusted(),
+            identity: Some(self.found.identity),
         }
     }
 }
@@ -189,7 +190,7 @@ impl Subject {
         }
     }
 
-    fn upload(&self, file: &Seen) -> Step {
+    pub fn upload(&self, file: &Seen) -> Step {
         // Never on a version that this device has not shown: that would overwrite an edit without a conflict.
         let deletion = self.live.iter().find(|leaf| leaf.file.deleted).map(Version::rev);
         let parent = match self.target() {
@@ -198,7 +199,13 @@ impl Subject {
         };
         let forks = self.present().any(|leaf| Some(leaf.rev()) != parent);
         let ctime = self.shown.as_ref().map(|shown| shown.ctime);
-        Step::Upload { file: file.clone(), parent: parent.map(|rev| self.tree.history(rev)), ctime, forks }
+        Step::Upload {
+            file: file.clone(),
+            parent: parent.map(|rev| self.tree.history(rev)),
+            ctime,
+            forks,
+            is_unrelated: false,
+        }
     }
 
     /// Fast Setup's choices. What they leave to be uploaded goes once the setup has finished.

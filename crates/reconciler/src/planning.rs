@@ -1,8 +1,11 @@
 //! Making a plan: the planner's decisions, with the reads of content that some of them need.
 
+use std::collections::HashSet;
+
 use datastructure::Namespace;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use replicator::task::blocking;
+use setup_orchestrator::{Choices, Prefer};
 
 use crate::base::Branches;
 use crate::gather::Work;
@@ -26,30 +29,42 @@ impl Round {
             };
             (!is_empty).then(|| blocking(observe))
         });
-        let mut contested = Vec::new();
+        let (mut contested, mut identities, mode) = (Vec::new(), HashSet::new(), self.0.options.mode);
         let mut lots = stream::iter(lots).buffered(LOTS_AT_ONCE).boxed();
         while let Some(mut observed) = lots.try_next().await? {
             self.compare_bytes(&mut observed).await?;
-            if matches!(self.0.options.mode, Mode::Joining(_)) {
+            if matches!(mode, Mode::Joining(_)) {
                 self.recognise_stale_copies(&mut observed).await?;
             }
             for Observed { mut planned, mut subject } in observed {
                 if let Some(subject) = subject.as_mut().filter(|subject| subject.perhaps_written.is_some()) {
                     self.confirm_write(&mut planned, subject).await?;
                 }
+                if matches!(mode, Mode::Joining(Choices { prefer: Prefer::Both, delete_extra: false, .. })) {
+                    identities.extend(
+                        subject.iter().flat_map(|subject| &subject.disk).map(|file| file.found.identity),
+                    );
+                }
                 match subject {
-                    Some(subject)
-                        if self.0.options.mode == Mode::TwoWay && subject.has_edit_and_deletion() =>
-                    {
+                    Some(subject) if mode == Mode::TwoWay && subject.has_edit_and_deletion() => {
                         contested.push((planned, subject));
                         continue;
                     }
-                    Some(subject) => {
-                        self.decide(&mut planned, &subject, subject.decide(self.0.options.mode)).await?
-                    }
+                    Some(subject) => self.decide(&mut planned, &subject, subject.decide(mode)).await?,
                     None => {}
                 }
                 plan.push(planned);
+            }
+        }
+        // A fetch writes missing files again, but one that was only moved is left for the round after it.
+        for planned in plan.iter_mut().filter(|planned| planned.brings_a_file_back()) {
+            if planned
+                .synced
+                .as_ref()
+                .and_then(|synced| synced.identity)
+                .is_some_and(|old| identities.contains(&old))
+            {
+                planned.step = Step::Blocked(Cause::NotSent);
             }
         }
         // Whether a deletion was a move shows only in the rest of the plan.
@@ -57,10 +72,13 @@ impl Round {
             self.decide(&mut planned, &subject, step).await?;
             plan.push(planned);
         }
+        if mode == Mode::TwoWay {
+            self.mark_takeovers(&mut plan).await?;
+        }
         Ok(plan)
     }
 
-    /// Inodes are used again, so a file counts as the one that was written only if it also has most of its text.
+    /// An identity can be used again, so a file counts as the one that was written only if it also has most of its text.
     async fn confirm_write(&self, planned: &mut Planned, subject: &mut Subject) -> Result<(), Error> {
         let (Some(written), Some(file)) = (subject.perhaps_written.take(), &subject.disk) else {
             return Ok(());
@@ -111,6 +129,9 @@ impl Round {
         if subject.live.len() + subject.superseded.len() > 1 {
             let has_nothing_to_send =
                 matches!(step, Step::Rest(_) | Step::Write { .. } | Step::Remove { .. });
+            // The pass after an upload tries that.
+            let may_yet_merge =
+                matches!(step, Step::Upload { .. }) && !self.0.had_problem(id, &Cause::Conflict);
             if mode == Mode::TwoWay
                 && has_nothing_to_send
                 && !self.0.tally.lock().has_failed_to_settle(id)
@@ -120,7 +141,7 @@ impl Round {
                     planned.synced = synced;
                 }
                 step = Step::Settle(Box::new(settlement));
-            } else if subject.live.len() > 1 && subject.present().next().is_some() {
+            } else if subject.live.len() > 1 && subject.present().next().is_some() && !may_yet_merge {
                 planned.problems.push(Cause::Conflict.at(&planned.label));
             }
         }

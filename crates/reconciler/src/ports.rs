@@ -20,6 +20,9 @@ pub trait Vault: Send + Sync {
     /// Why a path is not synced, whether or not it exists.
     fn exclusion(&self, path: &VaultPath) -> Option<Cause>;
 
+    /// The subfolder that holds a path and is a mount of its own, if there is one.
+    fn mount_of(&self, path: &VaultPath) -> Option<String>;
+
     /// The file at a path, or `None` if there is certainly none. A folder is no file.
     fn probe(&self, path: &VaultPath) -> Result<Option<Found>, Cause>;
 
@@ -65,8 +68,8 @@ impl<T: Read + Write + Seek + Send> Scratch for T {}
 pub struct Staged {
     /// Which one.
     pub number: u64,
-    /// The [`Stat::inode`] that it will have in the vault.
-    pub inode: u64,
+    /// The [`Found::identity`] that it will have in the vault.
+    pub identity: u64,
 }
 
 /// The answer to [`Vault::scan`].
@@ -96,6 +99,8 @@ pub struct Stat {
 pub struct Found {
     /// Its state.
     pub stat: Stat,
+    /// What a move and a write in place both keep, and a new file does not share: its inode and time of birth.
+    pub identity: u64,
     /// Whether it changed so recently that another change might leave the same [`Stat`].
     pub is_recent: bool,
 }

@@ -50,11 +50,14 @@ impl Reader {
             self.send_small_chunks(texts)?;
         }
         for planned in uploads {
-            let Step::Upload { file: seen, parent, ctime, .. } = &planned.step else { continue };
+            let Step::Upload { file: seen, parent, ctime, is_unrelated, .. } = &planned.step else {
+                continue;
+            };
             match self.read(seen, *ctime) {
                 _ if self.sender.is_closed() => return Ok(()),
                 Ok((file, digest)) => {
-                    let doc = self.inner.revision(&planned.id, parent.as_ref(), Link::Plain, file);
+                    let link = if *is_unrelated { Link::Unrelated } else { Link::Plain };
+                    let doc = self.inner.revision(&planned.id, parent.as_ref(), link, file);
                     let synced = Some(seen.in_step_with(doc.rev(), digest));
                     self.shipment.complete.push(Outgoing { planned, doc, synced });
                     self.add_weight(0);

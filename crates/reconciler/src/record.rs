@@ -14,9 +14,6 @@ pub struct Record {
     /// A change that was begun, and may or may not have happened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub intent: Option<Intent>,
-    /// The inode of the file that an [`Intent::Write`] puts in place.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub staged_inode: Option<u64>,
     /// Whether a filter or the size limit has left it out since it was last in step. Its absence is then no deletion,
     /// and each full scan looks at it again, since filters change.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -49,6 +46,9 @@ pub struct Synced {
     pub size: u64,
     /// While the file has this state it need not be read. Absent if the state was too recent to trust.
     pub stat: Option<Stat>,
+    /// See [`Found::identity`]. Release 0.1.0 recorded none.
+    #[serde(default)]
+    pub identity: Option<u64>,
 }
 
 /// Recorded before a change, so that after a crash this device's own work is not taken for someone's edit.

@@ -170,7 +170,8 @@ impl Inner {
             Err(error) => return Ok(Err(Cause::BadPath(error.to_string()))),
         };
         let (rev, size) = (version.rev().clone(), version.file.size);
-        let synced = Synced { path: path.clone(), rev, digest, size, stat: None };
+        let synced =
+            Synced { path: path.clone(), rev, digest, size, stat: None, identity: Some(staged.identity) };
         let intent = Intent::Write(synced.clone());
         let displace = |old: &Seen| {
             self.displace(planned, old, keep && old.digest != Some(digest), Some(intent.clone()))
@@ -179,10 +180,9 @@ impl Inner {
             Ok(replacing) => replacing,
             Err(cause) => return Ok(Err(cause)),
         };
-        let (intent, staged_inode) = (Some(intent), Some(staged.inode));
         self.reconciler
             .ledger
-            .set_record(&planned.id, &Record { intent, staged_inode, ..planned.synced.clone().into() })?;
+            .set_record(&planned.id, &Record { intent: Some(intent), ..planned.synced.clone().into() })?;
         Ok(Ok((Change::Put { staged, path, replacing }, synced)))
     }
 

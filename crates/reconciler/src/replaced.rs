@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::sync::Arc;
 
-use datastructure::{DocId, Entry, Metadata, VaultPath};
+use datastructure::{DocId, Entry, Metadata, Rev, VaultPath};
 use replicator::task::blocking;
 
 use crate::content::BASE_BYTES;
@@ -15,7 +15,17 @@ use crate::digest::hash_of;
 use crate::draft::Draft;
 use crate::ports::{Change, Displaced, SetAside, Staged, Stat};
 use crate::round::Inner;
-use crate::{Cause, Digest, Error, Intent, Mode, Reconciler, Replaced, Round};
+use crate::{Cause, Digest, Error, Intent, Mode, Reconciler, Record, Replaced, Round, Synced};
+
+/// What the new content of a [`Round::edit`] was made from.
+pub enum Origin {
+    /// The revision that the file was last in step with.
+    Shown,
+    /// This revision. If the file has moved on since, the two changes are merged.
+    Revision(Rev),
+    /// The file as it is, with any bytes that were never synced.
+    OldFile,
+}
 
 impl Replaced {
     /// Setting a file aside changes its ctime, so that says nothing here.
@@ -44,13 +54,13 @@ impl Round {
     /// Writes or removes a file on the user's behalf, as an editor would. The next run publishes that.
     ///
     /// `old` is the file that is there now. If it has bytes that were never synced, they go to the trash for good,
-    /// unless `new_includes_old`.
+    /// unless the new content was made from them.
     pub fn edit(
         &self,
         id: &DocId,
         old: Option<(VaultPath, Stat)>,
         new: Option<(VaultPath, Staged)>,
-        new_includes_old: bool,
+        origin: Origin,
     ) -> Result<Result<(), Cause>, Error> {
         let Reconciler { vault, ledger, .. } = &self.0.reconciler;
         let mut replacing = None;
@@ -60,11 +70,20 @@ impl Round {
                 Err(error) => return Ok(Err(Cause::unreadable(error))),
             };
             let synced = ledger.record(id)?.synced;
-            let keep = !new_includes_old && synced.as_ref().is_none_or(|synced| synced.digest != digest);
+            let keep = !matches!(origin, Origin::OldFile)
+                && synced.as_ref().is_none_or(|synced| synced.digest != digest);
             let rev = synced.map(|synced| synced.rev);
             let replaced =
                 Replaced { id: id.clone(), path, rev, digest: Some(digest), intent: None, stat: None };
             replacing = Some(self.0.record_displacement(&replaced, stat, keep)?);
+            self.0.session.replica.flush()?;
+        }
+        let record = ledger.record(id)?;
+        if let (Origin::Revision(rev), Some(synced)) = (origin, record.synced.clone())
+            && rev != synced.rev
+        {
+            let synced = Some(Synced { rev, digest: Digest::UNSEEN, stat: None, ..synced });
+            ledger.set_record(id, &Record { synced, ..record })?;
             self.0.session.replica.flush()?;
         }
         let (path, change) = match (new, replacing) {

@@ -13,7 +13,7 @@ use crate::gather::Work;
 use crate::plan::{Planned, Seen, Step};
 use crate::ports::{Ledger, Vault};
 use crate::tally::Tally;
-use crate::{Cause, Error, Phase, Progress, Report, Scope};
+use crate::{Cause, Error, Phase, Progress, Report, Scope, live_versions};
 
 /// An upload, a merge and a download take three. The rest is for conflicts with many sides, and for races.
 const PASSES: usize = 16;
@@ -63,6 +63,9 @@ pub enum Mode {
 pub struct RoundOptions {
     /// Which way changes go.
     pub mode: Mode,
+    /// Whether the ledger has a record of every file that was ever synced here, so that any other file is a new one.
+    /// That is not so in a first clone, or after the store was lost.
+    pub knows_its_files: bool,
     /// Plans, and changes neither the vault nor the server.
     pub dry_run: bool,
     /// Whether the user has agreed to the deletion of a path, so that it is never held.
@@ -83,6 +86,7 @@ impl RoundOptions {
         let (being_written, progress) = (Arc::new(|_: &VaultPath| false), Arc::new(drop));
         Self {
             mode: Mode::TwoWay,
+            knows_its_files: true,
             dry_run: false,
             is_deletion_allowed: Arc::new(|_| false),
             being_written,
@@ -155,12 +159,17 @@ impl Round {
         let Inner { reconciler, session, options, tally, .. } = &*self.0;
         reconciler.ensure_mounted()?;
         let is_everything = matches!(scope, Scope::Everything);
+        let only = match &scope {
+            Scope::Only(path) => Some(reconciler.id_for(&session.codec, &*session.replica, path)?),
+            _ => None,
+        };
         let inner = self.0.clone();
         let ((mut work, skipped), ()) =
-            tokio::try_join!(blocking(move || inner.gather(&scope)), self.pull())?;
+            tokio::try_join!(blocking(move || inner.gather(&scope)), self.pull_for(only.as_ref()))?;
         self.0.begin(skipped)?;
         self.add_pending(&mut work, is_everything).await?;
 
+        let mut mark = reconciler.ledger.mark()?;
         let mut seen_at = Work::new();
         let (mut expected, mut scanned_for) = (HashSet::new(), HashSet::new());
         expected.extend(
@@ -170,10 +179,11 @@ impl Round {
             if !options.dry_run {
                 self.take_in_replaced().await?;
             }
-            let (changed, mark) = session.replica.changed_since(reconciler.ledger.mark()?)?;
+            let (changed, next_mark) = session.replica.changed_since(mark)?;
             for id in changed {
                 work.entry(id).or_default();
             }
+            work.retain(|id, _| only.as_ref().is_none_or(|only| only == id));
             if work.is_empty() {
                 break;
             }
@@ -209,12 +219,15 @@ impl Round {
             let unfetched = std::mem::take(&mut tally.lock().unfetched);
             self.revive(unfetched.into_iter().collect()).await?;
             self.apply(plan).await?;
-            reconciler.ledger.set_mark(mark)?;
+            mark = next_mark;
+            if only.is_none() {
+                reconciler.ledger.set_mark(mark)?;
+            }
 
             work = self.second_chances().await?;
             if tally.lock().end_pass() {
                 // What others did meanwhile may conflict with what was published, or have collected its chunks.
-                self.pull().await?;
+                self.pull_for(only.as_ref()).await?;
             }
         }
         session.close().await?;
@@ -229,6 +242,18 @@ impl Round {
             self.0.session.commit(pulled)?;
         }
         Ok(())
+    }
+
+    /// As [`Self::pull`], or for one document alone. If its edit may have to follow a move, the rest is needed too.
+    pub async fn pull_for(&self, only: Option<&DocId>) -> Result<(), Error> {
+        let Some(id) = only else { return self.pull().await };
+        self.0.session.pull_document(id.clone()).await?;
+        let leaves = live_versions(&self.0.session.replica.tree(id)?);
+        if leaves.len() > 1 && leaves.iter().any(|leaf| leaf.file.deleted) {
+            self.pull().await
+        } else {
+            Ok(())
+        }
     }
 
     /// As [`Self::pull`], but it first copies every leaf that the server lists, and so rests on no earlier pull.

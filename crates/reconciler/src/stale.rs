@@ -11,7 +11,7 @@ use crate::link::Tag;
 use crate::observe::Observed;
 use crate::plan::{Seen, Subject};
 use crate::round::Inner;
-use crate::{ContentKey, Error, Record, Round};
+use crate::{ContentKey, Error, Record, Round, Synced};
 
 /// How many of a file's latest revisions are asked for, where their ids do not tell their content.
 const MOST_REVISIONS: usize = 100;
@@ -29,9 +29,16 @@ impl Round {
     pub(crate) async fn recognise_stale_copies(&self, observed: &mut [Observed]) -> Result<(), Error> {
         let (mut matches, mut unread) = (Vec::new(), Vec::new());
         for (index, Observed { planned, subject }) in observed.iter().enumerate() {
-            let Some((subject, Seen { key: Some(key), .. })) = subject.as_ref().and_then(unexplained) else {
+            let Some((subject, Seen { key: Some(key), digest, .. })) = subject.as_ref().and_then(unexplained)
+            else {
                 continue;
             };
+            let is_as_synced = |synced: Synced| Some(synced.digest) == *digest;
+            if self.0.options.knows_its_files
+                && !self.0.reconciler.ledger.record(&planned.id)?.synced.is_some_and(is_as_synced)
+            {
+                continue;
+            }
             let tag = Some(self.0.content_tag(&planned.id, *key));
             let revs = subject.tree.nodes().iter().rev().map(|node| &node.rev);
             match revs.clone().find(|rev| Tag::of_content_in(rev) == tag) {

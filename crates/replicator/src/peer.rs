@@ -1,12 +1,13 @@
 //! The handshake that comes before every round.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use chunk_delivery::{Activity, ChunkDelivery};
 use codec::{Codec, Format, Secrets};
-use datastructure::{DocId, Milestone};
+use datastructure::{DocId, Milestone, Rev};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -86,6 +87,8 @@ pub(crate) struct Shared {
     /// Whether revisions have travelled since the marker was written.
     pub has_moved: AtomicBool,
     pub batch_sizes: BatchSizes,
+    /// The revisions that the server could not read.
+    pub damaged: Mutex<HashSet<(DocId, Rev)>>,
     /// The page of the feed that came with the handshake.
     pub first_page: Mutex<Option<Changes>>,
 }
@@ -254,6 +257,7 @@ impl Peer {
             checked: Mutex::new(Instant::now()),
             has_moved: false.into(),
             batch_sizes: BatchSizes::default(),
+            damaged: Mutex::default(),
             first_page: Mutex::default(),
         });
         Session {

@@ -118,6 +118,16 @@ impl Session {
         Ok(before)
     }
 
+    /// Copies the leaves of one document, ahead of the feed.
+    pub async fn pull_document(&self, id: DocId) -> Result<(), Error> {
+        self.copy(vec![(id, Wanted::Leaves)], accept).await
+    }
+
+    /// Whether the server has answered this session that its copy of a revision is damaged.
+    pub fn is_damaged_on_server(&self, id: &DocId, rev: &Rev) -> bool {
+        self.shared.damaged.lock().contains(&(id.clone(), rev.clone()))
+    }
+
     /// Copies whichever of these older revisions the server still has.
     pub async fn pull_revisions(&self, revisions: Vec<(DocId, Rev)>) -> Result<(), Error> {
         let wanted = revisions.into_iter().map(|(id, rev)| (id, Wanted::Revision(rev))).collect();
@@ -202,6 +212,8 @@ impl Session {
         docs: Vec<RemoteDoc>,
         inspect: fn(&DocId, &Entry) -> Result<(), E>,
     ) -> Result<(), E> {
+        let damaged = docs.iter().filter(|doc| doc.body.is_damaged());
+        self.shared.damaged.lock().extend(damaged.map(|doc| (doc.id.clone(), doc.rev().clone())));
         let docs: Vec<_> = docs.into_iter().map(|doc| self.decode_or_set_aside(doc)).collect();
         docs.iter().try_for_each(|doc| inspect(&doc.id, &doc.body))?;
         self.replica.put(&docs).map_err(Error::from)?;

@@ -15,7 +15,7 @@ const FILE: &str = "account.json";
 /// CouchDB's default since 3.4.
 const ROUNDS: NonZeroU32 = NonZeroU32::new(600_000).unwrap();
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct HashedAccount {
     pub user: String,
     rounds: NonZeroU32,
@@ -29,7 +29,8 @@ impl HashedAccount {
         let remembered: Option<Self> = folder.read(FILE, |text| serde_json::from_str(text).ok())?;
         let user = given.user.as_deref().or(remembered.as_ref().map(|account| account.user.as_str()));
         let user = user.unwrap_or("admin").to_owned();
-        let (account, generated) = match (&given.password, remembered) {
+        let (account, generated) = match (&given.password, remembered.clone()) {
+            (Some(password), Some(same)) if same.admits(&user, password.expose_secret()) => (same, None),
             (Some(password), _) => (Self::new(user, password)?, None),
             (None, Some(remembered)) => (Self { user, ..remembered }, None),
             (None, None) => {
@@ -37,7 +38,10 @@ impl HashedAccount {
                 (Self::new(user, &password)?, Some(password))
             }
         };
-        folder.write(FILE, &format!("{:#}\n", serde_json::json!(account)))?;
+        // An account that has not changed is not written, so that the server starts on a full disk.
+        if remembered.as_ref() != Some(&account) {
+            folder.write(FILE, &format!("{:#}\n", serde_json::json!(account)))?;
+        }
         Ok((account, generated))
     }
 

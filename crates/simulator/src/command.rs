@@ -36,7 +36,7 @@ impl World {
         let never_moves_lists = index >= NOTES;
         match self.below(24) {
             _ if device.has_lost_store.load(Ordering::Relaxed) => Command::Fetch,
-            0 | 1 if never_moves_lists => Command::Fetch,
+            0 => Command::Fetch,
             // What a program writes to a replaced file that is left out goes to the trash.
             2 | 3 if never_moves_lists && device.files.lock().is_at_rest() => Command::Filter,
             4 | 5 if never_moves_lists => Command::LoseStore,

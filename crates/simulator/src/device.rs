@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use codec::{Format, Secrets};
@@ -180,6 +180,7 @@ impl Process {
         let (now_ms, random) = (device.files.lock().now_ms(), self.world.random.lock().u128(..));
         let options = RoundOptions {
             mode,
+            knows_its_files: !device.has_lost_store.load(Ordering::Relaxed),
             is_deletion_allowed: Arc::new(move |_| allows_deletions),
             ..RoundOptions::new(now_ms, random)
         };

@@ -52,8 +52,13 @@ impl Users {
                 if !files.files.contains_key(&target)
                     && occupant.as_ref().is_none_or(|occupant| *occupant == path) =>
             {
-                files.files.remove(&path);
-                files.write(&target, old, stat.mtime / 1_000_000);
+                // Between file systems a move is a copy.
+                if random.bool() {
+                    files.rename(&path, &target);
+                } else {
+                    files.files.remove(&path);
+                    files.write(&target, old, stat.mtime / 1_000_000);
+                }
                 return format!("renames {path} to {target}");
             }
             4 => {}

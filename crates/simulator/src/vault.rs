@@ -94,9 +94,9 @@ impl Files {
                 }
                 let kept_as = replacing.map(|old| self.take(&old)).transpose()?.flatten();
                 let (bytes, mtime_ms) = std::mem::take(&mut self.staged[staged.number as usize]);
-                let stat = Stat { inode: staged.inode, ..self.write(&path, bytes, mtime_ms) };
+                let stat = Stat { inode: staged.identity, ..self.write(&path, bytes, mtime_ms) };
                 self.files.entry(path).and_modify(|file| file.1 = stat);
-                let found = Found { stat, is_recent: mtime_ms == self.now_ms() };
+                let found = Found { stat, identity: stat.inode, is_recent: mtime_ms == self.now_ms() };
                 Ok(Applied { found: Some(found), kept_as })
             }
         }
@@ -130,9 +130,17 @@ impl Vault for MemoryVault {
         self.files.lock().leaves_out(path).then(|| Cause::LeftOut("a filter".to_owned()))
     }
 
+    fn mount_of(&self, _: &VaultPath) -> Option<String> {
+        None
+    }
+
     fn probe(&self, path: &VaultPath) -> Result<Option<Found>, Cause> {
         let files = self.files.lock();
-        Ok(files.files.get(path).map(|(_, stat)| Found { stat: *stat, is_recent: stat.ctime == files.tick }))
+        Ok(files.files.get(path).map(|(_, stat)| Found {
+            stat: *stat,
+            identity: stat.inode,
+            is_recent: stat.ctime == files.tick,
+        }))
     }
 
     fn open(&self, path: &VaultPath) -> io::Result<Box<dyn Read + Send>> {
@@ -168,7 +176,7 @@ impl Vault for MemoryVault {
         let describe = |(name, (_, stat)): (&String, &(_, Stat))| SetAside {
             name: name.clone(),
             is_at_rest: files.open != Some(stat.inode),
-            found: Found { stat: *stat, is_recent: stat.ctime == files.tick },
+            found: Found { stat: *stat, identity: stat.inode, is_recent: stat.ctime == files.tick },
         };
         Ok(files.set_aside.iter().map(describe).collect())
     }
@@ -205,6 +213,6 @@ impl Staging for Draft {
         let files = &mut self.files.lock();
         files.staged.push((self.bytes, mtime_ms));
         files.inodes += 1;
-        Ok(Staged { number: files.staged.len() as u64 - 1, inode: files.inodes })
+        Ok(Staged { number: files.staged.len() as u64 - 1, identity: files.inodes })
     }
 }

@@ -36,7 +36,7 @@ impl Staging for StagedFile {
         let mtime = UNIX_EPOCH.checked_add(Duration::from_millis(mtime_ms.try_into().unwrap_or(0)));
         // Some network file systems refuse this, and the content matters more than its time.
         let _ = self.file.set_modified(mtime.unwrap_or(UNIX_EPOCH));
-        Ok(Staged { number: self.number, inode: platform::stat(&self.file.metadata()?).inode })
+        Ok(Staged { number: self.number, identity: platform::identity(&self.file.metadata()?) })
     }
 }
 
@@ -75,9 +75,7 @@ struct Batch<'a> {
 impl Batch<'_> {
     fn apply(&mut self, change: Change) -> Result<Applied, Cause> {
         match change {
-            Change::Put { staged, path, replacing } => {
-                self.put(&self.folder.staged_path(&staged), &path, replacing)
-            }
+            Change::Put { staged, path, replacing } => self.put(&staged, &path, replacing),
             Change::Remove(old) => {
                 let place = self.trash_place(&old.path, old.keep)?;
                 self.expect(&old)?;
@@ -99,11 +97,12 @@ impl Batch<'_> {
 
     fn put(
         &mut self,
-        staged: &Path,
+        staged: &Staged,
         path: &VaultPath,
         replacing: Option<Displaced>,
     ) -> Result<Applied, Cause> {
-        let target = self.absolute(path);
+        let (identity, staged, target) =
+            (staged.identity, &self.folder.staged_path(staged), self.absolute(path));
         let written = platform::stat(&fs::metadata(staged).map_err(Cause::unwritable)?);
         let kept_as = match &replacing {
             Some(old) => self.replace(staged, path, old)?,
@@ -117,7 +116,10 @@ impl Batch<'_> {
         // Its time is the revision's, so unless that is now, any later write will show.
         let stat = fs::symlink_metadata(target).ok().map(|metadata| platform::stat(&metadata));
         let stat = stat.filter(|stat| Stat { ctime: written.ctime, ..*stat } == written);
-        Ok(Applied { found: stat.map(|stat| Found { stat, is_recent: is_recent(stat.mtime) }), kept_as })
+        Ok(Applied {
+            found: stat.map(|stat| Found { stat, identity, is_recent: is_recent(stat.mtime) }),
+            kept_as,
+        })
     }
 
     fn replace(&mut self, staged: &Path, path: &VaultPath, old: &Displaced) -> Result<Option<String>, Cause> {

@@ -168,11 +168,17 @@ impl Vault for Folder {
         self.rules.read().exclusion(path, false)
     }
 
+    fn mount_of(&self, path: &VaultPath) -> Option<String> {
+        let is_mount = |folder: &&str| platform::is_mount(&self.root.join(folder));
+        path.folders().rev().find(is_mount).map(str::to_owned)
+    }
+
     fn probe(&self, path: &VaultPath) -> Result<Option<Found>, Cause> {
         match self.metadata(path)? {
             Some(metadata) if metadata.is_file() => {
                 let stat = platform::stat(&metadata);
-                let found = Found { stat, is_recent: is_recent(stat.ctime) };
+                let found =
+                    Found { stat, identity: platform::identity(&metadata), is_recent: is_recent(stat.ctime) };
                 Ok(platform::is_spelt_as(&self.root.join(path.as_str())).then_some(found))
             }
             Some(metadata) if !metadata.is_dir() => Err(Cause::Special),

@@ -26,6 +26,11 @@ pub(crate) fn stat(metadata: &Metadata) -> Stat {
     Stat { size: metadata.len(), mtime, ctime, inode }
 }
 
+/// See [`Found::identity`](reconciler::ports::Found::identity). Some file systems record no time of birth.
+pub(crate) fn identity(metadata: &Metadata) -> u64 {
+    stat(metadata).inode.rotate_left(32) ^ metadata.created().map_or(0, nanoseconds) as u64
+}
+
 pub(crate) fn nanoseconds(time: SystemTime) -> i64 {
     match time.duration_since(UNIX_EPOCH) {
         Ok(after) => after.as_nanos().try_into().unwrap_or(i64::MAX),

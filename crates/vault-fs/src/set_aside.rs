@@ -27,13 +27,18 @@ impl Folder {
                 continue;
             };
             let is_open = platform::is_open_for_writing(&entry.path());
-            let stat = platform::stat(&entry.metadata()?);
+            let metadata = entry.metadata()?;
+            let stat = platform::stat(&metadata);
             let is_quiet = || stat.ctime < platform::nanoseconds(SystemTime::now() - QUIET);
             let is_at_rest = is_open.map_or_else(is_quiet, |is_open| !is_open);
             files.push(SetAside {
                 name,
                 is_at_rest,
-                found: Found { stat, is_recent: is_recent(stat.ctime) },
+                found: Found {
+                    stat,
+                    identity: platform::identity(&metadata),
+                    is_recent: is_recent(stat.ctime),
+                },
             });
         }
         Ok(files)

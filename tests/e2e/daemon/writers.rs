@@ -1,6 +1,7 @@
 //! Notes that are written without pause while daemons run.
 
 use std::io::Write;
+use std::process::Stdio;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -56,6 +57,22 @@ fn a_note_that_is_held_open_is_sent_and_takes_another_devices_edit() {
     eventually("every line is in the note", || {
         [&a, &b].iter().all(|device| device.text(&note(1)) == expected)
     });
+}
+
+#[test]
+fn an_edit_that_arrives_while_put_reads_its_input_is_merged() {
+    let world = World::new();
+    let (a, b) = world.pair();
+    let _daemon = Daemon::in_step(&a);
+    let mut put = a.command(&["put", &note(1)]).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+    // This is more than a pipe holds, so `put` has begun to read once it is written.
+    let text = note_text(1) + &"a long line\n".repeat(20_000);
+    put.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+    b.replace(&note(1), "first", "from b");
+    b.sync();
+    await_arrival(&b, &a, &note(1));
+    assert!(put.wait().unwrap().success());
+    assert!(a.text(&note(1)) == text.replace("first", "from b"));
 }
 
 #[test]

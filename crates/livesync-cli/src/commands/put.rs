@@ -1,4 +1,4 @@
-use livesync::{Expected, PutRequest, Rev, Written, transfer_file};
+use livesync::{Expected, PutRequest, Rev, ShownRequest, Written, transfer_file};
 
 use crate::context::Context;
 use crate::failure::{Exit, Result};
@@ -30,12 +30,15 @@ pub struct Args {
 
 pub async fn run(Args { path, rev, new, append, allow_empty }: Args, context: &Context) -> Result<Exit> {
     let (path, mut content) = (context.vault_path(&path)?, transfer_file(&context.root()?)?);
+    // The input may take a while, and a daemon may bring another device's edit meanwhile.
+    let is_plain = rev.is_none() && !new && !append;
+    let base = if is_plain { context.call(ShownRequest { path: path.clone() }).await? } else { None };
     if can_ask() {
         say!("Type the content, and end it with Ctrl-D. Ctrl-C changes nothing.");
     }
     std::io::copy(&mut std::io::stdin(), &mut content)?;
     let expected = rev.map_or(if new { Expected::Absent } else { Expected::Anything }, Expected::Revision);
-    let request = PutRequest { path, from: content.path().to_owned(), expected, append, allow_empty };
+    let request = PutRequest { path, from: content.path().to_owned(), expected, base, append, allow_empty };
     show(context, &context.call(request).await?)
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use datastructure::VaultPath;
 pub use health::{Connection, Event, Health, Live};
 use reconciler::ports::Vault;
-use reconciler::{Cause, Scope};
+use reconciler::{Cause, Problem, Scope};
 use replicator::ports::{Remote, Replica};
 use tokio::time::{Instant, sleep, sleep_until};
 use vault_fs::{Due, Watcher};
@@ -27,6 +27,8 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
 const SOON: Duration = Duration::from_secs(1);
 /// How often the files that were replaced while a program had them open are looked at. No watcher names them.
 const REPLACED_FILES: Duration = Duration::from_secs(3);
+/// A file that could not be written, as on a full disk, is tried again after this, and then after ever longer.
+const FIRST_WRITE_RETRY: Duration = Duration::from_secs(5);
 /// How often the vault is scanned when it cannot be watched.
 const WITHOUT_WATCHER: Duration = Duration::from_secs(10);
 /// Each attempt takes up, for a moment, every watch that the system has left for other programs.
@@ -115,6 +117,7 @@ impl Daemon<'_> {
         let settings = self.settings_state();
         let (mut scope, mut backoff, mut rescan_at) = (Scope::Everything, FIRST_BACKOFF, Instant::now());
         let (mut watch_at, mut is_spent) = (Instant::now(), false);
+        let mut write_retry = FIRST_WRITE_RETRY;
         *self.live.watcher.write() = None;
         loop {
             if is_spent || self.must_reopen(&settings) {
@@ -126,9 +129,15 @@ impl Daemon<'_> {
                 rescan_at = Instant::now() + self.watch(&mut watch_at);
             }
             let next = match self.round(scope).await {
-                Ok(is_settled) => {
+                Ok(problems) => {
                     backoff = FIRST_BACKOFF;
-                    self.wait(rescan_at, is_settled).await
+                    if !problems.iter().any(|problem| matches!(problem.cause, Cause::Unwritable(_))) {
+                        write_retry = FIRST_WRITE_RETRY;
+                    } else if rescan_at > Instant::now() + write_retry {
+                        (rescan_at, write_retry) = (Instant::now() + write_retry, write_retry * 2);
+                    }
+                    self.wait(rescan_at, problems.iter().all(|problem| problem.cause != Cause::Changing))
+                        .await
                 }
                 Err(error) => Err(error),
             };
@@ -166,17 +175,10 @@ impl Daemon<'_> {
         }
     }
 
-    /// Tells whether no file was left for later.
-    async fn round(self, scope: Scope) -> Result<bool, Error> {
+    async fn round(self, scope: Scope) -> Result<Vec<Problem>, Error> {
         let _turn = self.client.turn.lock().await;
         let round = self.client.begin(self.client.round_options(&quiet())?).await?;
-        Ok(self
-            .client
-            .run(&round, scope)
-            .await?
-            .problems
-            .iter()
-            .all(|problem| problem.cause != Cause::Changing))
+        Ok(self.client.run(&round, scope).await?.problems)
     }
 
     /// Starts or renews the watcher, and gives the time until the next full scan.

@@ -126,7 +126,16 @@ impl Client {
             return Err(Error::Path(problem.clone()));
         }
         let chosen = match (&keep, &versions[..]) {
-            (_, [] | [_]) if shown.len() > 1 => None,
+            (_, [] | [_]) if shown.len() > 1 => {
+                let discarded = report.kept.iter().find(|kept| kept.path.as_str() == path);
+                if let Some(discarded) = discarded.filter(|_| keep != Keep::Theirs) {
+                    return Err(Error::NotFound(format!(
+                        "another device has already ended the conflict in {path} with another version; yours is in {}",
+                        discarded.kept_as
+                    )));
+                }
+                None
+            }
             (_, [] | [_]) => return Err(Error::NotFound(format!("{path} has no conflict"))),
             _ if shown.len() > 1 && versions.iter().skip(1).any(is_news) => {
                 return Err(Error::Precondition(format!(

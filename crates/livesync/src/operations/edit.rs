@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use datastructure::{ContentKind, Rev, VaultPath};
 use reconciler::ports::{Ledger, Staged, Stat, Vault};
-use reconciler::{Cause, Report, Scope};
+use reconciler::{ActionKind, Cause, Origin, Report, Scope};
 use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
 use vault_fs::STATE_DIR;
@@ -26,10 +26,19 @@ pub struct PutRequest {
     pub from: PathBuf,
     /// What must be there now.
     pub expected: Expected,
+    /// The revision that the content was made from, if a daemon may have replaced it since. See [`ShownRequest`].
+    pub base: Option<Rev>,
     /// Whether the content goes after what the file has.
     pub append: bool,
     /// Whether no content may take the place of some.
     pub allow_empty: bool,
+}
+
+/// The revision that a file was last in step with, if any.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShownRequest {
+    /// The file.
+    pub path: VaultPath,
 }
 
 /// Moves a file to the trash and publishes its deletion.
@@ -83,9 +92,10 @@ pub fn transfer_file(root: &Path) -> Result<tempfile::NamedTempFile, Error> {
 }
 
 /// What a request does to its file.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 enum Edit {
-    Replace,
+    /// With content that was made from this revision, or else from the one that is shown.
+    Replace(Option<Rev>),
     Append,
     Remove,
 }
@@ -97,7 +107,7 @@ impl Client {
     /// See [`PutRequest`].
     pub async fn put(
         &self,
-        PutRequest { path, from, expected, append, allow_empty }: PutRequest,
+        PutRequest { path, from, expected, base, append, allow_empty }: PutRequest,
         observer: &Observer,
     ) -> Result<Written, Error> {
         let mut content = File::open(&from).map_err(Error::at(&from))?;
@@ -118,7 +128,17 @@ impl Client {
             settings.check_size(size + kept.map_or(0, |(_, stat)| stat.size)).map_err(refused)?;
             self.stage(kept, &mut content).map(Some).map_err(Error::at(&from))
         };
-        self.edit(&path, &expected, if append { Edit::Append } else { Edit::Replace }, observer, stage).await
+        self.edit(&path, &expected, if append { Edit::Append } else { Edit::Replace(base) }, observer, stage)
+            .await
+    }
+
+    /// See [`ShownRequest`].
+    pub async fn shown(
+        &self,
+        ShownRequest { path }: ShownRequest,
+        _: &Observer,
+    ) -> Result<Option<Rev>, Error> {
+        Ok(self.state.record(&self.id_of(&path)?)?.synced.map(|synced| synced.rev))
     }
 
     /// See [`RemoveRequest`].
@@ -132,7 +152,7 @@ impl Client {
             self.edit(&path, &expected, Edit::Remove, observer, |old| old.map(|_| None).ok_or_else(absent));
         let written = written.await?;
         if self.existing(&path)?.is_some() {
-            return Err(Error::Precondition(format!("{path} stays, because another device has changed it")));
+            return Err(changed_elsewhere(&path));
         }
         Ok(written)
     }
@@ -154,22 +174,57 @@ impl Client {
             being_written: std::sync::Arc::new(|_| false),
             ..self.round_options(observer)?
         };
-        let (round, scope) = (self.begin(options).await?, Scope::Paths(vec![path.clone()]));
+        let (round, scope) = (self.begin(options).await?, Scope::Only(path.clone()));
+        let (id, was_here) = (self.id_of(path)?, self.existing(path)?.is_some());
 
-        // Otherwise the script has seen only what this device showed, and its edit must be merged with the rest.
-        let needs_the_latest = *expected != Expected::Anything
-            || edit == Edit::Append
-            || (edit == Edit::Remove && self.existing(path)?.is_none());
-        let mut report = if needs_the_latest {
+        let syncs_first = match edit {
+            _ if *expected != Expected::Anything => true,
+            // The script has seen only what this device showed, so its edit must be merged with the rest.
+            Edit::Replace(_) => false,
+            // If the file was moved or deleted elsewhere, the new text belongs with the old.
+            Edit::Append => {
+                round.pull_for(Some(&id)).await?;
+                !was_here || current(&self.state.tree(&id)?).is_some()
+            }
+            Edit::Remove => true,
+        };
+        let mut report = if syncs_first {
             self.run_until_settled(&round, scope.clone()).await?
         } else {
             Report::default()
         };
         self.check_expected(path, expected)?;
+        if edit == Edit::Remove && *expected == Expected::Anything && was_here {
+            if self.state.tree(&id)?.is_conflicted() {
+                return Err(Error::Precondition(format!("{path} is in conflict; resolve that first")));
+            }
+            if report
+                .actions
+                .iter()
+                .any(|action| matches!(action.kind, ActionKind::Download | ActionKind::Reconcile))
+            {
+                return Err(changed_elsewhere(path));
+            }
+            if self.existing(path)?.is_none() {
+                return Ok(Written {
+                    rev: self.state.tree(&id)?.winner().map(|winner| winner.rev.clone()),
+                    report,
+                });
+            }
+        }
 
-        let (id, old) = (self.id_of(path)?, self.existing(path)?);
+        let old = self.existing(path)?;
         let new = stage(old.as_ref())?.map(|staged| (path.clone(), staged));
-        round.edit(&id, old, new, edit == Edit::Append)?.map_err(refused)?;
+        let origin = match edit {
+            Edit::Append => Origin::OldFile,
+            Edit::Replace(Some(base)) if *expected == Expected::Anything => Origin::Revision(base),
+            _ => Origin::Shown,
+        };
+        round.edit(&id, old, new, origin)?.map_err(refused)?;
+        // An edit of a file that is gone elsewhere may have to follow it to its new path.
+        round.pull_for(Some(&id)).await?;
+        let is_gone = was_here && current(&self.state.tree(&id)?).is_none();
+        let scope = if is_gone { Scope::Paths(vec![path.clone()]) } else { scope };
         report.extend(self.run_until_settled(&round, scope).await?);
         report.problems.retain(|problem| problem.path == path.as_str());
         Ok(Written { rev: self.state.tree(&id)?.winner().map(|winner| winner.rev.clone()), report })
@@ -215,6 +270,12 @@ impl Client {
         io::copy(content, &mut staging)?;
         staging.finish(now_ms())
     }
+}
+
+fn changed_elsewhere(path: &VaultPath) -> Error {
+    Error::Precondition(format!(
+        "{path} was not deleted, because another device has changed it; look at it again"
+    ))
 }
 
 fn byte_at(file: &mut File, place: SeekFrom) -> Option<u8> {

@@ -19,7 +19,7 @@ pub use crate::backup::{BackedUp, BackupRequest};
 pub use collect::{CollectRequest, Collected, Consent};
 pub use conflicts::{Conflict, ConflictsRequest, Keep, ResolveRequest, Side};
 pub use devices::{DeviceEntry, Devices, DevicesRequest, EncryptHiddenNamesRequest, ForgetRequest};
-pub use edit::{Expected, PutRequest, RemoveRequest, Written, transfer_file};
+pub use edit::{Expected, PutRequest, RemoveRequest, ShownRequest, Written, transfer_file};
 pub use files::{Info, InfoRequest, ListRequest, Listed, ReadRequest};
 pub use gc::Compaction;
 pub use log::{LogRequest, Logged};

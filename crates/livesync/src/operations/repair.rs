@@ -85,7 +85,9 @@ impl Client {
                 (Cause::Misaddressed, Some(version)) if claims[&Some(target(version))] == 1 => {
                     self.readdress(&round, &fault.id, version).await?
                 }
-                (Cause::Vanished, Some(version)) => {
+                // A new revision takes the place of the damaged one, so it must be the only leaf.
+                (Cause::Undecodable(_), Some(_)) if self.state.tree(&fault.id)?.is_conflicted() => {}
+                (Cause::Vanished | Cause::Undecodable(_), Some(version)) => {
                     drop(round.republish(vec![(fault.id.clone(), Metadata::clone(&version.file))]).await?)
                 }
                 (Cause::Decayed, Some(version)) => self.write_again(&round, &fault.id, version).await?,
@@ -217,7 +219,7 @@ impl Client {
             // The record goes first, so that the gap is never taken for a deletion.
             self.state.set_record(id, &reconciler::Record { left_out: true, ..Default::default() })?;
             self.state.flush()?;
-            let _ = round.edit(id, Some((synced.path, stat)), None, false)?;
+            let _ = round.edit(id, Some((synced.path, stat)), None, reconciler::Origin::Shown)?;
         }
         Ok(())
     }

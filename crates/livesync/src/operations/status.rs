@@ -73,6 +73,7 @@ pub struct Explanation {
 impl Client {
     /// See [`StatusRequest`].
     pub async fn status(&self, _: StatusRequest, _: &Observer) -> Result<Status, Error> {
+        self.state.ensure_no_gaps()?;
         let membership = self.state.membership()?;
         let unfinished = self.ensure_complete().is_err();
         let daemon = self.live.get().map(|live| live.health());

@@ -158,6 +158,9 @@ impl Client {
                     continue;
                 };
                 let cause = match version.file.vault_path() {
+                    _ if session.is_damaged_on_server(id, version.rev()) => {
+                        Some(Cause::Undecodable(codec::DecodeError::DamagedOnServer.to_string()))
+                    }
                     _ if presence == Presence::Absent => Some(Cause::Vanished),
                     Err(error) if version.file.namespace() == Namespace::Vault => {
                         Some(Cause::BadPath(error.to_string()))
