@@ -47,8 +47,8 @@ impl<'a> Ancestry<'a> {
         Self::linked(&[tree]).0
     }
 
-    /// The history of a file's content, through the documents that it has been moved between. The deletions that
-    /// those moves left behind are no part of it, so a new file at an old path starts afresh.
+    /// The history of a file's content, through the documents that it has been moved between. Tombstones, and the
+    /// deletions that those moves left behind, are no part of it, so a new file at an old path starts afresh.
     pub fn of_content<B>(trees: &[&'a RevTree<B>]) -> Self {
         let (mut this, by_tag) = Self::linked(trees);
         for node in trees.iter().flat_map(|tree| tree.nodes()) {
@@ -56,8 +56,11 @@ impl<'a> Ancestry<'a> {
                 by_tag.get(&rev).into_iter().for_each(|continued| this.add_parent(continued, moved));
             }
         }
+        let nodes = trees.iter().flat_map(|tree| tree.nodes());
+        let ends: Revs =
+            nodes.filter(|node| node.tombstone || is_move(&node.rev)).map(|node| &node.rev).collect();
         for (rev, parents) in &mut this.parents {
-            parents.retain(|parent| !is_move(parent) && Link::of(rev) != Some(Link::Unrelated));
+            parents.retain(|parent| !ends.contains(parent) && Link::of(rev) != Some(Link::Unrelated));
         }
         this
     }

@@ -143,5 +143,5 @@ impl Round {
 fn is_new_file(tree: &RevTree<Entry>, deletion: &Version, edit: &Version) -> bool {
     let ancestry = Ancestry::of(tree);
     let earlier = ancestry.before(ancestry.nearest_shared(&[deletion.rev()].into(), edit.rev()));
-    tree.lineage(edit.rev()).any(|node| is_move(&node.rev) && !earlier.contains(&node.rev))
+    ancestry.ancestors([edit.rev()]).difference(&earlier).any(|rev| is_move(rev))
 }

@@ -30,7 +30,7 @@ pub(crate) enum Link {
     Moved { document: Tag, rev: Tag },
     /// It repeats such a deletion, in place of `rev` too, whose changes have gone to `document`.
     Forwarded { document: Tag, rev: Tag },
-    /// It holds the changes of `rev`, which was made in `document` before the move was known there.
+    /// It holds the changes of `rev`, which the file had in `document` before or despite a move.
     Followed { document: Tag, rev: Tag },
     /// It is another file than its parent, which has taken that one's name.
     Unrelated,

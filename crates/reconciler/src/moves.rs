@@ -11,11 +11,12 @@ use datastructure::{DocId, Entry, Metadata};
 use replicator::task::blocking;
 
 use crate::content::{BASE_BYTES, is_kept_as_base};
+use crate::gather::Work;
 use crate::link::{Link, Tag};
 use crate::pairing::{End, Fate, is_mostly_kept, pair};
 use crate::plan::{Planned, Seen, Step, Subject};
 use crate::round::Inner;
-use crate::{ContentKey, Destination, Digest, Error, Mode, Record, Round, Version};
+use crate::{Cause, ContentKey, Destination, Digest, Error, Mode, Record, Round, Version};
 
 /// How long a new file, and how many of them, may turn out to be one that was moved.
 const NEW_FOR_MS: i64 = 30_000;
@@ -55,6 +56,30 @@ impl Inner {
         }
     }
 
+    /// The files in `plan` that may have been moved since the scan, or to a place that no watcher has named yet.
+    /// The scan itself found the `expected` ones gone.
+    pub fn vanished_unseen(
+        &self,
+        plan: &[Planned],
+        mut expected: HashSet<DocId>,
+        seen_at: &Work,
+    ) -> Vec<DocId> {
+        let has_moved_on = |planned: &Planned| {
+            matches!(planned.step, Step::Rest(None))
+                && seen_at.get(&planned.id).is_some_and(|at| !at.is_empty())
+        };
+        if plan.iter().any(has_moved_on) {
+            expected.clear();
+        }
+        let is_surprise = |planned: &&Planned| match planned.step {
+            Step::Delete { moved_to: None, .. } => {
+                !expected.contains(&planned.id) && !self.had_problem(&planned.id, &Cause::DeletionHeld)
+            }
+            _ => planned.brings_a_file_back(),
+        };
+        plan.iter().filter(is_surprise).map(|planned| planned.id.clone()).collect()
+    }
+
     pub fn note_new_file(&self, id: &DocId, file: Seen) {
         let new_files = &mut self.reconciler.memory.lock().new_files;
         if new_files.len() == MOST_NEW_FILES {
@@ -74,10 +99,6 @@ impl Inner {
 }
 
 impl Step {
-    pub fn is_plain_deletion(&self) -> bool {
-        matches!(self, Self::Delete { moved_to: None, .. })
-    }
-
     pub fn moves_to(&self) -> Option<&Destination> {
         match self {
             Self::Delete { moved_to, .. } => moved_to.as_ref(),
@@ -193,8 +214,15 @@ impl Round {
             let is_unclear = is_alike && matches!(fate, Fate::Unclear | Fate::SameName(_));
             let unclear = is_unclear.then_some(Destination::Unclear);
             let moved_to = found.or(stored.moved_to.clone()).or(unclear);
-            if let Some((_, Step::Upload { ctime, .. })) = index.and_then(|index| new.get_mut(index)) {
+            if let Some((_, Step::Upload { ctime, parent, link, .. })) =
+                index.and_then(|index| new.get_mut(index))
+            {
                 *ctime = Some(version.file.ctime);
+                // Back at an earlier path it can meet a late edit before the deletion says where it came from.
+                if parent.is_some() {
+                    *link =
+                        Link::Followed { document: Tag::of_document(id), rev: Tag::of_rev(version.rev()) };
+                }
             }
             if moved_to != stored.moved_to && !self.0.options.dry_run {
                 ledger.set_record(id, &Record { moved_to: moved_to.clone(), ..stored })?;

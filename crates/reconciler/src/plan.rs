@@ -49,8 +49,8 @@ pub(crate) enum Step {
     Rest(Option<Synced>),
     /// Nothing moves, and the record stays.
     Blocked(Cause),
-    /// Publish the file as a child of `parent`, or as a new root. It may be another file than the one before it.
-    Upload { file: Seen, parent: Option<History>, ctime: Option<i64>, forks: bool, is_unrelated: bool },
+    /// Publish the file as a child of `parent`, or as a new root.
+    Upload { file: Seen, parent: Option<History>, ctime: Option<i64>, forks: bool, link: Link },
     /// Publish a logical deletion of this version.
     Delete { version: Version, moved_to: Option<Destination> },
     /// Put this version on the disk.
@@ -193,9 +193,10 @@ impl Subject {
     pub fn upload(&self, file: &Seen) -> Step {
         // Never on a version that this device has not shown: that would overwrite an edit without a conflict.
         let deletion = self.live.iter().find(|leaf| leaf.file.deleted).map(Version::rev);
+        let shown = self.synced.as_ref().map(|synced| &synced.rev);
         let parent = match self.target() {
-            Some(_) => self.synced.as_ref().map(|synced| &synced.rev).or(deletion),
-            None => deletion.or(self.tree.winner().map(|tombstone| &tombstone.rev)),
+            Some(_) => shown.or(deletion),
+            None => deletion.or(shown).or(self.tree.winner().map(|tombstone| &tombstone.rev)),
         };
         let forks = self.present().any(|leaf| Some(leaf.rev()) != parent);
         let ctime = self.shown.as_ref().map(|shown| shown.ctime);
@@ -204,7 +205,7 @@ impl Subject {
             parent: parent.map(|rev| self.tree.history(rev)),
             ctime,
             forks,
-            is_unrelated: false,
+            link: Link::Plain,
         }
     }
 

@@ -11,7 +11,6 @@ use tokio::sync::mpsc;
 use crate::batching::{REQUEST_BYTES, SMALL_BYTES, weight};
 use crate::content::is_kept_as_base;
 use crate::digest::{Digesting, hash_of};
-use crate::link::Link;
 use crate::plan::{Planned, Seen, Step};
 use crate::round::Inner;
 use crate::spool::{Place, Spool, WORTH_SORTING, sort_key};
@@ -50,14 +49,13 @@ impl Reader {
             self.send_small_chunks(texts)?;
         }
         for planned in uploads {
-            let Step::Upload { file: seen, parent, ctime, is_unrelated, .. } = &planned.step else {
+            let Step::Upload { file: seen, parent, ctime, link, .. } = &planned.step else {
                 continue;
             };
             match self.read(seen, *ctime) {
                 _ if self.sender.is_closed() => return Ok(()),
                 Ok((file, digest)) => {
-                    let link = if *is_unrelated { Link::Unrelated } else { Link::Plain };
-                    let doc = self.inner.revision(&planned.id, parent.as_ref(), link, file);
+                    let doc = self.inner.revision(&planned.id, parent.as_ref(), *link, file);
                     let synced = Some(seen.in_step_with(doc.rev(), digest));
                     self.shipment.complete.push(Outgoing { planned, doc, synced });
                     self.add_weight(0);

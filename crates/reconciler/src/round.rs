@@ -167,14 +167,15 @@ impl Round {
         let ((mut work, skipped), ()) =
             tokio::try_join!(blocking(move || inner.gather(&scope)), self.pull_for(only.as_ref()))?;
         self.0.begin(skipped)?;
+        let mut expected: HashSet<_> = work
+            .iter()
+            .filter(|(_, paths)| !is_everything || paths.is_empty())
+            .map(|(id, _)| id.clone())
+            .collect();
         self.add_pending(&mut work, is_everything).await?;
 
-        let mut mark = reconciler.ledger.mark()?;
-        let mut seen_at = Work::new();
-        let (mut expected, mut scanned_for) = (HashSet::new(), HashSet::new());
-        expected.extend(
-            work.iter().filter(|(_, paths)| !is_everything || paths.is_empty()).map(|(id, _)| id.clone()),
-        );
+        let (mut mark, mut seen_at, mut scanned_for) =
+            (reconciler.ledger.mark()?, Work::new(), HashSet::new());
         for pass in 0..=PASSES {
             if !options.dry_run {
                 self.take_in_replaced().await?;
@@ -194,13 +195,8 @@ impl Round {
                 paths.clone_from(known);
             }
             let mut plan = self.plan(work).await?;
-            // A file that is gone may have been moved since the scan, or to a place that no watcher has named yet.
-            let was_expected = std::mem::take(&mut expected);
-            let vanished = plan.iter().filter(|planned| {
-                planned.brings_a_file_back()
-                    || (planned.step.is_plain_deletion() && !was_expected.contains(&planned.id))
-            });
-            if vanished.filter(|planned| scanned_for.insert(planned.id.clone())).count() > 0 {
+            let vanished = self.0.vanished_unseen(&plan, std::mem::take(&mut expected), &seen_at);
+            if vanished.into_iter().filter(|id| scanned_for.insert(id.clone())).count() > 0 {
                 let inner = self.0.clone();
                 work = blocking(move || inner.gather(&Scope::Everything)).await?.0;
                 for planned in plan {

@@ -5,6 +5,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use crate::link::Link;
 use crate::observe::Observed;
 use crate::plan::{Planned, Seen, Step, Subject};
 use crate::{Error, Round, Synced};
@@ -56,7 +57,7 @@ impl Round {
             if (has_come || self.has_text_of(went_to, synced, &subject).await?)
                 && let Step::Upload { file, parent, forks, .. } = subject.upload(file)
             {
-                planned.step = Step::Upload { file, parent, forks, ctime: None, is_unrelated: true };
+                planned.step = Step::Upload { file, parent, forks, ctime: None, link: Link::Unrelated };
             }
         }
         Ok(())

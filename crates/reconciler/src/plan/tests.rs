@@ -101,6 +101,7 @@ fn an_edit_is_published_on_the_revision_that_it_was_made_on() {
             ["o; a<o; b<o; m<a+b; t<b!", "b", "x", "fork on b"],
             ["a; d<a~", "a", "x", "upload on d"],
             ["a; d<a~", "-", "x", "upload on d"],
+            ["a; t<a!", "a", "x", "upload on a"],
             ["a; t<a!", "-", "x", "upload on t"],
             // Bytes that the server already has are no news, unless only a rival branch has them.
             ["a", "-", "a", "rest at a"],
