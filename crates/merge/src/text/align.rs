@@ -25,6 +25,7 @@ pub(super) struct Alignment<'a> {
 impl<'a> Alignment<'a> {
     /// Matches the lines whose words are unchanged.
     pub(super) fn new(base: &'a Outline, side: &'a Outline, budget: &mut Budget) -> Result<Self, Declined> {
+        let outlines = [base, side];
         let (base, side) = (&base.lines[..], &side.lines[..]);
         let mut this = Self { base, side, origin: vec![None; side.len()], fate: vec![None; base.len()] };
         this.link_unique(|line| Some(line.text));
@@ -39,6 +40,7 @@ impl<'a> Alignment<'a> {
                 this.link(old[from], new[to]);
             }
         }
+        this.slide_to_block_starts(outlines);
         Ok(this)
     }
 
@@ -155,6 +157,33 @@ impl<'a> Alignment<'a> {
                     new = next;
                 }
             }
+        }
+    }
+
+    /// A block that begins like the next one can be read as starting further down, and the diff reads it so.
+    /// This shifts such an insertion or deletion up to where it cuts the note most cleanly.
+    fn slide_to_block_starts(&mut self, outlines: [&Outline; 2]) {
+        let mut previous_end = 0;
+        for hunk in self.hunks() {
+            let (removed, added) = self.unmatched(&hunk);
+            let (old, new) = hunk;
+            let room = old.start - std::mem::replace(&mut previous_end, old.end);
+            let (outline, run) = match (removed.len() == old.len(), added.len() == new.len()) {
+                (true, true) if old.is_empty() => (outlines[1], &new),
+                (true, true) if new.is_empty() => (outlines[0], &old),
+                _ => continue,
+            };
+            let lines = &outline.lines;
+            let fits = |&up: &usize| up == 0 || lines[run.start - up].text == lines[run.end - up].text;
+            let harm = |at: usize| {
+                let parts_block = outline.is_tight(at) && !lines[at - 1].is_heading();
+                if at < lines.len() { 2 * outline.depth(at) + usize::from(parts_block) } else { 0 }
+            };
+            let shifts = (0..=room).take_while(fits);
+            let up = shifts.min_by_key(|up| harm(run.start - up) + harm(run.end - up)).unwrap_or(0);
+            self.fate[old.start - up..old.end].fill(None);
+            self.origin[new.start - up..new.end].fill(None);
+            (1..=up).for_each(|up| self.link(old.end - up, new.end - up));
         }
     }
 

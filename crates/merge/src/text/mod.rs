@@ -7,6 +7,7 @@ mod align;
 mod compare;
 mod order;
 mod outline;
+mod repeats;
 mod spacing;
 mod structure;
 mod twins;

@@ -28,8 +28,9 @@ pub(super) struct Line<'a> {
     pub parent: Option<usize>,
     /// The nearest heading above.
     pub section: Option<usize>,
-    /// A digest of the words of what this line stands under: its parent, the line that introduces its list, or its
-    /// heading. Unlike a line number, it can be compared between versions.
+    /// What this line stands under: its parent, the line that introduces its list, or the heading that spans it.
+    pub holder: Option<usize>,
+    /// A digest of the words of all its holders. Unlike a line number, it can be compared between versions.
     pub context: u64,
     /// How many quotes hold this line.
     pub quotes: usize,
@@ -195,7 +196,8 @@ impl<'a> Outline<'a> {
         for number in 0..self.lines.len() {
             let line = &self.lines[number];
             let holder = match line.kind {
-                _ if line.is_heading() => None,
+                _ if line.is_heading() => std::iter::successors(section, |&at: &usize| self.lines[at].holder)
+                    .find(|&at| self.depth(at) < self.depth(number)),
                 Kind::Item => line.parent.or(introduction),
                 _ => line.parent.or(section),
             };
@@ -208,7 +210,7 @@ impl<'a> Outline<'a> {
                 })
             });
             let line = &mut self.lines[number];
-            (line.section, line.context) = (section, context);
+            (line.section, line.holder, line.context) = (section, holder, context);
             if line.kind != Kind::Item && line.parent.is_none() {
                 introduction = Some(number);
             }
@@ -240,6 +242,7 @@ impl<'a> Line<'a> {
             kind: Kind::Text,
             parent: None,
             section: None,
+            holder: None,
             context: 0,
             quotes: 0,
             indent,

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use super::align::Alignment;
 use super::compare::Budget;
 use super::outline::{Kind, Line, Outline};
-use super::{twins, words};
+use super::{repeats, twins, words};
 use crate::{Declined, changed_side};
 
 /// A line of the base is known by its number there. The ids of new lines follow.
@@ -37,6 +37,10 @@ impl<'a> Version<'a> {
 
     pub(super) fn parent(&self, id: Id) -> Option<Id> {
         Some(self.ids[self.line(id)?.parent?])
+    }
+
+    pub(super) fn holder(&self, id: Id) -> Option<Id> {
+        Some(self.ids[self.line(id)?.holder?])
     }
 
     pub(super) fn depth(&self, id: Id) -> usize {
@@ -75,7 +79,11 @@ impl<'a> Versions<'a> {
             this.check_removals(side, alignment, budget)?;
             this.check_copies(side, budget)?;
         }
-        Ok(this)
+        if (0..2).all(|side| repeats::are_told_apart(&this, side)) {
+            Ok(this)
+        } else {
+            Err(Declined::Overlap)
+        }
     }
 
     pub(super) fn all(&self) -> [&Version<'a>; 3] {

@@ -27,10 +27,9 @@ pub(super) fn merge(versions: [&str; 3], budget: &mut Budget) -> Result<String, 
     }
     // A tick is meant for the task as it was worded. The other side may add to that, but not take from it.
     let ticks_another_task = |ticked: &str, reworded: &str| {
-        let mut kept = words(reworded);
         checkbox(ticked) != checkbox(versions[0])
             && checkbox(ticked) != checkbox(reworded)
-            && !words(versions[0]).all(|word| kept.any(|other| other == word))
+            && !keeps_words(versions[0], reworded)
     };
     if ticks_another_task(versions[1], versions[2]) || ticks_another_task(versions[2], versions[1]) {
         return Err(Declined::Overlap);
@@ -125,7 +124,7 @@ fn is_checkbox(token: &str) -> bool {
 }
 
 /// The mark of a task, in a list of either kind.
-fn checkbox(line: &str) -> Option<&str> {
+pub(super) fn checkbox(line: &str) -> Option<&str> {
     let text = line.trim_start_matches(|sign: char| sign.is_ascii_digit() || " \t>-*+.)".contains(sign));
     text.get(..3).filter(|start| is_checkbox(start))
 }
@@ -143,6 +142,12 @@ pub(super) fn spelling(line: &str) -> String {
 
 pub(super) fn has_words(line: &str) -> bool {
     words(line).next().is_some()
+}
+
+/// Whether the new line has all words of the old one, in their order.
+pub(super) fn keeps_words(old: &str, new: &str) -> bool {
+    let mut kept = words(new);
+    words(old).all(|word| kept.any(|other| other == word))
 }
 
 /// Whether one line is an edit of the other, and not something else in its place.
