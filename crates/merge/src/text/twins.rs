@@ -1,14 +1,12 @@
 //! Recognises the new lines that both sides inserted, so that they come out once.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::Range;
 
 use super::align::Alignment;
-use super::outline::{Kind, Outline};
+use super::outline::{Kind, Line, Outline};
 use super::versions::Id;
 use super::words::has_words;
-
-/// Headings are told apart by this much of their start, since each line below one is looked up by it.
-const MAX_HEADING_BYTES: usize = 256;
 
 /// The ids of each side's lines, and how many ids there are.
 pub(super) fn identify(
@@ -36,11 +34,10 @@ pub(super) fn identify(
     }
     for (anchor, runs) in places.into_iter().filter(|(_, runs)| runs.iter().all(|run| !run.is_empty())) {
         let next = anchor.map_or(0, |old| old + 1);
-        let joins_next = |side: usize| runs[side].last().is_some_and(|last| sides[side].is_tight(last + 1));
-        let follows_old_gap =
-            !base.gap(next).is_empty() && (next == base.lines.len() || (0..2).all(joins_next));
+        let joins_next = |side: usize| runs[side].iter().all(|number| sides[side].is_tight(number + 1));
+        let extend_old_paragraph = !base.gap(next).is_empty() && (0..2).all(joins_next);
         let units = [0, 1].map(|side| units(sides[side], &runs[side]));
-        Place { sides, units, follows_old_gap }.unite(&mut ids);
+        Place { sides, runs: &runs, units, extend_old_paragraph }.unite(&mut ids);
     }
     (ids, count)
 }
@@ -49,6 +46,12 @@ pub(super) fn identify(
 struct Unit<'a> {
     numbers: &'a [usize],
     texts: Vec<&'a str>,
+}
+
+impl Unit<'_> {
+    fn has_words(&self) -> bool {
+        self.texts.iter().any(|text| has_words(text))
+    }
 }
 
 fn units<'a>(outline: &'a Outline, mut run: &'a [usize]) -> Vec<Unit<'a>> {
@@ -66,75 +69,104 @@ fn units<'a>(outline: &'a Outline, mut run: &'a [usize]) -> Vec<Unit<'a>> {
 /// What both sides inserted at one place.
 struct Place<'a> {
     sides: [&'a Outline<'a>; 2],
+    /// The numbers of the new lines.
+    runs: &'a [Vec<usize>; 2],
     units: [Vec<Unit<'a>>; 2],
-    /// Whether the blank line above the insertions was there before.
-    follows_old_gap: bool,
+    /// Whether both insertions are new first lines of an old paragraph.
+    extend_old_paragraph: bool,
 }
 
 impl Place<'_> {
-    /// Gives their lines the ids of our equal ones.
+    /// Gives their lines the ids of our equal ones, where it is clear that both sides wrote the same thing.
+    /// A line that two different blocks have in common belongs to each of them.
     fn unite(&self, ids: &mut [Vec<Id>; 2]) {
         let [ours, theirs] = &self.units;
         let same_start = ours.iter().zip(theirs).take_while(|(one, other)| one.texts == other.texts).count();
         if same_start == ours.len().min(theirs.len()) {
-            return (0..same_start).for_each(|unit| self.share(unit, unit, ids));
-        }
-        // Equal lines are the same line only under the same parent and heading, and in the same paragraph.
-        let is_apart = [0, 1].map(|side| self.apart(side));
-        let key = |side: usize, unit: usize, ids: &[Vec<Id>; 2]| {
-            let Unit { numbers, texts } = &self.units[side][unit];
-            let lines = &self.sides[side].lines;
-            let line = &lines[numbers[0]];
-            let heading = line.section.filter(|_| !line.is_heading()).map(|at| lines[at].text.as_bytes());
-            let section = heading.map(|text| &text[..text.len().min(MAX_HEADING_BYTES)]);
-            (texts, line.parent.map(|at| ids[side][at]), section, is_apart[side][unit].then_some(side))
-        };
-        let mut waiting = HashMap::<_, VecDeque<usize>>::new();
-        for unit in (0..ours.len()).filter(|&unit| self.is_distinctive(&ours[unit])) {
-            waiting.entry(key(0, unit, ids)).or_default().push_back(unit);
-        }
-        let mut previous = None;
-        for unit in 0..theirs.len() {
-            let Some(twin) = waiting.get_mut(&key(1, unit, ids)).and_then(VecDeque::pop_front) else {
-                continue;
-            };
-            self.share(twin, unit, ids);
-            // A rule or an empty task is shared only between lines that are.
-            let (our_start, their_start) = previous.replace((twin + 1, unit + 1)).unwrap_or_default();
-            let between = (our_start..twin).zip(their_start..unit);
-            if twin + their_start == unit + our_start
-                && between.clone().all(|(one, other)| {
-                    ours[one].texts == theirs[other].texts && !self.is_distinctive(&ours[one])
-                })
-            {
-                between.for_each(|(one, other)| self.share(one, other, ids));
+            (0..same_start).for_each(|unit| self.share(unit, unit, ids));
+        } else if let Some(stretches) = self.one_within_the_other() {
+            self.share_equal(stretches.map(|units| units.map(|unit| unit..unit + 1).collect()), ids);
+        } else {
+            self.share_equal([0, 1].map(|side| self.entries(side)), ids);
+            if self.extend_old_paragraph {
+                let pairs = (0..ours.len()).rev().zip((0..theirs.len()).rev());
+                let same_end = pairs.take_while(|&(one, other)| {
+                    ours[one].texts == theirs[other].texts && self.line(0, one).kind == Kind::Text
+                });
+                same_end.for_each(|(one, other)| self.share(one, other, ids));
             }
         }
     }
 
-    fn is_distinctive(&self, unit: &Unit) -> bool {
-        unit.texts.iter().any(|text| has_words(text))
+    /// All units of one side, and an unbroken stretch of the other's that has the same ones in any order.
+    fn one_within_the_other(&self) -> Option<[Range<usize>; 2]> {
+        let shorter = usize::from(self.units[1].len() < self.units[0].len());
+        let (inner, outer) = (&self.units[shorter], &self.units[1 - shorter]);
+        // A rule or an empty task says too little to be recognised.
+        inner.iter().find(|unit| unit.has_words())?;
+        // How many more of each unit the stretch has than the shorter side. Only differences are kept.
+        let mut surplus = HashMap::<_, isize>::new();
+        let mut count = |unit: &Unit, change: isize| {
+            let total = surplus.remove(&unit.texts.join("\n")).unwrap_or(0) + change;
+            surplus.extend((total != 0).then(|| (unit.texts.join("\n"), total)));
+            surplus.is_empty()
+        };
+        inner.iter().for_each(|unit| _ = count(unit, -1));
+        let last = (0..outer.len()).find(|&last| {
+            last.checked_sub(inner.len()).into_iter().for_each(|left| _ = count(&outer[left], -1));
+            count(&outer[last], 1)
+        })?;
+        let mut stretches = [0..inner.len(), last + 1 - inner.len()..last + 1];
+        stretches.rotate_left(shorter);
+        Some(stretches)
+    }
+
+    /// The units that mean the same whatever stands beside them: rows, and list items with the text that continues them.
+    fn entries(&self, side: usize) -> Vec<Range<usize>> {
+        let (units, mut entries, mut start) = (&self.units[side], Vec::new(), 0);
+        while let Some(unit) = units.get(start) {
+            let kind = self.line(side, start).kind;
+            let continues_item = |&next: &usize| {
+                let line = self.line(side, next);
+                let is_held = line.parent >= Some(unit.numbers[0]);
+                let is_wrapped = line.kind == Kind::Text && line.above.is_empty();
+                kind == Kind::Item && line.kind != Kind::Item && (is_held || is_wrapped)
+            };
+            let end = start + 1 + (start + 1..units.len()).take_while(continues_item).count();
+            let is_row = matches!(kind, Kind::Row(_)) && unit.numbers.len() == 1;
+            entries.extend(((kind == Kind::Item || is_row) && unit.has_words()).then_some(start..end));
+            start = end;
+        }
+        entries
+    }
+
+    /// Unites the groups of units that read the same and stand under the same line.
+    fn share_equal(&self, [ours, theirs]: [Vec<Range<usize>>; 2], ids: &mut [Vec<Id>; 2]) {
+        let key = |side: usize, group: &Range<usize>, ids: &[Vec<Id>; 2]| {
+            let texts: Vec<_> = self.units[side][group.clone()].iter().map(|unit| &unit.texts).collect();
+            // An old line above the place may be there on one side only, so it counts only as a parent.
+            let line = self.line(side, group.start);
+            let new_holder = line.holder.filter(|at| self.runs[side].binary_search(at).is_ok());
+            (texts, line.parent.or(new_holder).map(|at| ids[side][at]))
+        };
+        let mut waiting = HashMap::<_, VecDeque<_>>::new();
+        for group in ours {
+            waiting.entry(key(0, &group, ids)).or_default().push_back(group);
+        }
+        for group in theirs {
+            if let Some(twin) = waiting.get_mut(&key(1, &group, ids)).and_then(VecDeque::pop_front) {
+                twin.zip(group).for_each(|(one, other)| self.share(one, other, ids));
+            }
+        }
+    }
+
+    fn line(&self, side: usize, unit: usize) -> &Line<'_> {
+        &self.sides[side].lines[self.units[side][unit].numbers[0]]
     }
 
     fn share(&self, ours: usize, theirs: usize, ids: &mut [Vec<Id>; 2]) {
         for (&one, &other) in self.units[0][ours].numbers.iter().zip(self.units[1][theirs].numbers) {
             ids[1][other] = ids[0][one];
         }
-    }
-
-    /// For each unit, whether it belongs to a piece of this side's own: a paragraph that begins with a line which
-    /// only this side inserted, or code. There are none if one side has all of the other's lines.
-    fn apart(&self, side: usize) -> Vec<bool> {
-        let [own, others] = [side, 1 - side]
-            .map(|side| self.units[side].iter().map(|unit| unit.texts[0]).collect::<HashSet<_>>());
-        let (one_has_all, mut is_own) = (others.is_subset(&own) || own.is_subset(&others), false);
-        let units = self.units[side].iter().enumerate().map(|(position, unit)| {
-            let line = &self.sides[side].lines[unit.numbers[0]];
-            if !line.above.is_empty() && (position > 0 || !self.follows_old_gap) {
-                is_own = !others.contains(line.text);
-            }
-            !one_has_all && (is_own || (line.kind == Kind::Verbatim && unit.numbers.len() == 1))
-        });
-        units.collect()
     }
 }
