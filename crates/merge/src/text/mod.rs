@@ -4,6 +4,7 @@
 //! habits cause no conflict and no two lines are ever glued together.
 
 mod align;
+mod breaks;
 mod columns;
 mod compare;
 mod order;

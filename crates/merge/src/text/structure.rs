@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::outline::{Kind, Outline};
 use super::versions::{Id, Version, Versions};
 use super::words::is_alike;
-use super::columns;
+use super::{breaks, columns};
 use crate::{Declined, changed_side};
 
 pub(super) fn check(versions: &Versions, order: Vec<Id>, lines: &[&str]) -> Result<(), Declined> {
@@ -22,7 +22,8 @@ pub(super) fn check(versions: &Versions, order: Vec<Id>, lines: &[&str]) -> Resu
     };
     let is_sound = merged.ids.iter().all(keeps_its_place)
         && (0..2).all(|side| holders_remain(versions, side))
-        && columns::edits_stay_in_place(versions, &merged);
+        && columns::edits_stay_in_place(versions, &merged)
+        && breaks::parts_stay_together(versions, &merged);
     if is_sound && labels_stay_distinct(versions) { Ok(()) } else { Err(Declined::Structure) }
 }
 
