@@ -40,7 +40,7 @@ fn edits_that_do_not_overlap_merge() {
         ("one insertion in two orders", "a\n", "a\nx\ny\n", "a\ny\nx\nz\n", Ok("a\ny\nx\nz\n")),
         ("an insertion within a deletion", "a\nb\nc\n", "a\nx\nb\nc\n", "c\n", Ok("x\nc\n")),
         ("one paragraph within the other", "a\n", "a\n\nx\ny\n", "a\n\ny\n", Ok("a\n\nx\ny\n")),
-        ("a shared line above a paragraph", "a\n\nz\n", "a\n\nL\ns\nz\n", "a\n\nR\ns\nz\n", Ok("a\n\nL\nR\ns\nz\n")),
+        ("a shared line above a paragraph", "a\n\nz\n", "a\n\nL\ns\nz\n", "a\n\nR\ns\nz\n", Ok("a\n\nL\ns\nR\ns\nz\n")),
         ("paragraphs that share a line", "a\n", "a\n\nL\ns\n", "a\n\nR\ns\n", Ok("a\n\nL\ns\n\nR\ns\n")),
         ("an empty new note", "", "", "text\n", Ok("text\n")),
     ]);

@@ -32,12 +32,9 @@ pub(super) fn identify(
             }
         }
     }
-    for (anchor, runs) in places.into_iter().filter(|(_, runs)| runs.iter().all(|run| !run.is_empty())) {
-        let next = anchor.map_or(0, |old| old + 1);
-        let joins_next = |side: usize| runs[side].iter().all(|number| sides[side].is_tight(number + 1));
-        let extend_old_paragraph = !base.gap(next).is_empty() && (0..2).all(joins_next);
+    for runs in places.into_values().filter(|runs| runs.iter().all(|run| !run.is_empty())) {
         let units = [0, 1].map(|side| units(sides[side], &runs[side]));
-        Place { sides, runs: &runs, units, extend_old_paragraph }.unite(&mut ids);
+        Place { sides, runs: &runs, units }.unite(&mut ids);
     }
     (ids, count)
 }
@@ -72,8 +69,6 @@ struct Place<'a> {
     /// The numbers of the new lines.
     runs: &'a [Vec<usize>; 2],
     units: [Vec<Unit<'a>>; 2],
-    /// Whether both insertions are new first lines of an old paragraph.
-    extend_old_paragraph: bool,
 }
 
 impl Place<'_> {
@@ -88,13 +83,6 @@ impl Place<'_> {
             self.share_equal(stretches.map(|units| units.map(|unit| unit..unit + 1).collect()), ids);
         } else {
             self.share_equal([0, 1].map(|side| self.entries(side)), ids);
-            if self.extend_old_paragraph {
-                let pairs = (0..ours.len()).rev().zip((0..theirs.len()).rev());
-                let same_end = pairs.take_while(|&(one, other)| {
-                    ours[one].texts == theirs[other].texts && self.line(0, one).kind == Kind::Text
-                });
-                same_end.for_each(|(one, other)| self.share(one, other, ids));
-            }
         }
     }
 
