@@ -20,11 +20,11 @@ fn files_that_went_while_they_were_left_out_are_downloaded_again() {
 
     let ignore = |rule: &str| a.write(".livesync/ignore", rule);
     let set = |name: &str, value: &str| drop(a.run(&["config", name, value]).succeeds());
-    let filters: [(&dyn Fn(&str), _); 4] = [
-        (&|value| set("only", value), ["Folder 1", ""]),
+    let filters = [
+        (&(|value: &str| set("only", value)) as &dyn Fn(&str), ["Folder 1", ""]),
         (&ignore, ["Ignored/", ""]),
-        (&|value| set("hidden", value), ["false", "true"]),
-        (&|value| set("max-size-mb", value), ["1", "50"]),
+        (&|value: &str| set("hidden", value), ["false", "true"]),
+        (&|value: &str| set("max-size-mb", value), ["1", "50"]),
     ];
     for (file, (filter, [on, off])) in files.into_iter().zip(filters) {
         filter(on);
