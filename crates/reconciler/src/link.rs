@@ -32,7 +32,8 @@ pub(crate) enum Link {
     Forwarded { document: Tag, rev: Tag },
     /// It holds the changes of `rev`, which the file had in `document` before or despite a move.
     Followed { document: Tag, rev: Tag },
-    /// It is another file than its parent, which has taken that one's name.
+    /// It is another file than its parent, which has taken that one's name. On a tombstone, it ends a branch
+    /// whose leaf was no real revision of the file, so nothing on that branch counts as built on.
     Unrelated,
 }
 

@@ -154,18 +154,29 @@ impl Subject {
             || self.tree.get(replicator::forgotten_leaf_tombstone(&rev.clone().into()).rev()).is_some()
     }
 
+    /// Whether `rev` leads only to leaves that a repair has given up.
+    fn was_given_up(&self, rev: &Rev) -> bool {
+        let mut ends = self.tree.leaves();
+        ends.retain(|leaf| self.tree.descends_from(&leaf.rev, rev));
+        !ends.is_empty()
+            && ends.iter().all(|end| end.tombstone && Link::of(&end.rev) == Some(Link::Unrelated))
+    }
+
     /// The file is as it was, so it goes where the tree has gone.
     fn follow(&self, file: &Seen, synced: &Synced) -> Step {
         match self.target() {
             Some(version) if *version.rev() == synced.rev || self.is_only_touched(version) => {
                 Step::Rest(Some(file.in_step_with(version.rev(), synced.digest)))
             }
-            Some(version) => write(version, Some(file), !self.was_built_on(&synced.rev)),
+            Some(version) => {
+                write(version, Some(file), self.was_given_up(&synced.rev) || !self.was_built_on(&synced.rev))
+            }
             // A tombstone on the only branch is a deletion. On one of several, it discarded this version.
             None => Step::Remove {
                 file: file.clone(),
                 moved_to: self.live.iter().find_map(|deletion| Link::of(deletion.rev())?.destination()),
-                keep: self.tree.leaves().len() > 1 && !self.was_built_on(&synced.rev),
+                keep: self.was_given_up(&synced.rev)
+                    || (self.tree.leaves().len() > 1 && !self.was_built_on(&synced.rev)),
             },
         }
     }

@@ -2,7 +2,9 @@
 
 use datastructure::{DocId, Document, Entry, Fields, Metadata, Rev};
 
+use crate::digest::hash_of;
 use crate::draft::{Draft, Settlement, tombstone};
+use crate::link::Link;
 use crate::{Cause, ContentKey, Digest, Error, Kept, Record, Round, Synced, Version, live_versions};
 
 /// How the user ends a conflict.
@@ -117,6 +119,27 @@ impl Round {
             ));
         }
         Ok(self.publish_revisions(docs).await?.into_iter().collect())
+    }
+
+    /// Ends a leaf that is no real revision of its file, after publishing its ancestor `again` on a new branch.
+    ///
+    /// On top of the leaf, that would claim to be built on the revisions in between, which this device cannot read.
+    /// The tombstone's link tells a device that has one of those to keep it.
+    pub async fn give_up(&self, id: &DocId, leaf: &Rev, again: Option<&Version>) -> Result<(), Error> {
+        let mut body = Entry::Other(Fields::new());
+        if let Some(Version { history, file }) = again {
+            let draft = Draft::new(id, Some(history.clone()), Metadata::clone(file));
+            let drafts = vec![Draft { origin: self.0.options.random.to_string(), ..draft }];
+            if !self.settle(vec![(id.clone(), Settlement { drafts, discard: Vec::new() })]).await?.is_empty()
+            {
+                return Ok(());
+            }
+            body = Entry::File(Metadata::clone(file));
+        }
+        let digest = hash_of(["give up", id.as_str(), &leaf.to_string()]);
+        let history = Link::Unrelated.revision(Some(&self.0.session.replica.tree(id)?.history(leaf)), digest);
+        self.publish_revisions(vec![Document { id: id.clone(), history, tombstone: true, body }]).await?;
+        Ok(())
     }
 
     /// Undoes the held deletions for which `wanted` holds: a file that went from here is written again, and one

@@ -2,6 +2,7 @@
 
 mod forgery;
 mod interruptions;
+mod mending;
 mod rebuild;
 mod rekey;
 

@@ -17,7 +17,7 @@ pub struct Args {
     /// Also take chunks from this backup
     #[arg(long, value_name = "FILE", visible_alias = "from")]
     backup: Option<PathBuf>,
-    /// Give up on revisions whose metadata cannot be decrypted, and go back to the last readable one
+    /// Give up on revisions whose metadata cannot be decrypted or keeps a wrong id, and go back to the last readable one
     #[arg(long)]
     discard_unreadable: bool,
     /// Do the same with what an encrypted database holds unencrypted; a very old vault's notes would be lost
@@ -36,7 +36,8 @@ pub async fn run(
             discard_unencrypted,
         })
         .await?;
-    context.print(&outcome, |Repaired { repaired, remaining }| {
+    context.print(&outcome, |Repaired { repaired, remaining, kept }| {
+        report::kept(kept);
         for problem in repaired {
             out!("repaired: {}", safe(&problem.path));
         }
@@ -46,8 +47,10 @@ pub async fn run(
                 out!("  it is either forged or a very old note; the guide, under \"Unencrypted documents\", has the steps");
             } else if matches!(problem.cause, Cause::Undecodable(_)) {
                 out!("  `livesync repair --discard-unreadable`, on a device that has the file, gives that revision up");
-            }
-            if let Some(rev) = last_readable {
+            } else if problem.cause == Cause::Misaddressed {
+                out!("  first run `livesync repair` on the other devices, since the id may belong to a file that they have");
+                out!("  if none mends it, `livesync repair --discard-unreadable` moves the document to .livesync/trash/kept");
+            } else if let Some(rev) = last_readable {
                 out!(
                     "  its last readable revision comes back with `livesync restore PATH --rev {}`",
                     safe(rev)

@@ -5,6 +5,7 @@ mod conflicts;
 mod devices;
 mod edit;
 mod files;
+mod give_up;
 mod log;
 mod mender;
 mod repair;

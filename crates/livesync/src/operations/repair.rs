@@ -4,26 +4,25 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use codec::{Piece, is_unencrypted};
-use datastructure::{DocId, Entry, Metadata, Namespace, Rev};
+use datastructure::{DocId, Entry, Metadata, Namespace, Node, Rev};
 use reconciler::ports::{Ledger, Vault};
-use reconciler::{Cause, ContentKey, Problem, Round, Scope, Version, live_versions};
+use reconciler::{Cause, ContentKey, Kept, Problem, Round, Scope, Version};
 use replicator::ports::{Presence, Replica, Wanted};
 use serde::{Deserialize, Serialize};
 
+use super::give_up::{DEPTH, is_real};
 use super::mender::Mender;
 use super::verify::Fault;
 use crate::history::histories;
 use crate::{Client, Error, Observer, quiet};
-
-/// How far back to look for a revision that can be read.
-const OFFER_DEPTH: usize = 20;
 
 /// Mends what [`VerifyRequest`](crate::VerifyRequest) finds, from the folder, the store, the trash or a backup.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RepairRequest {
     /// A backup to take chunks from.
     pub backup: Option<PathBuf>,
-    /// Ends the revisions whose metadata cannot be decrypted. Whatever they held is lost.
+    /// Ends the revisions whose metadata cannot be decrypted, and whatever they held is lost. Also ends documents
+    /// with a wrong id that cannot be moved to the right one, and keeps their content in the trash.
     pub discard_unreadable: bool,
     /// Ends the revisions that an encrypted database holds unencrypted. They may be a very old vault's notes.
     #[serde(default)]
@@ -44,6 +43,9 @@ pub struct Repaired {
     pub repaired: Vec<Problem>,
     /// What still is.
     pub remaining: Vec<Unrepaired>,
+    /// The content of documents with a wrong id that were given up.
+    #[serde(default)]
+    pub kept: Vec<Kept>,
 }
 
 /// A problem that nothing here could mend.
@@ -65,8 +67,11 @@ impl Client {
         let ids = self.listed_documents(&round).await?;
         let (verified, faults) = self.inspect(&round, &ids, observer).await?;
         let target = |version: &Version| round.session().codec.doc_id(&version.file.path);
+        let is_misaddressed = |fault: &&Fault| fault.problem.cause == Cause::Misaddressed;
+        let overwritten = faults.iter().filter(is_misaddressed).map(|fault| fault.id.clone()).collect();
+        let overwritten = self.ids_of_known_files(&round, overwritten).await?;
         let mut claims = HashMap::<_, u64>::new();
-        for fault in faults.iter().filter(|fault| fault.problem.cause == Cause::Misaddressed) {
+        for fault in faults.iter().filter(is_misaddressed).filter(|fault| !overwritten.contains(&fault.id)) {
             *claims.entry(fault.version.as_ref().map(target)).or_default() += 1;
         }
         let misaddressed: u64 = claims.values().sum();
@@ -79,11 +84,29 @@ impl Client {
         let is_content =
             |fault: &&Fault| matches!(fault.problem.cause, Cause::MissingChunk(_) | Cause::Damaged(_));
         self.mend_content(&round, faults.iter().filter(is_content).collect(), request.backup.clone()).await?;
+        let mut kept = Vec::new();
         for fault in &faults {
             match (&fault.problem.cause, &fault.version) {
-                // Which of several documents is the file is for the user to say.
-                (Cause::Misaddressed, Some(version)) if claims[&Some(target(version))] == 1 => {
-                    self.readdress(&round, &fault.id, version).await?
+                (Cause::Misaddressed, Some(version)) if overwritten.contains(&fault.id) => {
+                    let (home, key) =
+                        (self.state.whole_tree(&target(version))?, ContentKey::of(&version.file));
+                    if !home.nodes().iter().filter_map(Node::file).any(|file| ContentKey::of(file) == key) {
+                        kept.extend(round.keep_in_trash(std::slice::from_ref(version)).await?);
+                    }
+                    self.give_up(&round, &fault.id, version.rev(), request.discard_unreadable).await?
+                }
+                (Cause::Misaddressed, Some(version)) => {
+                    // Which of several documents is the file is for the user to say.
+                    let is_copied = claims[&Some(target(version))] == 1
+                        && self.copy_home(&round, &fault.id, version).await?;
+                    // An earlier revision that cannot be read may be a file that this id belongs to.
+                    let tree = self.state.whole_tree(&fault.id)?;
+                    if is_copied && tree.lineage(version.rev()).all(|node| node.file().is_some()) {
+                        round.discard(&[(fault.id.clone(), version.rev().clone())]).await?;
+                    } else if request.discard_unreadable {
+                        kept.extend(round.keep_in_trash(std::slice::from_ref(version)).await?);
+                        self.give_up(&round, &fault.id, version.rev(), true).await?
+                    }
                 }
                 // A new revision takes the place of the damaged one, so it must be the only leaf.
                 (Cause::Undecodable(_), Some(_)) if self.state.tree(&fault.id)?.is_conflicted() => {}
@@ -92,7 +115,11 @@ impl Client {
                 }
                 (Cause::Decayed, Some(version)) => self.write_again(&round, &fault.id, version).await?,
                 (Cause::Undecodable(cause), None) if request.discards(cause) => {
-                    self.discard_unreadable(&round, &fault.id, &request).await?
+                    for leaf in self.state.tree(&fault.id)?.live_leaves() {
+                        if matches!(&leaf.body, Some(Entry::Unreadable(own)) if own == cause) {
+                            self.give_up(&round, &fault.id, &leaf.rev, true).await?;
+                        }
+                    }
                 }
                 _ => {}
             }
@@ -108,9 +135,22 @@ impl Client {
         let repaired = faults.into_iter().filter(is_mended).map(|fault| fault.problem).collect();
         let mut remaining = Vec::new();
         for Fault { id, problem, .. } in left {
-            remaining.push(Unrepaired { last_readable: self.last_readable(&round, id).await?, problem });
+            remaining.push(Unrepaired { last_readable: self.last_readable(&round, &id).await?, problem });
         }
-        Ok(Repaired { repaired, remaining })
+        Ok(Repaired { repaired, remaining, kept })
+    }
+
+    /// Those of the ids that belong to a file which this device has synced, or which their history shows.
+    async fn ids_of_known_files(&self, round: &Round, ids: Vec<DocId>) -> Result<HashSet<DocId>, Error> {
+        let mut known = HashSet::new();
+        for (id, tree) in histories(round.session(), &self.state, ids, DEPTH).await? {
+            if self.state.record(&id)?.synced.is_some()
+                || tree.nodes().iter().any(|node| is_real(round, &id, node))
+            {
+                known.insert(id);
+            }
+        }
+        Ok(known)
     }
 
     /// Only a piece whose id is right is ever sent, so any source may be tried.
@@ -172,8 +212,8 @@ impl Client {
         Ok(())
     }
 
-    /// Copies a document to the id that its path gives, and only then ends the original.
-    async fn readdress(&self, round: &Round, source: &DocId, version: &Version) -> Result<(), Error> {
+    /// Copies a document to the id that its path gives, if that is free. Tells whether that id now has a copy.
+    async fn copy_home(&self, round: &Round, source: &DocId, version: &Version) -> Result<bool, Error> {
         let (session, file) = (round.session(), &version.file);
         let path = file
             .vault_path()
@@ -181,13 +221,13 @@ impl Client {
             .filter(|path| file.namespace() == Namespace::Vault && self.folder.exclusion(path).is_none());
         let Some(path) = path.filter(|_| !self.state.tree(source).is_ok_and(|tree| tree.is_conflicted()))
         else {
-            return Ok(());
+            return Ok(false);
         };
         // The replica may have taken it in while unencrypted documents were accepted.
         let original = session.remote.fetch(&[(source.clone(), Wanted::Leaves)], false).await?;
         let is_trusted = |leaf| matches!(session.decode_or_set_aside(leaf).body, Entry::File(_));
         if !original.into_iter().filter(|leaf| leaf.rev() == version.rev()).any(is_trusted) {
-            return Ok(());
+            return Ok(false);
         }
         let target = self.id_of(&path)?;
         if session.remote.lookup(std::slice::from_ref(&target)).await? == [Presence::Absent] {
@@ -202,10 +242,7 @@ impl Client {
         let is_a_copy = |copy: &Metadata| {
             !copy.deleted && copy.path == file.path && ContentKey::of(copy) == ContentKey::of(file)
         };
-        if matches!(&live[..], [Entry::File(copy)] if is_a_copy(copy)) {
-            round.discard(&[(source.clone(), version.rev().clone())]).await?;
-        }
-        Ok(())
+        Ok(matches!(&live[..], [Entry::File(copy)] if is_a_copy(copy)))
     }
 
     /// Moves a decayed file to the trash for good, if the server's copy is sound, so that the next run fetches it.
@@ -222,60 +259,5 @@ impl Client {
             let _ = round.edit(id, Some((synced.path, stat)), None, reconciler::Origin::Shown)?;
         }
         Ok(())
-    }
-
-    async fn discard_unreadable(
-        &self,
-        round: &Round,
-        id: &DocId,
-        request: &RepairRequest,
-    ) -> Result<(), Error> {
-        let tree = self.state.tree(id)?;
-        let unreadable = tree
-            .live_leaves()
-            .into_iter()
-            .filter(|leaf| matches!(&leaf.body, Some(Entry::Unreadable(cause)) if request.discards(cause)));
-        let leaves: Vec<_> = unreadable.map(|leaf| (id.clone(), leaf.rev.clone())).collect();
-        let synced = self.state.record(id)?.synced;
-        let here = synced.filter(|synced| !matches!(self.folder.probe(&synced.path), Ok(None)));
-        let is_alone = live_versions(&tree).is_empty();
-        let readable = if is_alone { self.last_readable(round, id.clone()).await? } else { None };
-        // The file here may be the only copy of a revision that can no longer be read.
-        let is_here_newest = here.is_some_and(|synced| match &readable {
-            Some(rev) => synced.rev.generation() > rev.generation(),
-            None => is_alone || leaves.iter().any(|(_, rev)| *rev == synced.rev),
-        });
-        if is_here_newest {
-            round.upload_again(id)?;
-            self.state.flush()?;
-        } else if let Some(rev) = readable
-            && let Some(Entry::File(file)) = self.state.entry(id, &rev)?
-        {
-            // A tombstone alone would delete the file on every device, so its last readable state goes on top.
-            round.republish(vec![(id.clone(), file)]).await?;
-            round.discard(leaves.get(1..).unwrap_or_default()).await?;
-            return Ok(());
-        }
-        round.discard(&leaves).await?;
-        Ok(())
-    }
-
-    async fn last_readable(&self, round: &Round, id: DocId) -> Result<Option<Rev>, Error> {
-        for (_, tree) in histories(round.session(), &self.state, vec![id], OFFER_DEPTH).await? {
-            let ancestors = tree
-                .winner()
-                .into_iter()
-                .flat_map(|winner| tree.lineage(&winner.rev).skip(1).take(OFFER_DEPTH));
-            let versions: Vec<_> = ancestors
-                .filter_map(|node| Version::of(&tree, node))
-                .filter(|version| !version.file.deleted)
-                .collect();
-            for version in versions {
-                if round.digests(vec![version.file.clone()]).await?.iter().all(Result::is_ok) {
-                    return Ok(Some(version.rev().clone()));
-                }
-            }
-        }
-        Ok(None)
     }
 }

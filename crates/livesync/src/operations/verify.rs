@@ -167,11 +167,16 @@ impl Client {
                     }
                     _ => (!session.codec.is_addressed(id, &version.file.path)).then_some(Cause::Misaddressed),
                 };
-                faults.extend(cause.map(|cause| Fault {
-                    id: id.clone(),
-                    problem: cause.at(label(&version)),
-                    version: Some(version.clone()),
-                }));
+                if let Some(cause) = cause {
+                    // As in a sync, the file to name is the one whose id was taken.
+                    let owner = self.state.record(id)?.synced.filter(|_| cause == Cause::Misaddressed);
+                    let path = owner.map_or_else(|| label(&version), |synced| synced.path.to_string());
+                    faults.push(Fault {
+                        id: id.clone(),
+                        problem: cause.at(path),
+                        version: Some(version.clone()),
+                    });
+                }
                 if session.codec.format().encrypt && !codec::inline_pieces(&version.file).is_empty() {
                     verified.remarks.push((
                         label(&version),
