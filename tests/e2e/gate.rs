@@ -114,9 +114,10 @@ fn a_restore_that_deletes_many_needs_consent_and_its_undo_works_as_pasted() {
     a.touch("My notes/Old.md", -48);
     (0..62).for_each(|number| a.write(&format!("My notes/{number}.md"), note_text(number)));
     a.join("init", &[]).succeeds();
+    world.backdate(&a);
     let all = a.contents();
 
-    let restore = ["restore", "My notes", "--at", "1 day ago"];
+    let restore = ["restore", "My notes", "--at", "20 hours ago"];
     a.run(&restore).exits(REFUSED).says("would delete My notes/61.md").says("--allow-deletions");
     assert_eq!(world.member("b").contents(), all);
     a.assert_settled();

@@ -126,6 +126,8 @@ pub enum Cause {
     Decayed,
     #[error("that revision is no longer available: the server has compacted it away")]
     Compacted,
+    #[error("the database was made or rebuilt after that time, and does not tell what the file was then")]
+    BeforeDatabase,
     #[error("the server refused it: {0}")]
     Rejected(String),
     #[error("not sent, because the server would see the name of a hidden file in this obfuscated database")]

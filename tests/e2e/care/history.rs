@@ -10,7 +10,7 @@ fn save_at(device: &Device, path: &str, text: &str, hours_ago: i64) -> String {
     revision(device, path)
 }
 
-/// Its notes are a day old.
+/// Its notes and its database are a day old.
 fn founder(world: &World) -> Device {
     let a = world.device("a");
     for number in 0..NOTES {
@@ -18,6 +18,7 @@ fn founder(world: &World) -> Device {
         a.touch(&note(number), -24);
     }
     a.join("init", &[]).succeeds();
+    world.backdate(&a);
     a
 }
 
@@ -142,4 +143,31 @@ fn what_a_collection_took_is_said_to_be_gone_but_the_collector_still_has_it() {
     restore(&a, &["scan.png", "--rev", &first]);
     c.sync();
     assert_eq!(c.text("scan.png"), "the first scan");
+}
+
+#[test]
+fn a_first_revision_says_nothing_of_a_time_before_the_database_was_made() {
+    let world = World::new();
+    let a = founder(&world);
+    save_at(&a, &note(1), "edited since", 1);
+    a.run(&["rebuild", "--yes"]).succeeds();
+    let files = a.contents();
+    a.run(&["restore", "--at", "2 hours ago"]).exits(ATTENTION).says("not available");
+    assert_eq!(a.contents(), files);
+}
+
+#[test]
+fn going_back_in_time_deletes_no_file_that_this_device_leaves_out() {
+    let world = World::new();
+    let (a, b) = (founder(&world), world.member("b"));
+    b.write(".livesync/ignore", "Private/\n");
+    b.run(&["config", "max-size-mb", "1"]).succeeds();
+    let then = b.contents();
+    a.write("Private/new.md", "left out there");
+    a.write_noise("large.png", 1_100_000, 1);
+    let files = a.contents();
+    save(&a, "new.md", "synced there");
+    b.run(&["restore", "--at", "2 hours ago"]).exits(ATTENTION).says("Private/new.md");
+    a.sync();
+    assert!(a.contents() == files && b.contents() == then);
 }

@@ -163,6 +163,14 @@ impl World {
         }));
     }
 
+    /// Makes the database a day older, and has its only device join it again.
+    pub fn backdate(&self, founder: &Device) {
+        let mut milestone = self.get("_local/obsydian_livesync_milestone");
+        milestone["created"] = (milestone["created"].as_i64().unwrap() - 24 * 3_600_000).into();
+        self.put(milestone);
+        founder.run(&["fetch"]).succeeds();
+    }
+
     /// The winners of all live documents.
     pub fn documents(&self) -> Vec<Value> {
         rows(self.get("_all_docs?include_docs=true"))

@@ -2,6 +2,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datastructure::{DocId, Entry, Metadata, Namespace, Node, Rev, RevTree};
+use reconciler::ports::Vault;
 use reconciler::{Cause, ContentKey, Problem, Report, RoundOptions, Scope};
 use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
@@ -55,7 +56,7 @@ enum Wish<'a> {
     AsItIs,
     Like(&'a Metadata),
     Gone,
-    Unknown,
+    Unknown(Cause),
 }
 
 impl Client {
@@ -167,6 +168,9 @@ impl Client {
                 .find(&request.path)?
                 .ok_or_else(|| Error::NotFound(format!("the database has no file {}", request.path)))?;
             let file = self.revision(&id, &tree, rev).await?.file;
+            if !session.codec.is_addressed(&id, &file.path) {
+                return Err(Error::NotFound(format!("revision {rev} holds another file's document")));
+            }
             return Ok(vec![(id, Metadata { deleted: file.deleted, ..again(&file) })]);
         }
         let undeletes = request.deleted || request.at.is_none();
@@ -187,32 +191,50 @@ impl Client {
 
         let (ids, depth) =
             (documents.into_iter().map(|(id, _)| id).collect(), if undeletes { 3 } else { usize::MAX });
-        let mut files = Vec::new();
+        let (mut files, created) = (Vec::new(), session.survey.identity().created);
         for (id, tree) in histories(session, &self.state, ids, depth).await? {
             let now = current(&tree).map(|version| version.file);
             match request
                 .at
                 .filter(|_| !undeletes)
-                .map_or_else(|| before_deletion(&tree), |at| as_of(&tree, at))
+                .map_or_else(|| before_deletion(&tree), |at| as_of(&tree, at, created))
             {
                 // It was moved, not lost.
                 Wish::Like(file) if present.contains(&ContentKey::of(file)) => {}
                 Wish::Like(file)
                     if now.as_ref().is_some_and(|now| ContentKey::of(now) == ContentKey::of(file)) => {}
+                Wish::Like(file) if !session.codec.is_addressed(&id, &file.path) => {
+                    restored.unavailable.push(Cause::Misaddressed.at(file.bare_path()))
+                }
                 Wish::Like(file) => files.push((id, again(file))),
-                Wish::Gone => files.extend(now.map(|now| (id, Metadata { deleted: true, ..again(&now) }))),
-                Wish::Unknown => {
+                Wish::Gone => {
+                    let Some(now) = now else { continue };
+                    match self.reason_to_spare(session, &id, &now) {
+                        Some(cause) => restored.unavailable.push(cause.at(now.bare_path())),
+                        None => files.push((id, Metadata { deleted: true, ..again(&now) })),
+                    }
+                }
+                Wish::Unknown(cause) => {
                     let path = tree
                         .leaves()
                         .into_iter()
                         .find_map(Node::file)
                         .map_or(id.as_str(), Metadata::bare_path);
-                    restored.unavailable.push(Cause::Compacted.at(path));
+                    restored.unavailable.push(cause.at(path));
                 }
                 Wish::AsItIs => {}
             }
         }
         Ok(files)
+    }
+
+    /// A restore deletes only what this device syncs, since the user sees nothing else here.
+    fn reason_to_spare(&self, session: &replicator::Session, id: &DocId, file: &Metadata) -> Option<Cause> {
+        let limit = self.config.reconciler_settings().max_file_bytes;
+        let excluded = file.vault_path().ok().and_then(|path| self.folder.exclusion(&path));
+        excluded
+            .or(limit.filter(|limit| file.size > *limit).map(Cause::TooLarge))
+            .or((!session.codec.is_addressed(id, &file.path)).then_some(Cause::Misaddressed))
     }
 }
 
@@ -230,10 +252,10 @@ fn before_deletion(tree: &RevTree<Entry>) -> Wish<'_> {
             || (file.namespace() == Namespace::Vault && (file.size == 0) == file.children.is_empty())
     };
     let earlier = last_seen.into_iter().chain(bodies).find(|file| !file.deleted);
-    earlier.or(last_seen.filter(has_content)).map_or(Wish::Unknown, Wish::Like)
+    earlier.or(last_seen.filter(has_content)).map_or(Wish::Unknown(Cause::Compacted), Wish::Like)
 }
 
-fn as_of(tree: &RevTree<Entry>, at: i64) -> Wish<'_> {
+fn as_of(tree: &RevTree<Entry>, at: i64, database_created: Option<i64>) -> Wish<'_> {
     // Whatever its own date says, a revision was there before the one that replaced it.
     let (mut oldest, mut replaced_at) = (None, i64::MAX);
     for node in lineage(tree).filter(|node| !node.tombstone) {
@@ -242,12 +264,16 @@ fn as_of(tree: &RevTree<Entry>, at: i64) -> Wish<'_> {
                 (oldest, replaced_at) = (Some(node), file.mtime.min(replaced_at));
             }
             Some(file) => return if file.deleted { Wish::Gone } else { Wish::Like(file) },
-            None => return Wish::Unknown,
+            None => return Wish::Unknown(Cause::Compacted),
         }
     }
     match oldest {
+        // A rebuild gives every file a first revision, however old the file is.
+        Some(_) if database_created.is_some_and(|created| at < created) => {
+            Wish::Unknown(Cause::BeforeDatabase)
+        }
         Some(first) if first.rev.generation() == 1 => Wish::Gone,
-        Some(_) => Wish::Unknown,
+        Some(_) => Wish::Unknown(Cause::Compacted),
         None => Wish::AsItIs,
     }
 }
