@@ -70,10 +70,11 @@ pub async fn run(
     loop {
         client.live.get_or_init(|| live.clone());
         {
-            let socket = Socket::bind(root)?;
-            let mut syncing = std::pin::pin!(Daemon { client: &client, live: &live, options }.run());
+            let (socket, settings) = (Socket::bind(root)?, settings_state(root));
+            let mut syncing =
+                std::pin::pin!(Daemon { client: &client, live: &live, options }.run(settings.clone()));
             tokio::select! {
-                never = socket.serve(&client) => match never {},
+                never = socket.serve(&client, &settings) => match never {},
                 result = &mut syncing => result?,
                 () = &mut stop => {
                     let idle = async { drop(client.turn.lock().await) };
@@ -104,6 +105,14 @@ async fn open(root: &Path, overrides: &Credentials) -> Result<Arc<Client>, Error
     }
 }
 
+/// The bytes of the files that hold the settings and the secrets.
+type SettingsState = [Option<Vec<u8>>; 2];
+
+fn settings_state(root: &Path) -> SettingsState {
+    [config::FILE, credentials::FILE]
+        .map(|file| std::fs::read(root.join(vault_fs::STATE_DIR).join(file)).ok())
+}
+
 #[derive(Clone, Copy)]
 struct Daemon<'a> {
     client: &'a Client,
@@ -113,8 +122,7 @@ struct Daemon<'a> {
 
 impl Daemon<'_> {
     /// Returns when the vault must be opened afresh.
-    async fn run(self) -> Result<(), Error> {
-        let settings = self.settings_state();
+    async fn run(self, settings: SettingsState) -> Result<(), Error> {
         let (mut scope, mut backoff, mut rescan_at) = (Scope::Everything, FIRST_BACKOFF, Instant::now());
         let (mut watch_at, mut is_spent) = (Instant::now(), false);
         let mut write_retry = FIRST_WRITE_RETRY;
@@ -277,20 +285,15 @@ impl Daemon<'_> {
         Ok(changed)
     }
 
-    fn settings_state(self) -> [Option<Vec<u8>>; 2] {
-        [config::FILE, credentials::FILE]
-            .map(|file| std::fs::read(self.client.root.join(vault_fs::STATE_DIR).join(file)).ok())
-    }
-
     /// A new secret may be the cure for the last failure, and the user's next command is likely to need it.
-    async fn settings_change(self, opened_with: &[Option<Vec<u8>>; 2]) {
+    async fn settings_change(self, opened_with: &SettingsState) {
         while !self.must_reopen(opened_with) || !self.client.folder.is_mounted() {
             sleep(SOON / 4).await;
         }
     }
 
-    fn must_reopen(self, opened_with: &[Option<Vec<u8>>; 2]) -> bool {
-        let now = self.settings_state();
+    fn must_reopen(self, opened_with: &SettingsState) -> bool {
+        let now = settings_state(&self.client.root);
         now[0].is_some() && (now != *opened_with || !self.client.folder.is_mounted())
     }
 }
