@@ -117,7 +117,7 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         Unmounted => "nothing was deleted on the server; syncing resumes when the folder is back",
         Paused => "delete redflag.md to go on",
         Unfinished => {
-            "repeat the `init`, `clone` or `fetch` that was interrupted; it resumes where it stopped"
+            "if an `init`, `clone` or `fetch` was interrupted, repeat it, and it resumes where it stopped. If .livesync/store was lost, `livesync fetch` makes it again and keeps your files"
         }
         Uncopied => {
             "the database and its passphrase are as they were; `livesync verify` names every file that cannot be read, and `livesync repair` mends what it can"
@@ -174,7 +174,7 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
             "your edits are safe in this folder; `livesync fetch` joins the database as it is now and keeps them. If its passphrase was changed, run `livesync config passphrase` first"
         }
         RolledBack => {
-            "your edits are safe in this folder; `livesync fetch` joins the database as it is now and keeps them, and `livesync rebuild` overwrites it from here"
+            "your edits are safe in this folder; `livesync fetch` joins the database as it is now and keeps them. A folder that only pulls cannot send back what the server has lost, so fetch on the other devices first"
         }
         Copied => {
             "your edits are safe in this folder; `livesync fetch` makes it a device of its own and keeps them. To add a device, clone there"

@@ -98,6 +98,9 @@ fn hint(cause: &Cause) -> Option<&'static str> {
         Cause::NotMounted => {
             "nothing was deleted; mount it again. If it is an ordinary folder now and has its files, delete its line in .livesync/mounts"
         }
+        Cause::NotSent => {
+            "`livesync fetch --prefer remote --delete-extra` takes the server's state, and moves what differs here to .livesync/trash/kept"
+        }
         Cause::TooLarge(_) => "`livesync config max-size-mb 0` lifts the size limit",
         Cause::MissingChunk(_) | Cause::Damaged(_) | Cause::Undecodable(_) | Cause::Misaddressed => {
             "`livesync repair`, on a device that has the file, mends the server's copy"

@@ -41,6 +41,9 @@ pub fn remark(kind: ErrorKind) -> Option<String> {
     let flaw = match () {
         () if secret.contains('\n') => "has several lines",
         () if secret.trim() != secret => "begins or ends with a space, which counts as part of it",
+        () if kind == ErrorKind::WrongPassphrase => {
+            "is used in place of any stored passphrase; if it is out of date, change or unset it"
+        }
         () => return None,
     };
     Some(format!("the secret in LIVESYNC_{name} or its file {flaw}"))

@@ -167,8 +167,11 @@ impl Client {
 
     /// Refuses while the local database may be partial.
     pub(crate) fn ensure_complete(&self) -> Result<(), Error> {
-        let is_partial = self.state.membership()?.is_none() || self.setup().unfinished()?.is_some();
-        if is_partial { Err(setup_orchestrator::SetupError::Unfinished.into()) } else { Ok(()) }
+        if self.setup().unfinished()?.is_some() {
+            return Err(setup_orchestrator::SetupError::Unfinished.into());
+        }
+        self.state.membership()?.ok_or(replicator::Refusal::NotJoined)?;
+        Ok(())
     }
 
     /// Runs a round, and records and announces its outcome.

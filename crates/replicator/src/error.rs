@@ -39,7 +39,7 @@ pub enum Refusal {
     #[error("the database was not made by LiveSync: it has no version document")]
     NotLiveSync,
     /// This device has no membership yet.
-    #[error("this folder has not joined its database yet")]
+    #[error("this folder has no record of its database: it has not finished joining, or its store was lost")]
     NotJoined,
     /// Its version document rules this client out.
     #[error(transparent)]

@@ -246,3 +246,27 @@ mod golden {
         c.run(&["verify"]).succeeds();
     }
 }
+
+#[test]
+fn under_a_daemon_fetch_may_follow_the_new_passphrase_at_once() {
+    let world = World::new();
+    let (a, b) = (small_founder(&world, &[]), stored(&world.member("b")));
+    let _daemon = crate::daemon::Daemon::in_step(&b);
+    rekey(&a).succeeds();
+    b.append(&note(0), "not sent yet\n");
+    let files = texts(&b);
+    knowing(&b, NEW).run(&["config", "passphrase"]).succeeds();
+    b.run(&["fetch"]).succeeds();
+    stored(&a).sync();
+    assert_eq!([texts(&a), texts(&b)], [files.clone(), files]);
+}
+
+#[test]
+fn after_a_rekey_a_stale_variable_is_named_and_a_repeat_warns_of_nothing() {
+    let world = World::new();
+    let a = small_founder(&world, &[]);
+    rekey(&a).succeeds();
+    a.run(&["sync"]).exits(REFUSED).says("LIVESYNC_PASSPHRASE");
+    let again = rekey(&stored(&a)).succeeds().says("already has that passphrase");
+    assert!(!again.all().contains("replaces"), "{again}");
+}

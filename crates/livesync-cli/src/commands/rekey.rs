@@ -26,10 +26,11 @@ pub async fn run(Args { yes }: Args, context: &Context) -> Result<Exit> {
         return Err(Failure::usage("the new passphrase is missing, and there is no terminal")
             .hint("set LIVESYNC_NEW_PASSPHRASE or LIVESYNC_NEW_PASSPHRASE_FILE"));
     }
-    let plan = context.call(RekeyPlanRequest).await?;
+    let rekey = given.clone().map(|passphrase| RekeyRequest { passphrase });
+    let plan = context.call(RekeyPlanRequest { rekey }).await?;
     if plan.resumes {
         say!("Finishing the rekey that was interrupted. It needs the same new passphrase.");
-    } else {
+    } else if !plan.is_needless {
         show(&plan);
         confirm("Replace the database?", yes)?;
     }
@@ -75,4 +76,8 @@ fn show(plan: &RekeyPlan) {
         say!("Also lost: {} of a type that holds no file.", count(plan.other_documents, "document"));
     }
     say!("The other devices stop syncing until they have the new passphrase. Their unsent edits stay.");
+    say!(
+        "Sync every device first. Afterwards, an unsent edit to a file that changed elsewhere is a conflict,"
+    );
+    say!("and a clone into a folder of old copies may bring deleted files back.");
 }

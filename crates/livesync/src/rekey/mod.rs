@@ -49,13 +49,18 @@ pub struct RekeyReport {
 
 /// What a [`RekeyRequest`] would keep and lose. It changes neither the server nor the folder.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct RekeyPlanRequest;
+pub struct RekeyPlanRequest {
+    /// The rekey, if its passphrase is known yet.
+    pub rekey: Option<RekeyRequest>,
+}
 
 /// The answer to a [`RekeyPlanRequest`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RekeyPlan {
     /// Whether the old database is gone already, and an interrupted rekey is only to be finished.
     pub resumes: bool,
+    /// Whether the database has that passphrase already, and would be left as it is.
+    pub is_needless: bool,
     /// The current files.
     pub files: usize,
     /// The earlier revisions, which are lost. The server may have compacted some away already.
@@ -68,14 +73,20 @@ pub struct RekeyPlan {
 
 impl Client {
     /// See [`RekeyPlanRequest`].
-    pub async fn plan_rekey(&self, _: RekeyPlanRequest, observer: &Observer) -> Result<RekeyPlan, Error> {
+    pub async fn plan_rekey(
+        &self,
+        request: RekeyPlanRequest,
+        observer: &Observer,
+    ) -> Result<RekeyPlan, Error> {
         let _turn = self.turn.lock().await;
         let mut plan =
             RekeyPlan { resumes: self.unfinished_rekey().await?.is_some(), ..RekeyPlan::default() };
         if plan.resumes {
             return Ok(plan);
         }
-        self.begin(RoundOptions { dry_run: true, ..self.round_options(observer)? }).await?.pull().await?;
+        let round = self.begin(RoundOptions { dry_run: true, ..self.round_options(observer)? }).await?;
+        round.pull().await?;
+        plan.is_needless = request.rekey.is_some_and(|rekey| self.is_keyed_with(&round, &rekey.passphrase));
         self.state.trees(|id, tree| {
             if matches!(id.family(), Family::Metadata(_)) {
                 let earlier = tree.nodes().len() - tree.leaves().len();
@@ -99,9 +110,7 @@ impl Client {
                 let round = self.begin(self.round_options(observer)?).await?;
                 let attempt = self.new_rekey(&round, &request.passphrase)?;
                 let report = self.run_until_settled(&round, Scope::Everything).await?;
-                let stored = self.credentials.passphrase.as_ref().map(ExposeSecret::expose_secret);
-                if stored == Some(&request.passphrase) && attempt.format()? == *round.session().codec.format()
-                {
+                if self.is_keyed_with(&round, &request.passphrase) {
                     return Ok(RekeyReport { replaced: false, report });
                 }
                 (attempt, report, Some(round))
@@ -153,10 +162,15 @@ impl Client {
         }
     }
 
+    fn is_keyed_with(&self, round: &Round, passphrase: &str) -> bool {
+        let format = round.session().codec.format();
+        self.credentials.passphrase.as_ref().map(ExposeSecret::expose_secret) == Some(passphrase)
+            && rekeyed_format(format) == *format
+    }
+
     fn new_rekey(&self, round: &Round, passphrase: &str) -> Result<Attempt, Error> {
         let (session, old) = (round.session(), round.session().codec.format());
-        let cipher = if old.cipher == Cipher::V1 { Cipher::V2 } else { old.cipher };
-        let format = Format { encrypt: true, obfuscate: true, cipher, ..old.clone() };
+        let format = rekeyed_format(old);
         let secrets = self.rekeyed_credentials(&format, passphrase)?.secrets();
         Codec::new(format.clone(), secrets.clone(), None)?;
 
@@ -188,6 +202,11 @@ impl Client {
         }
         Ok(credentials)
     }
+}
+
+fn rekeyed_format(old: &Format) -> Format {
+    let cipher = if old.cipher == Cipher::V1 { Cipher::V2 } else { old.cipher };
+    Format { encrypt: true, obfuscate: true, cipher, ..old.clone() }
 }
 
 struct Rekeying<'a> {
