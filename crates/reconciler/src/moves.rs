@@ -64,10 +64,9 @@ impl Inner {
         mut expected: HashSet<DocId>,
         seen_at: &Work,
     ) -> Vec<DocId> {
-        let has_moved_on = |planned: &Planned| {
-            matches!(planned.step, Step::Rest(None))
-                && seen_at.get(&planned.id).is_some_and(|at| !at.is_empty())
-        };
+        let was_scanned = |planned: &Planned| seen_at.get(&planned.id).is_some_and(|paths| !paths.is_empty());
+        let has_moved_on =
+            |planned: &Planned| matches!(planned.step, Step::Rest(None)) && was_scanned(planned);
         if plan.iter().any(has_moved_on) {
             expected.clear();
         }
@@ -75,6 +74,7 @@ impl Inner {
             Step::Delete { moved_to: None, .. } => {
                 !expected.contains(&planned.id) && !self.had_problem(&planned.id, &Cause::DeletionHeld)
             }
+            Step::Upload { .. } => planned.synced.is_none() && !was_scanned(planned),
             _ => planned.brings_a_file_back(),
         };
         plan.iter().filter(is_surprise).map(|planned| planned.id.clone()).collect()

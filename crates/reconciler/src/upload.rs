@@ -14,7 +14,7 @@ use crate::link::Link;
 use crate::plan::{Planned, Seen, Step};
 use crate::reader::Reader;
 use crate::round::Inner;
-use crate::{Cause, ContentKey, Error, Intent, Phase, Record, Round, Synced};
+use crate::{Cause, ContentKey, Destination, Error, Intent, Phase, Record, Round, Synced};
 
 /// Files are published in lots, since each lot costs an `fsync` and a request.
 const LOT_FILES: usize = 400;
@@ -105,7 +105,10 @@ impl Round {
     }
 
     /// Carries out each [`Step::Delete`].
-    pub(crate) async fn delete(&self, deletions: Vec<Planned>) -> Result<(), Error> {
+    pub(crate) async fn delete(&self, mut deletions: Vec<Planned>) -> Result<(), Error> {
+        // A moved file that changed while it was being sent must not vanish before its new name exists.
+        let is_early = |planned: &mut Planned| matches!(planned.step.moves_to(), Some(Destination::Document(new)) if self.0.had_problem(new, &Cause::Changing));
+        deletions.extract_if(.., is_early).try_for_each(|planned| self.0.fail(&planned, Cause::Changing))?;
         let mut deletions = deletions.into_iter().filter_map(|planned| {
             let Step::Delete { version, moved_to } = &planned.step else { return None };
             let mut file =
