@@ -27,6 +27,7 @@ fn edits_that_do_not_overlap_merge() {
         ("paragraphs", "a\n\nb\n", "a\nX\n\nb\n", "a\n\nY\n\nb\n", Ok("a\nX\n\nY\n\nb\n")),
         ("an emptied list", "p\n\n- a\n", "p\n\n", "p\n\n- a\n- b\n", Ok("p\n\n- b\n")),
         ("a list's ends meet", "p\n\n- m\n", "p\n\n- a\n- m\n", "p\n\n- z z\n", Ok("p\n\n- a\n- z z\n")),
+        ("a tick below a new paragraph", "p\n\n- [ ] a\n", "Q\n\n- [ ] a\n", "p\n\n- [x] a\n", Ok("Q\n\n- [x] a\n")),
         ("a swap", "a\nb\nc\nd\n", "a\nb\nc\nD\n", "b\na\nc\nd\n", Ok("b\na\nc\nD\n")),
         ("an empty base", "", "L", "R", Ok("L\nR")),
         ("no final newline", "a", "a\nL", "a\nR", Ok("a\nL\nR")),

@@ -13,6 +13,7 @@ use replicator::task::blocking;
 use crate::content::{BASE_BYTES, is_kept_as_base};
 use crate::gather::Work;
 use crate::link::{Link, Tag};
+use crate::observe::recorded;
 use crate::pairing::{End, Fate, is_mostly_kept, pair};
 use crate::plan::{Planned, Seen, Step, Subject};
 use crate::round::Inner;
@@ -168,7 +169,9 @@ impl Round {
         let (ledger, mut unexplained) = (&self.0.reconciler.ledger, Vec::new());
         for (id, synced, version, step) in gone {
             match ledger.record(id)?.moved_to {
-                Some(Destination::Document(new)) if ledger.record(&new)? != Record::default() => {
+                Some(Destination::Document(new))
+                    if recorded(&ledger.record(&new)?, &self.0.session.replica.tree(&new)?).is_some() =>
+                {
                     *step = Step::Delete { version, moved_to: Some(Destination::Document(new)) }
                 }
                 _ => unexplained.push((id, synced, version, step)),

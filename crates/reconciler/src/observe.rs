@@ -218,7 +218,7 @@ impl Inner {
 }
 
 /// What the record comes to, given which revisions really reached the tree. After a fetch, some never will.
-fn recorded(stored: &Record, tree: &RevTree<Entry>) -> Option<Synced> {
+pub(crate) fn recorded(stored: &Record, tree: &RevTree<Entry>) -> Option<Synced> {
     let is_known = |rev: &Rev| tree.get(rev).is_some();
     match &stored.intent {
         Some(Intent::Upload(uploaded)) if is_known(&uploaded.rev) => Some(uploaded.clone()),

@@ -45,7 +45,8 @@ fn ticks_keep_their_holders(versions: &Versions, side: usize) -> bool {
             id = old;
         }
     }
-    holders.into_iter().all(|id| {
+    // Rewriting the paragraph above a list is an ordinary edit, which says nothing about the tasks.
+    holders.into_iter().filter(|&id| base.outline.lines[id].kind != Kind::Text).all(|id| {
         let old = &base.outline.lines[id];
         // Headings such as dates differ in a single word.
         let is_same = if old.is_heading() { keeps_words } else { is_alike };
