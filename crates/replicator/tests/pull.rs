@@ -78,6 +78,8 @@ fn peer(mut local: MockLocal, most: usize) -> (Peer, Requests) {
         witnesses: Vec::new(),
     };
     local.expect_membership().returning(move || Ok(Some(membership.clone())));
+    let witnesses = [(DocId::new("note.md"), "1-a".parse().unwrap())];
+    local.expect_set_membership().withf(move |new| new.witnesses == witnesses).returning(|_| Ok(()));
     local.expect_checkpoint().returning(|| Ok(Seq::start()));
     local.expect_unknown().returning(|_, revs| Ok(revs));
     local.expect_tree().returning(|id| {
