@@ -26,6 +26,9 @@ mod vault;
 mod verdict;
 mod world;
 
+/// Each device's round can run inside another's request, which takes more stack than a thread has by default.
+const STACK_BYTES: usize = 64 << 20;
+
 /// What one seed came to.
 #[derive(Debug)]
 pub struct Run {
@@ -38,8 +41,13 @@ pub struct Run {
 /// Plays one seed. The same seed gives the same run.
 pub fn run(seed: u64) -> Run {
     let world = world::World::new(seed);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
-    let verdict =
-        runtime.map_err(|error| error.to_string()).and_then(|runtime| runtime.block_on(world.play()));
+    let play = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+        runtime.map_err(|error| error.to_string())?.block_on(world.play())
+    };
+    let verdict = std::thread::scope(|threads| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(threads, play);
+        thread.map_err(|error| error.to_string())?.join().map_err(|_| "it panicked".to_owned())?
+    });
     Run { trace: world.take_trace(), verdict }
 }
