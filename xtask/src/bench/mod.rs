@@ -9,6 +9,7 @@ mod table;
 pub mod usage;
 mod workload;
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -52,6 +53,9 @@ pub struct Options {
     /// Leave out the proxy that counts requests, which costs commands and floors a little CPU
     #[arg(long, conflicts_with = "rtt")]
     direct: bool,
+    /// Time this `livesync` binary, such as an earlier release, and build none
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
     #[command(flatten)]
     couchdb: servers::Options,
 }
@@ -81,10 +85,11 @@ pub fn run(options: &Options) -> Result<()> {
     let wanted = |name: &str| options.only.is_empty() || options.only.iter().any(|only| only == name);
     let cases: Vec<_> = CASES.iter().filter(|case| wanted(case.name)).collect();
     let workloads = if options.all { clap::ValueEnum::value_variants() } else { &options.shape[..] };
+    let binary = || options.binary.clone().map_or_else(|| build("livesync", "release"), Ok);
     let mut table = Table::default();
 
     if !cases.is_empty() || wanted("floor") {
-        let binary = build("livesync", "release")?;
+        let binary = binary()?;
         let start = |backend| match backend {
             Backend::Couchdb => Ok((backend, Server::couchdb(&options.couchdb)?)),
             Backend::Embedded => Ok((backend, Server::embedded(&binary)?)),
@@ -112,7 +117,7 @@ pub fn run(options: &Options) -> Result<()> {
         }
     }
     if wanted("store") {
-        store::run(&build("livesync", "release")?, options, &mut table)?;
+        store::run(&binary()?, options, &mut table)?;
     }
     if wanted("library") {
         library::run(options)?;
