@@ -202,6 +202,8 @@ impl Shared {
             EventKind::Access(AccessKind::Close(AccessMode::Write)) => Some(AFTER_CLOSE),
             // Each half of a rename is also reported by itself.
             EventKind::Access(_) | EventKind::Modify(ModifyKind::Name(RenameMode::Both)) => return,
+            // Exchanging two names, as we do to replace a file, reports the old file's departure last.
+            EventKind::Modify(ModifyKind::Name(RenameMode::From)) if absolute.is_file() => Some(AFTER_CLOSE),
             EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(RenameMode::From)) => None,
             // macOS does not say which half it is.
             EventKind::Modify(ModifyKind::Name(RenameMode::Any)) if !absolute.exists() => None,
