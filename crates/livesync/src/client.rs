@@ -182,11 +182,11 @@ impl Client {
         if is_everything && (!report.actions.is_empty() || self.is_progress_stale(round)) {
             self.announce_progress(round).await?;
         }
-        let (state, folder) = (self.state.clone(), self.folder.clone());
+        let (state, trash) = (self.state.clone(), vault_fs::Trash::new(&self.root));
         blocking(move || {
             state.tidy(now_ms())?;
             if is_everything {
-                folder.expire_trash(jiff::Timestamp::now()).map_err(Error::at(&folder.trash_dir()))?;
+                trash.expire(jiff::Timestamp::now()).map_err(Error::at(&trash.dir()))?;
             }
             if takes_all_changes {
                 state.set_value("synced-at", Some(&now_ms()))?;

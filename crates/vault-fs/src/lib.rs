@@ -30,6 +30,7 @@ mod watch;
 
 pub use folder::Folder;
 pub use selection::{FLAG_FILES, Selection};
+pub use trash::Trash;
 pub use watch::{Due, Watcher};
 
 /// The folder inside a vault that holds this client's state. It also proves that the vault is mounted.

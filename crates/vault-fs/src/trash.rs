@@ -9,7 +9,7 @@ use datastructure::VaultPath;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Folder, STATE_DIR};
+use crate::STATE_DIR;
 
 const LIFETIME: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// The most that one look at the clock adds to the age of the trash, since a clock can jump.
@@ -25,18 +25,20 @@ struct Ages {
     seconds: BTreeMap<String, i64>,
 }
 
-pub(crate) struct Trash {
+/// The trash of one vault. It need not exist.
+pub struct Trash {
     root: PathBuf,
     time: String,
 }
 
 impl Trash {
+    /// The trash of the vault at `root`. This does not touch the disk.
     pub fn new(root: &Path) -> Self {
         Self { root: root.to_owned(), time: Timestamp::now().strftime(TIME_FORMAT).to_string() }
     }
 
     /// A free place for a file, relative to the vault, with its folders made.
-    pub fn place(&self, path: &VaultPath, for_good: bool) -> io::Result<String> {
+    pub(crate) fn place(&self, path: &VaultPath, for_good: bool) -> io::Result<String> {
         let shelf = if for_good { "kept/" } else { "" };
         let mut suffix = String::new();
         for attempt in 2.. {
@@ -52,19 +54,17 @@ impl Trash {
         }
         Err(ErrorKind::AlreadyExists.into())
     }
-}
 
-impl Folder {
     /// Where the trash is.
-    pub fn trash_dir(&self) -> PathBuf {
+    pub fn dir(&self) -> PathBuf {
         self.root.join(STATE_DIR).join("trash")
     }
 
-    /// Deletes what has been in the trash for 30 days, unless it is kept for good.
+    /// Deletes what has been in the trash for 30 days, except what is in `trash/kept`.
     ///
     /// A clock may be wrong now, or have been wrong when a folder was named. So the name must say 30 days, and the
     /// steps that the clock has been seen to take since must add up to as many.
-    pub fn expire_trash(&self, now: Timestamp) -> io::Result<()> {
+    pub fn expire(&self, now: Timestamp) -> io::Result<()> {
         let file = self.root.join(STATE_DIR).join("trash-ages.json");
         // Without the file every folder starts afresh, which only keeps it longer.
         let old: Ages =
@@ -76,7 +76,7 @@ impl Folder {
         let step = step.clamp(SignedDuration::ZERO, LONGEST_STEP).as_secs();
         let oldest = (now - LIFETIME).strftime(TIME_FORMAT).to_string();
         let mut new = Ages { at: now.as_second(), seconds: BTreeMap::new() };
-        for entry in fs::read_dir(self.trash_dir()).into_iter().flatten() {
+        for entry in fs::read_dir(self.dir()).into_iter().flatten() {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
             if name
@@ -98,14 +98,14 @@ impl Folder {
         crate::platform::write_private(&file, &serde_json::to_vec(&new)?)
     }
 
-    /// The versions that are kept for good, relative to the vault.
+    /// The files in `trash/kept`, relative to the vault.
     pub fn kept(&self) -> Vec<String> {
-        self.files_in(&self.trash_dir().join("kept"))
+        self.files_in(&self.dir().join("kept"))
     }
 
     /// Everything in the trash, relative to the vault.
-    pub fn trashed(&self) -> Vec<String> {
-        self.files_in(&self.trash_dir())
+    pub fn files(&self) -> Vec<String> {
+        self.files_in(&self.dir())
     }
 
     fn files_in(&self, shelf: &Path) -> Vec<String> {

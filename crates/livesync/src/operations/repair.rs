@@ -167,7 +167,7 @@ impl Client {
         round.revive(wanted.iter().cloned().collect()).await?;
 
         let (mut mender, mut trashed) = (Mender::new(round, wanted), HashMap::<_, Vec<_>>::new());
-        for copy in self.folder.trashed() {
+        for copy in vault_fs::Trash::new(&self.root).files() {
             trashed.entry(Path::new(&copy).file_name().map(OsStr::to_owned)).or_default().push(copy);
         }
         for (_, Version { file, .. }) in &versions {

@@ -112,7 +112,7 @@ impl Client {
             synced_at: self.state.value("synced-at")?,
             changes,
             problems,
-            kept: self.folder.kept(),
+            kept: vault_fs::Trash::new(&self.root).kept(),
         })
     }
 

@@ -110,7 +110,7 @@ impl Client {
 
     /// Where the trash keeps a whole database for `attempt`.
     pub(super) fn kept_backup_path(&self, attempt: &Attempt) -> Result<PathBuf, Error> {
-        let trash = self.folder.trash_dir();
+        let trash = vault_fs::Trash::new(&self.root).dir();
         let shelf = trash.join("kept");
         fs::create_dir_all(&shelf)
             .and_then(|()| platform::sync_parent(&shelf))

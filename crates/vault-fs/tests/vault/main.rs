@@ -16,7 +16,7 @@ use datastructure::VaultPath;
 use reconciler::Cause;
 use reconciler::ports::{Applied, Change, Displaced, Staged, Vault};
 use tempfile::TempDir;
-use vault_fs::{Folder, STATE_DIR, Selection};
+use vault_fs::{Folder, STATE_DIR, Selection, Trash};
 
 const MTIME_MS: i64 = 1_700_000_000_000;
 
@@ -49,6 +49,10 @@ impl Fixture {
 
     fn at(&self, file: &str) -> PathBuf {
         self.dir.path().join(file)
+    }
+
+    fn trash(&self) -> Trash {
+        Trash::new(self.dir.path())
     }
 
     fn write(&self, file: &str, content: impl AsRef<[u8]>) {
