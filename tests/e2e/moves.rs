@@ -134,6 +134,19 @@ fn an_edit_never_lands_in_another_note_that_has_taken_the_name_or_looks_alike() 
 }
 
 #[test]
+fn a_hidden_file_that_has_taken_a_name_is_refused_like_any_other() {
+    let world = World::new();
+    let a = world.founder(&["--hidden", "--set", "expose-hidden-names=true"]);
+    a.write(".obsidian/today.md", "template\n");
+    a.sync();
+    a.run(&["config", "expose-hidden-names", "false"]).succeeds();
+
+    a.rename(".obsidian/today.md", "Monday.md");
+    a.write(".obsidian/today.md", "template\n");
+    a.run(&["sync", "--json"]).reports(&[(".obsidian/today.md", "name_would_show")]);
+}
+
+#[test]
 fn a_fetch_keeps_a_move_that_was_not_sent_yet() {
     let world = World::new();
     let (a, b) = world.pair();

@@ -1,53 +1,42 @@
 //! The one gate for deletions, in both directions. It holds a mass deletion until the user consents.
 //!
-//! Nothing can go round it. Every revision is published through [`Round::publish_revisions`], which sends each
-//! deletion that is not cleared yet through the gate, and a round removes no file that is not cleared.
+//! No deletion can avoid it: the publisher passes every revision through [`Gate::hold_revisions`], and the applier
+//! removes only files that the gate has cleared.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use datastructure::{DocId, LocalDoc, Metadata};
-use replicator::task::blocking;
-use serde::{Deserialize, Serialize};
+use parking_lot::Mutex;
+use replicator::ports::Replica;
 
-use crate::link::{Link, Tag};
-use crate::plan::{Planned, Step, Subject};
-use crate::{Cause, ContentKey, Destination, Digest, Error, Round};
+use crate::content::Reader;
+use crate::model::*;
+use crate::ports::{Ledger, Vault};
+use crate::state::Outcomes;
 
-/// More than this many files, if they are also over a quarter of the vault.
+/// Deleting more files than this is a mass deletion, if they are also over a quarter of the vault.
 const MANY: usize = 20;
-/// Every file, in a vault of at least this many.
+/// Deleting every file is a mass deletion, in a vault of at least this many.
 const SMALLEST_VAULT: usize = 3;
-/// Deletions add up over this long, since a program that runs wild may take its time.
-const DAY_MS: i64 = 24 * 60 * 60 * 1_000;
+/// Deletions add up over this long, since a runaway program may delete slowly.
+const DAY_MS: u64 = 24 * 60 * 60 * 1_000;
 
-/// The deletions that have passed the gate in the last day without consent.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct RecentDeletions {
-    outgoing: Vec<Deletion>,
-    incoming: Vec<Deletion>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Deletion {
-    id: DocId,
-    at_ms: i64,
-    /// The file's bytes, if this device had them.
-    digest: Option<Digest>,
+pub(crate) struct Gate {
+    replica: Arc<dyn Replica>,
+    vault: Arc<dyn Vault>,
+    ledger: Arc<dyn Ledger>,
+    reader: Arc<Reader>,
+    outcomes: Arc<Outcomes>,
+    options: Arc<RoundOptions>,
+    /// The documents whose deletion has passed in this round.
+    cleared: Mutex<HashSet<DocId>>,
 }
 
 #[derive(Clone, Copy)]
 enum Direction {
     Outgoing,
     Incoming,
-}
-
-impl RecentDeletions {
-    fn of(&mut self, direction: Direction) -> &mut Vec<Deletion> {
-        match direction {
-            Direction::Outgoing => &mut self.outgoing,
-            Direction::Incoming => &mut self.incoming,
-        }
-    }
 }
 
 impl Direction {
@@ -63,17 +52,33 @@ impl Direction {
     }
 }
 
-/// `files` still includes the `count` that would go now, and no longer the `earlier` ones.
+/// `files` is the size of the vault before these `count` deletions and after the `earlier` ones.
 fn is_mass(count: usize, earlier: usize, files: usize) -> bool {
     let (together, before) = (count + earlier, files + earlier);
     (together > MANY && together * 4 > before) || (together >= SMALLEST_VAULT && count >= files)
 }
 
-impl Round {
+impl Gate {
+    pub fn new(
+        replica: Arc<dyn Replica>,
+        vault: Arc<dyn Vault>,
+        ledger: Arc<dyn Ledger>,
+        reader: Arc<Reader>,
+        outcomes: Arc<Outcomes>,
+        options: Arc<RoundOptions>,
+    ) -> Self {
+        Self { replica, vault, ledger, reader, outcomes, options, cleared: Mutex::default() }
+    }
+
+    pub fn is_cleared(&self, id: &DocId) -> bool {
+        self.cleared.lock().contains(id)
+    }
+
     /// Blocks the deletions in `plan` that need the user's consent, and clears the others.
-    pub(crate) async fn hold_mass_deletions(&self, plan: &mut [Planned]) -> Result<(), Error> {
+    pub async fn hold_steps(&self, plan: &mut [Planned]) -> Result<()> {
         for direction in [Direction::Outgoing, Direction::Incoming] {
-            let leaving: Vec<_> = plan.iter().filter(|planned| direction.includes(&planned.step)).collect();
+            let mut leaving: Vec<_> =
+                plan.iter().filter(|planned| direction.includes(&planned.step)).collect();
             if leaving.is_empty() {
                 continue;
             }
@@ -86,43 +91,37 @@ impl Round {
                 Step::Remove { moved_to, .. } => moved_to.is_some_and(|document| new.contains(&document)),
                 _ => false,
             };
-            let deletions = leaving.iter().filter(|planned| !is_move(planned)).map(|planned| {
-                (
-                    self.deletion(&planned.id, planned.synced.as_ref().map(|synced| synced.digest)),
-                    &planned.label[..],
-                )
+            leaving.retain(|planned| !is_move(planned));
+            let mut held = self.emptied_mounts(&leaving)?;
+            let deletions = leaving.iter().filter(|planned| !held.contains(&planned.id)).map(|planned| {
+                let digest = planned.synced.as_ref().map(|synced| synced.digest);
+                (self.deletion(&planned.id, digest), &planned.label[..])
             });
-            let mut deletions: Vec<_> = deletions.collect();
-            let mut held =
-                self.emptied_mounts(leaving.iter().copied().filter(|planned| !is_move(planned)))?;
-            deletions.retain(|(deletion, _)| !held.contains(&deletion.id));
+            let deletions = deletions.collect();
             held.extend(self.admit(direction, deletions, plan).await?);
             for planned in plan.iter_mut().filter(|planned| direction.includes(&planned.step)) {
                 if held.contains(&planned.id) {
                     planned.step = Step::Blocked(direction.hold());
                 } else {
-                    self.0.tally.lock().cleared.insert(planned.id.clone());
+                    self.cleared.lock().insert(planned.id.clone());
                 }
             }
         }
         Ok(())
     }
 
-    /// The files that have gone from a mount together with all its others, as when it has been mounted over them.
-    fn emptied_mounts<'a>(
-        &self,
-        leaving: impl Iterator<Item = &'a Planned>,
-    ) -> Result<HashSet<DocId>, Error> {
-        let (reconciler, mut mounts) = (&self.0.reconciler, HashMap::<_, HashSet<_>>::new());
-        for planned in leaving.filter(|planned| matches!(planned.step, Step::Delete { .. })) {
+    /// The files of each mount from which every file has gone, as when something else was mounted over it.
+    fn emptied_mounts(&self, leaving: &[&Planned]) -> Result<HashSet<DocId>> {
+        let mut mounts = HashMap::<_, HashSet<_>>::new();
+        for planned in leaving.iter().filter(|planned| matches!(planned.step, Step::Delete { .. })) {
             let path = planned.synced.as_ref().map(|synced| &synced.path);
-            let path = path.filter(|path| !(self.0.options.is_deletion_allowed)(path.as_str()));
-            if let Some(mount) = path.and_then(|path| reconciler.vault.mount_of(path)) {
+            let path = path.filter(|path| !(self.options.is_deletion_allowed)(path.as_str()));
+            if let Some(mount) = path.and_then(|path| self.vault.mount_of(path)) {
                 mounts.entry(mount).or_default().insert(planned.id.clone());
             }
         }
         if !mounts.is_empty() {
-            for (id, record) in reconciler.ledger.records()? {
+            for (id, record) in self.ledger.records()? {
                 let Some(synced) = record.synced.filter(|_| !record.left_out) else { continue };
                 mounts.retain(|mount, gone| gone.contains(&id) || !synced.path.is_within(mount));
             }
@@ -130,18 +129,18 @@ impl Round {
         Ok(mounts.into_values().flatten().collect())
     }
 
-    /// Takes out of `docs` the documents whose deletion needs consent, returns those, and clears the others.
-    pub(crate) async fn hold_revisions(&self, docs: &mut Vec<LocalDoc>) -> Result<HashSet<DocId>, Error> {
+    /// Removes from `docs` the documents whose deletion needs consent, and returns their ids. Clears the others.
+    pub async fn hold_revisions(&self, docs: &mut Vec<LocalDoc>) -> Result<HashSet<DocId>> {
         let mut changes: HashMap<&DocId, Vec<&LocalDoc>> = HashMap::new();
         let may_delete = |doc: &&LocalDoc| {
-            let is_edit_sent_on = matches!(Link::of(doc.rev()), Some(Link::Forwarded { .. }));
+            let is_forwarded_edit = matches!(Link::of(doc.rev()), Some(Link::Forwarded { .. }));
             let ends_a_branch = doc.tombstone || doc.body.as_file().is_none_or(|file| file.deleted);
-            ends_a_branch && !is_edit_sent_on && !self.0.tally.lock().cleared.contains(&doc.id)
+            ends_a_branch && !is_forwarded_edit && !self.is_cleared(&doc.id)
         };
         docs.iter().filter(may_delete).for_each(|doc| changes.entry(&doc.id).or_default().push(doc));
         let mut files = Vec::new();
         for (id, docs) in changes {
-            let before = Subject::of(self.0.session.replica.tree(id)?);
+            let before = Subject::of(self.replica.tree(id)?);
             let Some(file) = before.present().next().map(|version| version.file.clone()) else { continue };
             let mut tree = before.tree;
             docs.iter().for_each(|doc| _ = tree.insert(&doc.history, doc.tombstone, Some(doc.body.clone())));
@@ -154,21 +153,17 @@ impl Round {
         let staying = docs.iter().filter(|doc| !doc.tombstone).filter_map(|doc| doc.body.as_file());
         let deletions = self.other_than_moves(files.iter().map(|(id, file)| (id, &**file)), staying);
         let held = self.admit(Direction::Outgoing, deletions, &[]).await?;
-        self.0
-            .tally
-            .lock()
-            .cleared
-            .extend(files.into_iter().map(|(id, _)| id).filter(|id| !held.contains(id)));
+        self.cleared.lock().extend(files.into_iter().map(|(id, _)| id).filter(|id| !held.contains(id)));
         docs.retain(|doc| !held.contains(&doc.id));
         Ok(held)
     }
 
-    /// Whether [`Self::republish`] would need consent for the deletions among these.
-    pub async fn is_mass_deletion(&self, files: &[(DocId, Metadata)]) -> Result<bool, Error> {
+    /// Whether the deletions among `files` would need consent. It records nothing.
+    pub async fn is_mass_deletion(&self, files: &[(DocId, Metadata)]) -> Result<bool> {
         let deleted = files.iter().filter(|(_, file)| file.deleted).map(|(id, file)| (id, file));
         let deletions = self.other_than_moves(deleted, files.iter().map(|(_, file)| file));
         let mut deletions = deletions.into_iter().map(|(deletion, _)| deletion).collect();
-        let mut earlier = self.0.reconciler.ledger.recent_deletions()?.outgoing;
+        let mut earlier = self.ledger.recent_deletions()?.outgoing;
         self.add_up(Direction::Outgoing, &mut deletions, &mut earlier, &[]).await
     }
 
@@ -183,7 +178,7 @@ impl Round {
     }
 
     fn deletion(&self, id: &DocId, digest: Option<Digest>) -> Deletion {
-        Deletion { id: id.clone(), at_ms: self.0.options.now_ms, digest }
+        Deletion { id: id.clone(), at_ms: self.options.now_ms, digest }
     }
 
     /// Returns the deletions that are held, and records the others. What was held once stays held until consent.
@@ -192,28 +187,32 @@ impl Round {
         direction: Direction,
         deletions: Vec<(Deletion, &str)>,
         plan: &[Planned],
-    ) -> Result<HashSet<DocId>, Error> {
-        let ledger = &self.0.reconciler.ledger;
-        let (mut recent, mut held, mut counted) = (ledger.recent_deletions()?, HashSet::new(), Vec::new());
+    ) -> Result<HashSet<DocId>> {
+        let (mut recent, mut held, mut counted) =
+            (self.ledger.recent_deletions()?, HashSet::new(), Vec::new());
+        let earlier = match direction {
+            Direction::Outgoing => &mut recent.outgoing,
+            Direction::Incoming => &mut recent.incoming,
+        };
         for (deletion, path) in deletions {
-            if self.0.tally.lock().cleared.contains(&deletion.id) {
+            if self.is_cleared(&deletion.id) {
                 continue;
-            } else if (self.0.options.is_deletion_allowed)(path) {
-                // Whoever consents has seen the vault as it is, so the sum starts afresh.
-                recent.of(direction).clear();
-            } else if self.0.had_problem(&deletion.id, &direction.hold()) {
+            } else if (self.options.is_deletion_allowed)(path) {
+                // A user who consents has seen the vault as it is, so earlier deletions stop counting.
+                earlier.clear();
+            } else if self.outcomes.has_problem(&deletion.id, &direction.hold()) {
                 held.insert(deletion.id);
             } else {
                 counted.push(deletion);
             }
         }
-        if self.add_up(direction, &mut counted, recent.of(direction), plan).await? {
+        if self.add_up(direction, &mut counted, earlier, plan).await? {
             held.extend(counted.into_iter().map(|deletion| deletion.id));
         } else {
-            recent.of(direction).extend(counted);
+            earlier.extend(counted);
         }
-        if !self.0.options.dry_run {
-            ledger.set_recent_deletions(&recent)?;
+        if !self.options.dry_run {
+            self.ledger.set_recent_deletions(&recent)?;
         }
         Ok(held)
     }
@@ -225,60 +224,47 @@ impl Round {
         now: &mut Vec<Deletion>,
         earlier: &mut Vec<Deletion>,
         plan: &[Planned],
-    ) -> Result<bool, Error> {
+    ) -> Result<bool> {
         let ids: HashSet<_> = now.iter().map(|deletion| deletion.id.clone()).collect();
-        earlier.retain(|old| {
-            self.0.options.now_ms.abs_diff(old.at_ms) < DAY_MS as u64 && !ids.contains(&old.id)
-        });
-        let held = self
-            .0
-            .tally
-            .lock()
-            .pending
-            .values()
-            .flatten()
-            .filter(|old| old.cause == direction.hold())
-            .count();
+        earlier.retain(|old| self.options.now_ms.abs_diff(old.at_ms) < DAY_MS && !ids.contains(&old.id));
+        let held = self.outcomes.count_problems(&direction.hold());
         if now.is_empty() || now.len() + earlier.len() + held < SMALLEST_VAULT {
             return Ok(false);
         }
-        let records = self.0.reconciler.ledger.records()?.into_iter();
+        let records = self.ledger.records()?.into_iter();
         let mut files: HashMap<_, _> =
             records.filter_map(|(id, record)| Some((id, record.synced?.digest))).collect();
         // After a fetch, files are in step that have no record yet.
         files.extend(plan.iter().filter_map(|planned| match &planned.step {
-            Step::Rest(Some(synced)) => Some((planned.id.clone(), synced.digest)),
+            Step::InSync(Some(synced)) => Some((planned.id.clone(), synced.digest)),
             _ => None,
         }));
-        // A file that has come back is no loss, or one that comes and goes would add up to a mass deletion.
+        // A file that has come back stops counting. Otherwise one that comes and goes would add up to a mass deletion.
         earlier.retain(|old| !files.contains_key(&old.id));
         let leaving = plan.iter().filter(|planned| direction.includes(&planned.step));
-        let sizes = leaving.clone().filter_map(|planned| Some(planned.synced.as_ref()?.size)).collect();
-        leaving.map(|planned| &planned.id).chain(&ids).for_each(|id| _ = files.remove(id));
-        files.retain(|id, _| !self.0.had_problem(id, &direction.hold()));
+        let sizes: HashSet<_> =
+            leaving.clone().filter_map(|planned| Some(planned.synced.as_ref()?.size)).collect();
+        leaving.clone().map(|planned| &planned.id).chain(&ids).for_each(|id| _ = files.remove(id));
+        let is_held = |id: &DocId| self.outcomes.has_problem(id, &direction.hold());
+        files.retain(|id, _| !is_held(id));
 
         // Bytes that stay in the vault under another name were moved, not deleted.
         let mut staying: HashSet<_> = files.values().copied().collect();
-        staying.extend(self.arriving(plan, &sizes, direction).await?);
+        staying.extend(self.arriving(plan, sizes, direction).await?);
         for deletions in [&mut *now, &mut *earlier] {
             deletions.retain(|deletion| deletion.digest.is_none_or(|digest| !staying.contains(&digest)));
         }
-        let unheld = plan
-            .iter()
-            .filter(|planned| {
-                direction.includes(&planned.step) && !self.0.had_problem(&planned.id, &direction.hold())
-            })
-            .count();
+        let unheld = leaving.filter(|planned| !is_held(&planned.id)).count();
         Ok(!now.is_empty() && is_mass(now.len(), earlier.len() + held, files.len() + now.len().max(unheld)))
     }
 
-    /// The bytes that this plan brings from the same side, where they have one of `sizes`.
+    /// The digests of the files that `plan` transfers in `direction`, and that have one of `sizes`.
     async fn arriving(
         &self,
         plan: &[Planned],
-        sizes: &HashSet<u64>,
+        sizes: HashSet<u64>,
         direction: Direction,
-    ) -> Result<Vec<Digest>, Error> {
+    ) -> Result<Vec<Digest>> {
         let (mut local, mut remote) = (Vec::new(), Vec::new());
         for planned in plan {
             match (direction, &planned.step) {
@@ -291,13 +277,8 @@ impl Round {
                 _ => {}
             }
         }
-        let vault = self.0.reconciler.vault.clone();
-        let read = move |file: crate::plan::Seen| {
-            file.digest.or_else(|| vault.open(&file.path).and_then(Digest::of).ok())
-        };
-        let mut digests: Vec<_> = blocking(move || local.into_iter().filter_map(read).collect()).await;
-        digests.extend(self.digests(remote).await?.into_iter().flatten());
-        Ok(digests)
+        let local = self.reader.with_digests(local, sizes).await.into_iter().filter_map(|file| file.digest);
+        Ok(self.reader.digests(remote).await?.into_iter().flatten().chain(local).collect())
     }
 }
 

@@ -14,51 +14,40 @@
 //!     reconciler.round(session, RoundOptions::new(now_ms, random)).run(Scope::Everything).await
 //! }
 //! ```
+//!
+//! # Where a change belongs
+//!
+//! A part may import only the parts above it in this table. It touches only what its struct holds.
+//!
+//! | Part | Its job | It may change |
+//! |---|---|---|
+//! | `model` | plain data: records, versions, steps, drafts, reports | nothing |
+//! | [`ports`] | the traits for the vault and the ledger | nothing |
+//! | `state` | what became of each step, what to retry, what was seen lately | the ledger's records and pending set |
+//! | `content` | downloading, assembling and comparing content; reviving chunks | merge bases; dead chunks on the server |
+//! | `gate` | holding mass deletions | the ledger's recent deletions |
+//! | `conflicts` | finding bases, merging, and drafting the end of a conflict | the replica, by pulling old revisions |
+//! | `planning` | scanning, and choosing each file's step | as `conflicts`; records of moves and stale copies |
+//! | `publishing` | pushing chunks and publishing revisions | the server, the replica and the ledger |
+//! | `applying` | writing and removing files | the vault and the ledger |
+//! | `round` | [`Reconciler`] and [`Round`], which wire the parts together | what a command asks for |
 
-mod ancestry;
-mod assembly;
-mod base;
-mod batching;
+mod applying;
+mod conflicts;
 mod content;
-mod digest;
-mod draft;
-mod following;
 mod gate;
-mod gather;
-mod heal;
-mod link;
-mod moves;
-mod observe;
-mod pairing;
-mod plan;
+mod model;
 mod planning;
 pub mod ports;
-mod prefetch;
-mod reader;
-mod record;
-mod reflect;
-mod replaced;
-mod report;
-mod resolve;
+mod publishing;
 mod round;
-mod settle;
-mod spool;
-mod stale;
-mod takeover;
-mod tally;
-#[cfg(test)]
-mod test_tree;
-mod upload;
-mod versions;
+mod state;
 
-pub use ancestry::likely_bases;
+pub use applying::Origin;
 pub use content::{Checked, Sink};
-pub use digest::{ContentKey, Digest};
-pub use gate::RecentDeletions;
-pub use gather::Scope;
-pub use record::{Destination, Intent, Record, Replaced, Synced};
-pub use replaced::Origin;
-pub use report::{Action, ActionKind, Cause, Error, Kept, Phase, Problem, Progress, Report};
-pub use resolve::Resolution;
-pub use round::{Mode, Reconciler, Round, RoundOptions, Settings};
-pub use versions::{Version, live_versions};
+pub use model::{
+    Action, ActionKind, Cause, ContentKey, Destination, Digest, Error, Intent, Kept, Mode, Phase, Problem,
+    Progress, RecentDeletions, Record, Replaced, Report, RoundOptions, Scope, Settings, Synced, Version,
+    likely_bases, live_versions,
+};
+pub use round::{Reconciler, Resolution, Round};

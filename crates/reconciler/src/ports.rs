@@ -5,13 +5,13 @@ use std::io::{self, Read, Seek, Write};
 use codec::Piece;
 use datastructure::{ChunkId, DocId, VaultPath};
 use replicator::StorageError;
-use serde::{Deserialize, Serialize};
 
-use crate::{Cause, ContentKey, Problem, RecentDeletions, Record, Replaced};
+use crate::model::*;
+pub use crate::model::{Found, Stat};
 
 /// The user's files.
 pub trait Vault: Send + Sync {
-    /// Whether the folder is really there. An unmounted one looks empty, which is no deletion.
+    /// Whether the folder is really there. An unmounted one looks empty, which must not be taken for a deletion.
     fn is_mounted(&self) -> bool;
 
     /// The files that are not excluded, in the whole vault or at and below one path. No link is followed.
@@ -29,6 +29,11 @@ pub trait Vault: Send + Sync {
     /// Opens a file.
     fn open(&self, path: &VaultPath) -> io::Result<Box<dyn Read + Send>>;
 
+    /// Reads a file, and returns the digest of its bytes.
+    fn digest(&self, path: &VaultPath) -> io::Result<Digest> {
+        self.open(path).and_then(Digest::of)
+    }
+
     /// Begins a file outside the notes, for [`Self::apply`] to move into place.
     fn stage(&self) -> io::Result<Box<dyn Staging>>;
 
@@ -45,11 +50,23 @@ pub trait Vault: Send + Sync {
     /// The files that changes have displaced, and that have not been released.
     fn set_aside(&self) -> io::Result<Vec<SetAside>>;
 
-    /// Opens one of them.
+    /// Opens a file that was set aside.
     fn open_set_aside(&self, name: &str) -> io::Result<Box<dyn Read + Send>>;
 
-    /// Deletes one of them, or keeps it in the trash for good as a version of `keep_as`, and then tells where.
+    /// Deletes a file that was set aside. With `keep_as`, keeps it in `trash/kept` under that path and returns where.
     fn release(&self, name: &str, keep_as: Option<&VaultPath>) -> io::Result<Option<String>>;
+}
+
+impl dyn Vault {
+    pub(crate) fn ensure_mounted(&self) -> Result<(), Error> {
+        if self.is_mounted() { Ok(()) } else { Err(Error::Unmounted) }
+    }
+
+    /// Fails if a file has changed since it was seen, or if a watcher knows it to be half written.
+    pub(crate) fn ensure_unchanged(&self, file: &Seen, options: &RoundOptions) -> Result<(), Cause> {
+        let is_same = self.probe(&file.path)?.is_some_and(|now| now.stat == file.found.stat);
+        if is_same && !(options.being_written)(&file.path) { Ok(()) } else { Err(Cause::Changing) }
+    }
 }
 
 /// A file being written.
@@ -66,7 +83,7 @@ impl<T: Read + Write + Seek + Send> Scratch for T {}
 /// A finished [`Staging`].
 #[derive(Debug)]
 pub struct Staged {
-    /// Which one.
+    /// The number by which the vault finds it again.
     pub number: u64,
     /// The [`Found::identity`] that it will have in the vault.
     pub identity: u64,
@@ -81,30 +98,6 @@ pub struct Scan {
     pub skipped: Vec<Problem>,
 }
 
-/// What tells that a file has not changed. It only ever saves a read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stat {
-    /// Bytes.
-    pub size: u64,
-    /// Unix nanoseconds of the last write, as anyone may set it.
-    pub mtime: i64,
-    /// Unix nanoseconds of the last change of any kind, which nobody can set.
-    pub ctime: i64,
-    /// The file's number.
-    pub inode: u64,
-}
-
-/// A file as it is now.
-#[derive(Clone, Copy, Debug)]
-pub struct Found {
-    /// Its state.
-    pub stat: Stat,
-    /// What a move and a write in place both keep, and a new file does not share: its inode and time of birth.
-    pub identity: u64,
-    /// Whether it changed so recently that another change might leave the same [`Stat`].
-    pub is_recent: bool,
-}
-
 /// One change to the vault.
 #[derive(Debug)]
 pub enum Change {
@@ -114,12 +107,12 @@ pub enum Change {
         staged: Staged,
         /// Where it goes. It may differ in case from the replaced file's path.
         path: VaultPath,
-        /// What it takes the place of.
+        /// The file that it replaces.
         replacing: Option<Displaced>,
     },
     /// Moves a file to the trash, and removes the folders that this leaves empty.
     Remove(Displaced),
-    /// Puts a staged file straight into the trash, for good.
+    /// Puts a staged file straight into `trash/kept`.
     Keep {
         /// The content.
         staged: Staged,
@@ -133,9 +126,9 @@ pub enum Change {
 pub struct Displaced {
     /// Where it is.
     pub path: VaultPath,
-    /// What was planned against.
+    /// Its state when the change was planned.
     pub stat: Stat,
-    /// Whether its bytes go to the trash for good, because no later revision was built on them.
+    /// Whether it is a discarded version, which is kept in `trash/kept`.
     pub keep: bool,
     /// The name under which the file itself is set aside, so that what a program still writes to it is not lost.
     pub set_aside_as: String,
@@ -146,7 +139,7 @@ pub struct Displaced {
 pub struct SetAside {
     /// See [`Displaced::set_aside_as`].
     pub name: String,
-    /// Whether nothing can write to it any more. This was established before `found`.
+    /// Whether no program can write to it any more. This is checked before `found` is read.
     pub is_at_rest: bool,
     /// The file as it is now.
     pub found: Found,
@@ -157,12 +150,12 @@ pub struct SetAside {
 pub struct Applied {
     /// The file that was put, unless it has already changed again.
     pub found: Option<Found>,
-    /// Where bytes were kept for good, relative to the vault.
+    /// The path in `trash/kept` of a version that was kept, relative to the vault.
     pub kept_as: Option<String>,
 }
 
-/// What this device remembers of its vault. Its writes share the order and the flush of the
-/// [`Replica`](replicator::ports::Replica).
+/// What this device remembers of its vault. Its writes are ordered with those of the
+/// [`Replica`](replicator::ports::Replica), and a flush of the replica makes them durable too.
 pub trait Ledger: Send + Sync {
     /// One file's record, or an empty one.
     fn record(&self, id: &DocId) -> Result<Record, StorageError>;
@@ -176,7 +169,7 @@ pub trait Ledger: Send + Sync {
     /// What is known of each file that the vault has set aside, by its name there.
     fn replaced(&self) -> Result<Vec<(String, Replaced)>, StorageError>;
 
-    /// Records or forgets one.
+    /// Records a file that is set aside, or with `None` forgets it.
     fn set_replaced(&self, name: &str, replaced: Option<&Replaced>) -> Result<(), StorageError>;
 
     /// The documents that need attention or another try.
@@ -188,31 +181,31 @@ pub trait Ledger: Send + Sync {
     /// Replaces a document's problems. With none it is no longer pending.
     fn set_pending(&self, id: &DocId, problems: &[Problem]) -> Result<(), StorageError>;
 
-    /// What the gate for deletions remembers.
+    /// The deletions that count towards a mass deletion.
     fn recent_deletions(&self) -> Result<RecentDeletions, StorageError>;
 
-    /// Replaces that.
+    /// Replaces [`Self::recent_deletions`].
     fn set_recent_deletions(&self, deletions: &RecentDeletions) -> Result<(), StorageError>;
 
-    /// How far the replica's changes have been reconciled.
+    /// The position in the replica's changes up to which the vault has been reconciled.
     fn mark(&self) -> Result<u64, StorageError>;
 
-    /// Moves that on.
+    /// Advances [`Self::mark`].
     fn set_mark(&self, mark: u64) -> Result<(), StorageError>;
 
     /// Whether [`Self::base`] has this content.
     fn has_base(&self, key: ContentKey) -> Result<bool, StorageError>;
 
-    /// Content that was kept for merging, since the server may collect its chunks.
+    /// The saved content of a merge base. It is saved because the server may collect its chunks.
     fn base(&self, key: ContentKey) -> Result<Option<Vec<u8>>, StorageError>;
 
-    /// Hands `found` each chunk that this device's garbage collection has kept and `is_wanted` picks.
+    /// Calls `found` with each wanted chunk of which this device's garbage collection has saved a copy.
     fn search_collected(
         &self,
         is_wanted: &dyn Fn(&ChunkId) -> bool,
         found: &mut dyn FnMut(Piece),
     ) -> Result<(), StorageError>;
 
-    /// Keeps content for merging.
+    /// Saves the content of merge bases.
     fn keep_bases(&self, bases: &[(ContentKey, Vec<u8>)]) -> Result<(), StorageError>;
 }

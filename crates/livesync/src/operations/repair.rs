@@ -113,7 +113,7 @@ impl Client {
                 (Cause::Vanished | Cause::Undecodable(_), Some(version)) => {
                     drop(round.republish(vec![(fault.id.clone(), Metadata::clone(&version.file))]).await?)
                 }
-                (Cause::Decayed, Some(version)) => self.write_again(&round, &fault.id, version).await?,
+                (Cause::Corrupted, Some(version)) => self.write_again(&round, &fault.id, version).await?,
                 (Cause::Undecodable(cause), None) if request.discards(cause) => {
                     for leaf in self.state.tree(&fault.id)?.live_leaves() {
                         if matches!(&leaf.body, Some(Entry::Unreadable(own)) if own == cause) {

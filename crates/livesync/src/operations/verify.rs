@@ -199,7 +199,7 @@ fn decay(vault: &dyn Vault, synced: &Synced) -> Option<Cause> {
     let is_untouched = || vault.probe(&synced.path).ok().flatten().map(|found| found.stat) == synced.stat;
     let cause = match vault.open(&synced.path).and_then(Digest::of) {
         Ok(digest) if digest == synced.digest => return None,
-        Ok(_) => Cause::Decayed,
+        Ok(_) => Cause::Corrupted,
         Err(error) => Cause::unreadable(error),
     };
     is_untouched().then_some(cause)
