@@ -1,9 +1,5 @@
 //! `streaming-fetch` over `couchdb`, by way of that crate's example.
 
-#[path = "../../crates/couchdb/examples/export.rs"]
-#[expect(dead_code, reason = "the example's `main` is not called here")]
-mod example;
-
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -11,6 +7,7 @@ use datastructure::{RemoteDoc, RevTree};
 use serde_json::{Value, json};
 use streaming_fetch::{PAGE_ROWS, PageStyle};
 
+use crate::examples::export::export;
 use crate::harness::*;
 
 const ROWS: u64 = PAGE_ROWS + 500;
@@ -47,7 +44,7 @@ fn check(style: PageStyle) {
     world.create();
     world.store(&(0..ROWS).flat_map(leaves).collect::<Vec<_>>());
     let (runtime, folder) = (tokio::runtime::Runtime::new().unwrap(), world.path("export"));
-    let export = || runtime.block_on(example::export(&world.url(), &folder, Some(style))).unwrap();
+    let export = || runtime.block_on(export(&world.url(), Default::default(), &folder, Some(style))).unwrap();
 
     let (couch, database) = (&world.couch, &world.database);
     std::thread::scope(|scope| {

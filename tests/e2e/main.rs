@@ -12,6 +12,7 @@ mod crashes;
 mod daemon;
 mod deletions;
 mod edits;
+mod examples;
 mod fast_fetch;
 mod gate;
 mod golden;

@@ -1,28 +1,4 @@
-//! The documents of a Self-hosted LiveSync database, as plain values.
-//!
-//! This crate owns ids, paths, revisions, revision trees and the shape of every document family. It does no
-//! I/O and knows no cipher, hash or splitter. It follows upstream's *Database Data Structures*.
-//!
-//! A document has three representations, and each is its own type:
-//!
-//! | Type | Representation |
-//! |---|---|
-//! | [`Entry`] | what the application sees: decoded, with no revision |
-//! | [`LocalDoc`] | an [`Entry`] with its id and ancestry, as a local database holds it |
-//! | [`RemoteDoc`] | what the server holds: perhaps compressed, encrypted and obfuscated |
-//!
-//! ```
-//! use datastructure::{History, RevTree};
-//!
-//! let root = History::root([1; 16]);
-//! let (mine, theirs) = (root.child([2; 16]), root.child([3; 16]));
-//!
-//! let mut tree = RevTree::default();
-//! tree.insert(&mine, false, Some("my edit"));
-//! tree.insert(&theirs, false, Some("their edit"));
-//! assert_eq!(tree.winner().and_then(|leaf| leaf.body), Some("their edit"));
-//! assert!(tree.is_conflicted());
-//! ```
+#![doc = include_str!("../README.md")]
 
 mod control;
 mod document;

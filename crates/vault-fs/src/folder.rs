@@ -1,29 +1,27 @@
 //! Reading the vault.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::time::SystemTime;
 
+use cap_std::fs::{Dir, Metadata};
 use datastructure::VaultPath;
 use parking_lot::RwLock;
 use reconciler::Cause;
 use reconciler::ports::{Applied, Change, Found, Scan, Scratch, SetAside, Staging, Vault};
 
+use crate::location::{Location, explain, open_root};
 use crate::selection::Rules;
 use crate::{STATE_DIR, Selection, platform};
-
-/// The coarsest tick of any file system's clock, FAT's.
-const TICK_NS: u64 = 2_000_000_000;
 
 /// A vault in a folder.
 pub struct Folder {
     pub(crate) root: PathBuf,
-    /// The inode of the state folder. Another one there means that this process holds the state of a vault that
-    /// has gone.
+    pub(crate) dir: Arc<Dir>,
+    /// The inode of the state folder. If its path leads to another inode, the vault was unmounted or replaced.
     marker: u64,
     selection: Selection,
     rules: RwLock<Arc<Rules>>,
@@ -34,13 +32,12 @@ pub struct Folder {
 impl Folder {
     /// `root` must hold a [`STATE_DIR`], and no other process may be changing the vault through this crate.
     pub fn open(root: &Path, selection: Selection) -> io::Result<Self> {
-        let marker = platform::stat(&fs::metadata(root.join(STATE_DIR))?).inode;
-        let rules = RwLock::new(Arc::new(Rules::read(root, &selection)?));
         let folder = Self {
             root: root.to_owned(),
-            marker,
+            dir: open_root(root)?,
+            marker: marker(root)?,
+            rules: RwLock::new(Arc::new(Rules::read(root, &selection)?)),
             selection,
-            rules,
             mounts: RwLock::default(),
             staged: AtomicU64::new(0),
         };
@@ -55,32 +52,24 @@ impl Folder {
         self.root.join(STATE_DIR).join("staging")
     }
 
-    /// What is at a path, reached without following a link.
-    pub(crate) fn metadata(&self, path: &VaultPath) -> Result<Option<Metadata>, Cause> {
-        let metadata = self.look_up(path);
+    /// What is at a path, if anything is. A symbolic link anywhere along it is an error.
+    pub(crate) fn find(&self, path: &VaultPath) -> Result<Option<(Location, Metadata)>, Cause> {
+        let found = Location::new(&self.dir, path.as_str(), false).and_then(|at| Ok((at.metadata()?, at)));
         // In this order, an unmount at any moment cannot make a file seem absent.
-        if self.is_unmounted(path) { Err(Cause::NotMounted) } else { metadata }
-    }
-
-    fn look_up(&self, path: &VaultPath) -> Result<Option<Metadata>, Cause> {
-        let mut last = None;
-        for step in path.folders().chain([path.as_str()]) {
-            match fs::symlink_metadata(self.root.join(step)) {
-                Ok(metadata) if metadata.is_symlink() => return Err(Cause::Symlink),
-                Ok(metadata) => last = Some(metadata),
-                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                    return Ok(None);
-                }
-                Err(error) if error.kind() == ErrorKind::InvalidFilename => {
-                    return Err(Cause::BadPath("the name is too long for this file system".to_owned()));
-                }
-                Err(error) => return Err(Cause::unreadable(error)),
-            }
+        self.check_mounted(path)?;
+        match found {
+            Ok((metadata, _)) if metadata.is_symlink() => Err(Cause::Symlink),
+            Ok((metadata, location)) => Ok(Some((location, metadata))),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+            Err(error) => Err(explain(error, Cause::unreadable)),
         }
-        Ok(last)
     }
 
-    /// Sorts one entry into `scan`, and tells whether it is a folder to descend into.
+    pub(crate) fn is_spelt_as(&self, path: &VaultPath) -> bool {
+        platform::is_spelt_as(&self.root.join(path.as_str()))
+    }
+
+    /// Adds one entry to `scan`, and tells whether it is a folder to descend into.
     fn visit(&self, rules: &Rules, path: &VaultPath, metadata: &Metadata, scan: &mut Scan) -> bool {
         // A link is left out by a rule for either a file or a folder of its name.
         let as_folder = || rules.exclusion(path, true).filter(|_| metadata.is_symlink());
@@ -90,7 +79,7 @@ impl Folder {
             Some(Cause::LeftOut(_)) => {}
             Some(_) if is_ours_or_gits => {}
             Some(cause) => scan.skipped.push(cause.at(path)),
-            None if self.is_unmounted(path) => scan.skipped.push(Cause::NotMounted.at(path)),
+            None if self.check_mounted(path).is_err() => scan.skipped.push(Cause::NotMounted.at(path)),
             None if metadata.is_dir() => return true,
             None if metadata.is_file() => scan.files.push((path.clone(), platform::stat(metadata))),
             None => scan
@@ -103,17 +92,14 @@ impl Folder {
     /// Lists one folder, and returns the folders in it. `prefix` is empty or ends in a slash.
     fn list(&self, rules: &Rules, prefix: &str, scan: &mut Scan) -> io::Result<Vec<VaultPath>> {
         let mut folders = Vec::new();
-        for entry in fs::read_dir(self.root.join(prefix))? {
+        for entry in Location::new(&self.dir, prefix, false)?.dir.entries()? {
             let entry = entry?;
             let name = entry.file_name();
             let shown = format!("{prefix}{}", name.to_string_lossy());
             let path = VaultPath::new(&shown).map_err(|error| error.to_string());
-            match (
-                path.and_then(|path| {
-                    name.to_str().map(|_| path).ok_or_else(|| "the name is not UTF-8".to_owned())
-                }),
-                entry.metadata(),
-            ) {
+            let path =
+                path.and_then(|path| name.to_str().and(Some(path)).ok_or("the name is not UTF-8".into()));
+            match (path, entry.metadata()) {
                 (Ok(path), Ok(metadata)) => {
                     folders.extend(self.visit(rules, &path, &metadata, scan).then_some(path))
                 }
@@ -135,8 +121,7 @@ impl Folder {
 
 impl Vault for Folder {
     fn is_mounted(&self) -> bool {
-        fs::metadata(self.root.join(STATE_DIR))
-            .is_ok_and(|marker| platform::stat(&marker).inode == self.marker)
+        marker(&self.root).is_ok_and(|inode| inode == self.marker)
     }
 
     fn scan(&self, within: Option<&VaultPath>) -> io::Result<Scan> {
@@ -145,9 +130,9 @@ impl Vault for Folder {
             self.read_mounts()?;
         }
         let (rules, mut scan) = (self.rules.read().clone(), Scan::default());
-        let mut folders = match within.map(|path| (path, self.metadata(path))) {
+        let mut folders = match within.map(|path| (path, self.find(path))) {
             None => self.list(&rules, "", &mut scan)?,
-            Some((path, Ok(Some(metadata)))) if self.visit(&rules, path, &metadata, &mut scan) => {
+            Some((path, Ok(Some((_, metadata))))) if self.visit(&rules, path, &metadata, &mut scan) => {
                 vec![path.clone()]
             }
             Some(_) => Vec::new(),
@@ -157,7 +142,7 @@ impl Vault for Folder {
             match self.list(&rules, &format!("{folder}/"), &mut scan) {
                 Ok(inner) => folders.extend(inner),
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
-                Err(error) => scan.skipped.push(Cause::unreadable(error).at(folder)),
+                Err(error) => scan.skipped.push(explain(error, Cause::unreadable).at(folder)),
             }
         }
         scan.skipped.sort_by(|one, other| one.path.cmp(&other.path));
@@ -174,20 +159,17 @@ impl Vault for Folder {
     }
 
     fn probe(&self, path: &VaultPath) -> Result<Option<Found>, Cause> {
-        match self.metadata(path)? {
-            Some(metadata) if metadata.is_file() => {
-                let stat = platform::stat(&metadata);
-                let found =
-                    Found { stat, identity: platform::identity(&metadata), is_recent: is_recent(stat.ctime) };
-                Ok(platform::is_spelt_as(&self.root.join(path.as_str())).then_some(found))
+        match self.find(path)? {
+            Some((_, file)) if file.is_file() => {
+                Ok(self.is_spelt_as(path).then(|| platform::found(&file, platform::stat(&file).ctime)))
             }
-            Some(metadata) if !metadata.is_dir() => Err(Cause::Special),
+            Some((_, other)) if !other.is_dir() => Err(Cause::Special),
             _ => Ok(None),
         }
     }
 
     fn open(&self, path: &VaultPath) -> io::Result<Box<dyn Read + Send>> {
-        Ok(Box::new(File::open(self.root.join(path.as_str()))?))
+        Ok(Box::new(Location::new(&self.dir, path.as_str(), false)?.open()?))
     }
 
     fn stage(&self) -> io::Result<Box<dyn Staging>> {
@@ -219,6 +201,6 @@ impl Vault for Folder {
     }
 }
 
-pub(crate) fn is_recent(time_ns: i64) -> bool {
-    platform::nanoseconds(SystemTime::now()).abs_diff(time_ns) < TICK_NS
+fn marker(root: &Path) -> io::Result<u64> {
+    Ok(platform::stat(&Metadata::from_just_metadata(fs::metadata(root.join(STATE_DIR))?)).inode)
 }

@@ -39,7 +39,7 @@ pub(crate) fn plug_in(folder: &Path, names: &[String]) -> io::Result<Gitignore> 
     builder.build().map_err(io::Error::other)
 }
 
-/// To the official CLI, `a/b/` is that folder at any depth. A leading slash anchors it, as in Git.
+/// The official CLI matches `a/b/` at any depth. A leading slash anchors it, as in Git.
 fn at_any_depth(line: String) -> String {
     if line.ends_with('/') && !line.starts_with(['/', '!']) { format!("**/{line}") } else { line }
 }

@@ -21,6 +21,7 @@
 mod changes;
 mod folder;
 mod ignore_files;
+mod location;
 mod mounts;
 pub mod platform;
 mod selection;

@@ -1,11 +1,12 @@
 //! `.livesync/mounts` lists the folders that were seen to be mounts of their own, one to a line.
 //!
-//! Unmounted, such a folder looks empty, and its files would be deleted on every device.
+//! When it is not mounted, such a folder looks empty, and its files would be deleted on every device.
 
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 use datastructure::VaultPath;
+use reconciler::Cause;
 
 use crate::{Folder, STATE_DIR, platform};
 
@@ -15,12 +16,8 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
             text => text?,
         };
-        *self.mounts.write() = text
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .filter(|line| !line.is_empty())
-            .map(str::to_owned)
-            .collect();
+        let lines = text.trim_start_matches('\u{feff}').lines().filter(|line| !line.is_empty());
+        *self.mounts.write() = lines.map(str::to_owned).collect();
         Ok(())
     }
 
@@ -37,12 +34,11 @@ impl Folder {
         Ok(())
     }
 
-    /// Whether a path is at or below a listed folder that is no mount now.
-    pub(crate) fn is_unmounted(&self, path: &VaultPath) -> bool {
-        self.mounts
-            .read()
-            .iter()
-            .any(|mount| path.is_within(mount) && !platform::is_mount(&self.root.join(mount)))
+    /// Fails if a path is at or below a listed folder that is not mounted now.
+    pub(crate) fn check_mounted(&self, path: &VaultPath) -> Result<(), Cause> {
+        let is_missing =
+            |mount: &String| path.is_within(mount) && !platform::is_mount(&self.root.join(mount));
+        if self.mounts.read().iter().any(is_missing) { Err(Cause::NotMounted) } else { Ok(()) }
     }
 
     fn mounts_file(&self) -> PathBuf {

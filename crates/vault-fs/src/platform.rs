@@ -1,34 +1,51 @@
 //! Everything that differs between operating systems.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use reconciler::ports::Stat;
+use cap_std::fs::Metadata;
+use reconciler::ports::{Found, Stat};
+
+use crate::location::Location;
 
 /// Whether the watcher is told when a writer closes a file.
 pub(crate) const REPORTS_CLOSE: bool = cfg!(target_os = "linux");
 
-/// Up to this many files are flushed one by one, which spares other programs' pending writes.
+/// Up to this many files are flushed one by one, so as not to wait for other programs' pending writes.
 const FEW: usize = 8;
+/// The coarsest tick of any file system's clock, FAT's.
+const TICK_NS: u64 = 2_000_000_000;
 
 pub(crate) fn stat(metadata: &Metadata) -> Stat {
-    let mtime = metadata.modified().map_or(0, nanoseconds);
+    let mtime = metadata.modified().map_or(0, |time| nanoseconds(time.into_std()));
     #[cfg(unix)]
     let (ctime, inode) = {
-        use std::os::unix::fs::MetadataExt;
+        use cap_std::fs::MetadataExt;
         (metadata.ctime().saturating_mul(1_000_000_000).saturating_add(metadata.ctime_nsec()), metadata.ino())
     };
     // The standard library has neither here, but the time of creation does tell one file from its replacement.
     #[cfg(not(unix))]
-    let (ctime, inode) = (mtime, metadata.created().map_or(0, nanoseconds) as u64);
+    let (ctime, inode) = (mtime, birth(metadata));
     Stat { size: metadata.len(), mtime, ctime, inode }
 }
 
-/// See [`Found::identity`](reconciler::ports::Found::identity). Some file systems record no time of birth.
+/// The file counts as recent if `changed_ns` is within a tick of now.
+pub(crate) fn found(metadata: &Metadata, changed_ns: i64) -> Found {
+    let is_recent = nanoseconds(SystemTime::now()).abs_diff(changed_ns) < TICK_NS;
+    Found { stat: stat(metadata), identity: identity(metadata), is_recent }
+}
+
+/// See [`Found::identity`].
 pub(crate) fn identity(metadata: &Metadata) -> u64 {
-    stat(metadata).inode.rotate_left(32) ^ metadata.created().map_or(0, nanoseconds) as u64
+    stat(metadata).inode.rotate_left(32) ^ birth(metadata)
+}
+
+/// Some file systems record none. With musl, `cap-std` can read it and the standard library cannot, and they must agree.
+fn birth(metadata: &Metadata) -> u64 {
+    let time = metadata.created().ok().filter(|_| !cfg!(target_env = "musl"));
+    time.map_or(0, |time| nanoseconds(time.into_std()) as u64)
 }
 
 pub(crate) fn nanoseconds(time: SystemTime) -> i64 {
@@ -38,9 +55,10 @@ pub(crate) fn nanoseconds(time: SystemTime) -> i64 {
     }
 }
 
-/// Makes these files or folders durable. All lie on the file system of `root`.
-pub(crate) fn make_durable(root: &Path, paths: &[PathBuf]) -> io::Result<()> {
-    if paths.len() > FEW && sync_together(root, paths)? {
+/// Makes these files or folders durable. They are relative to `root`, and on its file system.
+pub(crate) fn make_durable(root: &Path, paths: impl IntoIterator<Item: AsRef<Path>>) -> io::Result<()> {
+    let paths: Vec<_> = paths.into_iter().map(|path| root.join(path)).collect();
+    if paths.len() > FEW && sync_together(root, &paths)? {
         return Ok(());
     }
     // Windows cannot open a folder, and NTFS journals names by itself.
@@ -71,7 +89,7 @@ fn sync_together(_: &Path, _: &[PathBuf]) -> io::Result<bool> {
 
 /// Whether a folder is the root of a mount.
 pub(crate) fn is_mount(folder: &Path) -> bool {
-    // This also tells a bind mount, which may be on the device of its parent.
+    // This also detects a bind mount, which may be on the same device as its parent.
     #[cfg(target_os = "linux")]
     {
         use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
@@ -94,15 +112,24 @@ pub(crate) fn is_mount(folder: &Path) -> bool {
     }
 }
 
-/// Swaps two files in one step.
-pub(crate) fn exchange(one: &Path, other: &Path) -> io::Result<()> {
-    #[cfg(any(target_os = "linux", target_os = "macos"))]
-    {
-        use rustix::fs::{CWD, RenameFlags, renameat_with};
-        Ok(renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE)?)
-    }
-    #[cfg(not(any(target_os = "linux", target_os = "macos")))]
-    Err(io::Error::new(io::ErrorKind::Unsupported, format!("cannot exchange {one:?} and {other:?}")))
+pub(crate) enum Rename {
+    /// The two files swap their names.
+    Exchange,
+    /// It fails if the new name is taken.
+    NoReplace,
+}
+
+/// Renames in one step, where the system can.
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+pub(crate) fn rename(from: &Location, to: &Location, how: Rename) -> io::Result<()> {
+    use rustix::fs::{RenameFlags, renameat_with};
+    let flags = if matches!(how, Rename::Exchange) { RenameFlags::EXCHANGE } else { RenameFlags::NOREPLACE };
+    Ok(renameat_with(&from.dir, &from.name, &to.dir, &to.name, flags)?)
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+pub(crate) fn rename(_: &Location, _: &Location, _: Rename) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// Whether any process has this file open for writing, if the system tells. Linux refuses a read lease on such a file.
@@ -119,7 +146,7 @@ pub(crate) fn is_open_for_writing(path: &Path) -> Option<bool> {
     }
     // SAFETY: both calls take only integers, and `file` keeps the descriptor open. Closing it ends the lease.
     let result = unsafe {
-        // A writer that comes before that would otherwise raise SIGIO, which ends the process.
+        // A writer that opens the file during the lease raises a signal. SIGIO would end us; SIGURG is ignored.
         libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG);
         libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK)
     };
@@ -134,7 +161,7 @@ pub(crate) fn is_open_for_writing(_: &Path) -> Option<bool> {
     None
 }
 
-/// Whether the file that `path` finds is spelt like that, on systems whose usual file systems ignore case.
+/// Whether the file at `path` has exactly that name. macOS and Windows also find it under another case.
 pub(crate) fn is_spelt_as(path: &Path) -> bool {
     use unicode_normalization::UnicodeNormalization;
     let name = |path: &Path| path.file_name().map(|name| name.to_string_lossy().nfc().collect::<String>());
@@ -180,10 +207,10 @@ pub fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
 
 /// Makes the name of a file durable.
 pub fn sync_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |dir| make_durable(dir, &[dir.to_owned()]))
+    path.parent().map_or(Ok(()), |dir| make_durable(dir, [""]))
 }
 
-/// The address of a local socket, which holds for as long as this is kept.
+/// The address of a local socket. It is valid until this is dropped.
 pub struct SocketAddress {
     /// What to bind or connect to.
     pub path: PathBuf,

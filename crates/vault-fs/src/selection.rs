@@ -38,7 +38,7 @@ pub struct Selection {
     pub hidden_only_patterns: Vec<String>,
     /// No hidden path that matches one of these is synced.
     pub hidden_ignore_patterns: Vec<String>,
-    /// Whether those expressions heed case, as they do where ids do.
+    /// Whether those expressions are case-sensitive. Set it if the database's ids are.
     pub case_sensitive: bool,
 }
 
@@ -48,7 +48,7 @@ impl Selection {
         self.expressions().map(drop)
     }
 
-    /// Those for ordinary paths, then those for hidden ones.
+    /// The compiled expressions for ordinary paths, and those for hidden ones.
     fn expressions(&self) -> io::Result<(Expressions, Expressions)> {
         let compile = |only: &[String], ignore: &[String]| {
             Expressions::new(only.to_vec(), ignore.to_vec(), self.case_sensitive)
@@ -160,9 +160,9 @@ impl Rules {
         }
     }
 
-    /// The nearest ignore file with a verdict decides.
+    /// The nearest ignore file with a matching pattern decides.
     fn ignored_by_plug_in(&self, path: &str, is_folder: bool) -> io::Result<Option<String>> {
-        // A pattern further down may take a file back in, so no folder is passed over.
+        // A deeper ignore file may include a file again, so a folder is never excluded as a whole.
         if self.selection.ignore_files.is_empty() || is_folder {
             return Ok(None);
         }
@@ -188,7 +188,7 @@ impl Rules {
     }
 }
 
-/// As in Git, nothing below an ignored folder can be taken back in.
+/// As in Git, nothing below an ignored folder can be included again.
 fn ignored_by<'a>(rules: &'a Gitignore, path: &str, is_folder: bool) -> Option<&'a str> {
     let folders = path.match_indices('/').map(|(slash, _)| (&path[..slash], true));
     folders.chain([(path, is_folder)]).find_map(|(path, is_folder)| match rules.matched(path, is_folder) {

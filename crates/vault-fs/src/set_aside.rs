@@ -4,19 +4,20 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
+use cap_std::fs::Metadata;
 use datastructure::VaultPath;
-use reconciler::ports::{Found, SetAside};
+use reconciler::ports::SetAside;
 
-use crate::folder::is_recent;
-use crate::trash::Trash;
-use crate::{Folder, STATE_DIR, platform};
+use crate::location::open_root;
+use crate::{Folder, Trash, platform};
 
-/// Where the system does not tell whether a file is open, one that stays unchanged for this long is at rest.
+pub(crate) const DIR: &str = ".livesync/replaced";
+/// Where the system cannot tell whether a file is open, one that is unchanged for this long counts as closed.
 const QUIET: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl Folder {
     pub(crate) fn set_aside_dir(&self) -> PathBuf {
-        self.root.join(STATE_DIR).join("replaced")
+        self.root.join(DIR)
     }
 
     pub(crate) fn list_set_aside(&self) -> io::Result<Vec<SetAside>> {
@@ -27,19 +28,11 @@ impl Folder {
                 continue;
             };
             let is_open = platform::is_open_for_writing(&entry.path());
-            let metadata = entry.metadata()?;
-            let stat = platform::stat(&metadata);
-            let is_quiet = || stat.ctime < platform::nanoseconds(SystemTime::now() - QUIET);
+            let metadata = Metadata::from_just_metadata(entry.metadata()?);
+            let changed = platform::stat(&metadata).ctime;
+            let is_quiet = || changed < platform::nanoseconds(SystemTime::now() - QUIET);
             let is_at_rest = is_open.map_or_else(is_quiet, |is_open| !is_open);
-            files.push(SetAside {
-                name,
-                is_at_rest,
-                found: Found {
-                    stat,
-                    identity: platform::identity(&metadata),
-                    is_recent: is_recent(stat.ctime),
-                },
-            });
+            files.push(SetAside { name, is_at_rest, found: platform::found(&metadata, changed) });
         }
         Ok(files)
     }
@@ -47,13 +40,13 @@ impl Folder {
     pub(crate) fn release_set_aside(
         &self,
         name: &str,
-        keep_as: Option<&VaultPath>,
+        keep: Option<&VaultPath>,
     ) -> io::Result<Option<String>> {
-        let file = self.set_aside_dir().join(name);
-        let Some(path) = keep_as else { return fs::remove_file(file).map(|()| None) };
-        let place = Trash::new(&self.root).place(path, true)?;
-        fs::rename(file, self.root.join(&place))?;
-        let durable: Vec<_> = Path::new(&place).ancestors().map(|part| self.root.join(part)).collect();
-        platform::make_durable(&self.root, &durable).map(|()| Some(place))
+        let dir = open_root(&self.set_aside_dir())?;
+        let Some(path) = keep else { return dir.remove_file(name).map(|()| None) };
+        let (place, kept) = Trash::new(&self.root).place(path, true)?;
+        dir.rename(name, &kept.dir, &kept.name)?;
+        platform::make_durable(&self.root, Path::new(&place).ancestors())?;
+        Ok(Some(place))
     }
 }

@@ -1,6 +1,6 @@
 //! `.livesync/trash/TIME/PATH` holds what deletions removed, for 30 days. `trash/kept/TIME/PATH` never expires.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -10,15 +10,16 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::STATE_DIR;
+use crate::location::{Location, open_root};
 
 const LIFETIME: SignedDuration = SignedDuration::from_hours(30 * 24);
-/// The most that one look at the clock adds to the age of the trash, since a clock can jump.
+/// One call of `expire` ages the trash by at most this much, since a clock can jump.
 const LONGEST_STEP: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// Ages are brought up to date no more often than this.
 const SHORTEST_STEP: SignedDuration = SignedDuration::from_hours(1);
 const TIME_FORMAT: &str = "%Y-%m-%dT%H%M%SZ";
 
-/// How long each folder of the trash had been seen to wait, at the Unix second `at`.
+/// The age in seconds of each folder in the trash, as of the Unix second `at`.
 #[derive(Default, Serialize, Deserialize)]
 struct Ages {
     at: i64,
@@ -37,19 +38,15 @@ impl Trash {
         Self { root: root.to_owned(), time: Timestamp::now().strftime(TIME_FORMAT).to_string() }
     }
 
-    /// A free place for a file, relative to the vault, with its folders made.
-    pub(crate) fn place(&self, path: &VaultPath, for_good: bool) -> io::Result<String> {
-        let shelf = if for_good { "kept/" } else { "" };
-        let mut suffix = String::new();
-        for attempt in 2.. {
-            let place = format!("{STATE_DIR}/trash/{shelf}{}{suffix}/{path}", self.time);
-            let absolute = self.root.join(&place);
-            match fs::symlink_metadata(&absolute) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {
-                    return absolute.parent().map_or(Ok(()), fs::create_dir_all).map(|()| place);
-                }
+    /// Finds a free place for a file and creates its folders. The path is relative to the vault.
+    pub(crate) fn place(&self, path: &VaultPath, keep: bool) -> io::Result<(String, Location)> {
+        let trash = fs::create_dir_all(self.dir()).and_then(|()| open_root(&self.dir()))?;
+        for suffix in std::iter::once(String::new()).chain((2..).map(|attempt| format!("-{attempt}"))) {
+            let place = format!("{}{}{suffix}/{path}", if keep { "kept/" } else { "" }, self.time);
+            match Location::new(&trash, &place, true) {
+                Ok(at) if at.is_free()? => return Ok((format!("{STATE_DIR}/trash/{place}"), at)),
                 Err(error) if error.kind() != ErrorKind::NotADirectory => return Err(error),
-                _ => suffix = format!("-{attempt}"),
+                _ => {}
             }
         }
         Err(ErrorKind::AlreadyExists.into())
@@ -62,8 +59,8 @@ impl Trash {
 
     /// Deletes what has been in the trash for 30 days, except what is in `trash/kept`.
     ///
-    /// A clock may be wrong now, or have been wrong when a folder was named. So the name must say 30 days, and the
-    /// steps that the clock has been seen to take since must add up to as many.
+    /// A clock may be wrong now, or have been wrong when a folder was named. So a folder expires only when both its
+    /// name and the time that has passed between calls say that it is 30 days old.
     pub fn expire(&self, now: Timestamp) -> io::Result<()> {
         let file = self.root.join(STATE_DIR).join("trash-ages.json");
         // Without the file every folder starts afresh, which only keeps it longer.
@@ -79,10 +76,8 @@ impl Trash {
         for entry in fs::read_dir(self.dir()).into_iter().flatten() {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
-            if name
-                .get(..oldest.len())
-                .is_none_or(|time| jiff::fmt::strtime::parse(TIME_FORMAT, time).is_err())
-            {
+            let time = name.get(..oldest.len()).unwrap_or_default();
+            if jiff::fmt::strtime::parse(TIME_FORMAT, time).is_err() {
                 continue;
             }
             let age = old.seconds.get(&name).map_or(0, |age| age.saturating_add(step));
@@ -108,13 +103,11 @@ impl Trash {
         self.files_in(&self.dir())
     }
 
-    fn files_in(&self, shelf: &Path) -> Vec<String> {
-        let entries = ignore::WalkBuilder::new(shelf).standard_filters(false).build().flatten();
+    fn files_in(&self, folder: &Path) -> Vec<String> {
+        let entries = ignore::WalkBuilder::new(folder).standard_filters(false).build().flatten();
         let files = entries.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
-        let mut kept: Vec<_> = files
-            .filter_map(|file| Some(file.path().strip_prefix(&self.root).ok()?.display().to_string()))
-            .collect();
-        kept.sort();
-        kept
+        let paths =
+            files.filter_map(|file| Some(file.path().strip_prefix(&self.root).ok()?.display().to_string()));
+        BTreeSet::from_iter(paths).into_iter().collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Turning file system events into paths that have come to rest.
+//! Turning file system events into the paths that have stopped changing.
 
 use std::collections::HashMap;
 use std::io;
@@ -15,23 +15,24 @@ use tokio::time::Instant;
 
 use crate::{STATE_DIR, platform};
 
-/// After a writer has closed a file or renamed one into place. Some editors open it again at once.
+/// The wait after a writer has closed a file or renamed one into place. Some editors open it again at once.
 const AFTER_CLOSE: Duration = Duration::from_millis(10);
-/// After a write with no close, as by a program that keeps its file open.
+/// The wait after a write with no close, as by a program that keeps its file open.
 const AFTER_WRITE: Duration = Duration::from_millis(if platform::REPORTS_CLOSE { 10_000 } else { 1_000 });
-/// A text that is written without pause, such as a log, is due this long after its first write that was not sent.
+/// A text file that is written without pause, such as a log, is due this long after its first unsent write.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
-/// How long the writes to such a text then leave it free to be read.
+/// Once such a file is due, it may be read for this long although writes go on.
 const READING_TIME: Duration = Duration::from_secs(2);
-/// After the last removal. An editor may be about to put the file back, and a mass deletion should be seen whole.
+/// The wait after the last removal. An editor may put the file back, and a mass deletion should be seen whole.
 const AFTER_REMOVAL: Duration = Duration::from_millis(500);
 /// Files may appear in a new or renamed folder before it is watched.
 const AFTER_NEW_FOLDER: Duration = Duration::from_millis(200);
 /// Beyond this many paths, a scan of the whole vault is cheaper.
 const MOST_PATHS: usize = 2_000;
-/// A watch can end without a word: notify gives up on a new tree when part of it vanishes, and on Windows on any error.
+/// How often the watch is renewed, since it can end silently: notify gives up on a new tree when part of it vanishes,
+/// and on Windows on any error.
 const RENEWAL: Duration = Duration::from_secs(240);
-/// Setting up a watch opens every folder, and enough of those overflow inotify's queue. Renewing would only repeat that.
+/// An overflow this soon after setting up a watch comes from the setup itself, so renewing would only repeat it.
 const OWN_OVERFLOW: Duration = Duration::from_secs(1);
 
 /// Watches a vault for as long as it lives.
@@ -40,14 +41,14 @@ pub struct Watcher {
     events: Mutex<RecommendedWatcher>,
 }
 
-/// What has come to rest.
+/// What is ready to be synced.
 #[derive(Debug)]
 pub enum Due {
     /// These files and folders.
     Paths(Vec<VaultPath>),
     /// Events were lost, or the rules have changed.
     Everything,
-    /// The state folder's file of this name.
+    /// The file of this name in the state folder has changed.
     State(String),
 }
 
@@ -62,7 +63,7 @@ struct Shared {
 #[derive(Default)]
 struct Pending {
     paths: HashMap<VaultPath, Wait>,
-    /// The texts that were due although they had not come to rest, and when.
+    /// The text files that became due while still being written, and when.
     restless: HashMap<VaultPath, Instant>,
     removals_due: Option<Instant>,
     everything: bool,
@@ -74,7 +75,7 @@ struct Pending {
 #[derive(Clone, Copy)]
 enum Wait {
     Until(Instant),
-    /// For a text: until it has rested, but no longer than the deadline.
+    /// For a text file: until its writes have stopped, but no longer than the deadline.
     Text {
         rested: Instant,
         deadline: Instant,
@@ -104,7 +105,7 @@ impl Watcher {
         Ok(())
     }
 
-    /// Whether a path, or a folder above it, is still on the move.
+    /// Whether a path, or a folder above it, is still changing.
     pub fn is_busy(&self, path: &VaultPath) -> bool {
         let (pending, now) = (self.shared.pending.lock(), Instant::now());
         if pending.restless.get(path).is_some_and(|since| now < *since + READING_TIME) {
@@ -114,7 +115,7 @@ impl Watcher {
         waits.into_iter().any(|wait| pending.due(*wait) > Some(now))
     }
 
-    /// Waits until something has come to rest. Dropping the future loses nothing.
+    /// Waits until something is ready to be synced. Dropping the future loses nothing.
     pub async fn next(&self) -> Due {
         loop {
             let soonest = {
@@ -129,7 +130,7 @@ impl Watcher {
                 Some(soonest) => drop(tokio::time::timeout_at(soonest, changed).await),
                 None => changed.await,
             }
-            // A burst of events is taken in steps, since each look walks every pending path.
+            // This groups a burst of events, since each pass walks every pending path.
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
     }

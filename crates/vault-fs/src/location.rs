@@ -1,0 +1,86 @@
+//! Reaching a file without following a symbolic link.
+//!
+//! Each folder is opened from the handle of its parent, and the file is used through the last handle. So a folder
+//! that is swapped for a link meanwhile redirects nothing. One `cap-std` call for the whole path would not do: it
+//! follows links that stay inside the vault, such as one into `.livesync`.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::Arc;
+
+use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt};
+use cap_std::fs::{Dir, Metadata, OpenOptions};
+use reconciler::Cause;
+
+/// A name in an open folder. There need not be a file of that name.
+pub(crate) struct Location {
+    pub dir: Arc<Dir>,
+    pub name: String,
+}
+
+impl Location {
+    /// Opens the folders that lead to `path`, and with `create` makes those that are missing.
+    pub fn new(root: &Arc<Dir>, path: &str, create: bool) -> io::Result<Self> {
+        let mut names = path.split('/');
+        let name = names.next_back().unwrap_or_default().to_owned();
+        let dir =
+            names.try_fold(root.clone(), |parent, name| open_child(&parent, name, create).map(Arc::new))?;
+        Ok(Self { dir, name })
+    }
+
+    pub fn metadata(&self) -> io::Result<Metadata> {
+        self.dir.symlink_metadata(&self.name)
+    }
+
+    pub fn is_free(&self) -> io::Result<bool> {
+        self.metadata()
+            .map(|_| false)
+            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(true) } else { Err(error) })
+    }
+
+    pub fn open(&self) -> io::Result<File> {
+        Ok(self
+            .dir
+            .open_with(&self.name, OpenOptions::new().read(true).follow(FollowSymlinks::No))?
+            .into_std())
+    }
+
+    pub fn rename(&self, to: &Self) -> io::Result<()> {
+        self.dir.rename(&self.name, &to.dir, &to.name)
+    }
+
+    pub fn hard_link(&self, to: &Self) -> io::Result<()> {
+        self.dir.hard_link(&self.name, &to.dir, &to.name)
+    }
+}
+
+/// Opens the vault or one of our own folders, which the user may have put behind a link.
+pub(crate) fn open_root(path: &Path) -> io::Result<Arc<Dir>> {
+    Dir::open_ambient_dir(path, cap_std::ambient_authority()).map(Arc::new)
+}
+
+fn open_child(parent: &Dir, name: &str, create: bool) -> io::Result<Dir> {
+    parent.open_dir_nofollow(name).or_else(|error| match error.kind() {
+        ErrorKind::NotFound if create => {
+            parent.create_dir(name).and_then(|()| open_child(parent, name, false))
+        }
+        ErrorKind::NotFound => Err(error),
+        kind => Err(match parent.symlink_metadata(name) {
+            Ok(now) if now.is_symlink() => io::Error::other(Cause::Symlink),
+            // It was no folder a moment ago. Its files must not pass for absent.
+            Ok(now) if now.is_dir() && kind == ErrorKind::NotADirectory => io::Error::other(Cause::Changing),
+            _ => error,
+        }),
+    })
+}
+
+/// Why a [`Location`] could not be reached.
+pub(crate) fn explain(error: io::Error, otherwise: fn(io::Error) -> Cause) -> Cause {
+    error.downcast().unwrap_or_else(|error| match error.kind() {
+        ErrorKind::InvalidFilename => Cause::BadPath("the name is too long for this file system".to_owned()),
+        ErrorKind::NotADirectory => Cause::Obstructed,
+        ErrorKind::AlreadyExists => Cause::Changing,
+        _ => otherwise(error),
+    })
+}
