@@ -14,10 +14,11 @@ use crate::outcome::one_each;
 use crate::ports::{Fetched, RemoteSource, Verdict};
 use crate::{ActivityGuard, Outcome, Unavailable};
 
-/// How long a claim survives without progress. It bounds a leak, and is no estimate of how long a chunk takes.
+/// How long a request may make no progress before its readers are released. It guards against a leak, and is not a
+/// timeout for the request.
 pub const FUSE: Duration = Duration::from_secs(5 * 60);
 
-/// Ids that are marked as claimed on the board. Dropping it settles them.
+/// The ids that one request has claimed. Dropping it releases them.
 pub(crate) struct Claim {
     shared: Arc<Shared>,
     held: Mutex<Option<Held>>,
@@ -26,14 +27,14 @@ pub(crate) struct Claim {
 struct Held {
     ids: Vec<ChunkId>,
     progress: Instant,
-    /// Absent while it is queued.
-    turn: Option<OwnedSemaphorePermit>,
+    /// `None` while the request is queued.
+    permit: Option<OwnedSemaphorePermit>,
     _activity: ActivityGuard,
 }
 
 impl Claim {
     pub fn new(shared: Arc<Shared>, ids: Vec<ChunkId>) -> Self {
-        let held = Held { ids, progress: Instant::now(), turn: None, _activity: shared.activity.bounded() };
+        let held = Held { ids, progress: Instant::now(), permit: None, _activity: shared.activity.bounded() };
         Self { shared, held: Mutex::new(Some(held)) }
     }
 
@@ -55,10 +56,10 @@ impl Claim {
         }
     }
 
-    /// Returns `None` where it stops early.
+    /// Returns `None` if the request failed, or if nobody needs it any more.
     async fn request(&self, remote: &dyn RemoteSource) -> Option<()> {
-        let turn = Arc::clone(&self.shared.turns).acquire_owned().await.ok()?;
-        self.held.lock().as_mut()?.turn = Some(turn);
+        let permit = Arc::clone(&self.shared.permits).acquire_owned().await.ok()?;
+        self.held.lock().as_mut()?.permit = Some(permit);
         self.progressed();
         self.shared.throttle().await;
         self.progressed();
@@ -87,26 +88,26 @@ impl Claim {
         self.progressed();
 
         let held = self.held.lock().take();
-        let mut board = self.shared.board.lock();
+        let mut waiters = self.shared.waiters.lock();
         for (id, outcome) in ids.iter().zip(&outcomes) {
-            // After the fuse the id may be under a newer claim, and only a chunk is still news.
+            // After the fuse has fired, a newer request may have claimed the id, so only a found chunk is passed on.
             if held.is_some() || matches!(outcome, Outcome::Found(_)) {
-                board.deliver(id, outcome, held.is_some());
+                waiters.deliver(id, outcome, held.is_some());
             }
         }
         drop(held);
         Some(())
     }
 
-    /// Gives up the ids that arrived, or whose readers left, while this was queued.
+    /// Releases the ids that arrived, or whose readers left, while this request was queued. Returns the rest.
     fn still_awaited(&self) -> Option<Vec<ChunkId>> {
         let mut held = self.held.lock();
         let ids = &mut held.as_mut()?.ids;
-        let mut board = self.shared.board.lock();
+        let mut waiters = self.shared.waiters.lock();
         ids.retain(|id| {
-            let awaited = board.is_awaited(id);
+            let awaited = waiters.is_awaited(id);
             if !awaited {
-                board.deliver(id, &Outcome::Unavailable(Unavailable::Cancelled), true);
+                waiters.deliver(id, &Outcome::Unavailable(Unavailable::Cancelled), true);
             }
             awaited
         });
@@ -126,9 +127,9 @@ impl Claim {
         }
     }
 
-    /// For a queued claim, the progress of those ahead of it counts as its own.
+    /// When the fuse fires. A queued request counts as making progress while those ahead of it do.
     fn deadline(&self) -> Option<Instant> {
-        self.held.lock().as_ref().map(|held| match held.turn {
+        self.held.lock().as_ref().map(|held| match held.permit {
             Some(_) => held.progress + FUSE,
             None => held.progress.max(*self.shared.queue_moved.lock()) + FUSE,
         })
@@ -137,8 +138,8 @@ impl Claim {
     fn fail(&self, reason: Unavailable) {
         let Some(held) = self.held.lock().take() else { return };
         let outcome = Outcome::Unavailable(reason);
-        let mut board = self.shared.board.lock();
-        held.ids.iter().for_each(|id| board.deliver(id, &outcome, true));
+        let mut waiters = self.shared.waiters.lock();
+        held.ids.iter().for_each(|id| waiters.deliver(id, &outcome, true));
         drop(held);
     }
 }

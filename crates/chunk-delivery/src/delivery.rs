@@ -6,10 +6,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, sleep_until};
 
-use crate::board::Board;
 use crate::claim::Claim;
 use crate::outcome::one_each;
 use crate::ports::{ChunkStore, RemoteSource};
+use crate::waiters::Waiters;
 use crate::{Activity, Outcome, Unavailable};
 
 /// Reads chunks from the store, the remote, or a replication under way. Dropping it cancels its requests.
@@ -40,7 +40,7 @@ impl Default for Config {
 pub struct ReadOptions {
     /// Whether to wait for a delivery.
     pub wait: Wait,
-    /// Sends no request, though one under way or a finite replication may still deliver.
+    /// Whether to send no request. A request or a finite replication that is under way may still deliver the chunk.
     pub prevent_remote_request: bool,
 }
 
@@ -49,18 +49,18 @@ pub struct ReadOptions {
 pub enum Wait {
     /// Read the store and nothing else.
     Never,
-    /// Wait where there is a [`RemoteSource`].
+    /// Wait only if there is a [`RemoteSource`].
     #[default]
     IfFetchable,
-    /// Wait for a finite replication even where there is none.
+    /// Wait for a finite replication even without a [`RemoteSource`].
     Always,
 }
 
 pub(crate) struct Shared {
     pub store: Arc<dyn ChunkStore>,
     pub activity: Activity,
-    pub board: Mutex<Board>,
-    pub turns: Arc<Semaphore>,
+    pub waiters: Mutex<Waiters>,
+    pub permits: Arc<Semaphore>,
     pub queue_moved: Mutex<Instant>,
     config: Config,
     next_start: Mutex<Instant>,
@@ -78,8 +78,8 @@ impl ChunkDelivery {
         let shared = Shared {
             store,
             activity,
-            board: Mutex::default(),
-            turns: Arc::new(Semaphore::new(config.concurrency.clamp(1, Semaphore::MAX_PERMITS))),
+            waiters: Mutex::default(),
+            permits: Arc::new(Semaphore::new(config.concurrency.clamp(1, Semaphore::MAX_PERMITS))),
             queue_moved: Mutex::new(Instant::now()),
             config,
             next_start: Mutex::new(Instant::now()),
@@ -91,7 +91,7 @@ impl ChunkDelivery {
     /// One outcome for each id, in order. Ids may repeat. Requests run as tokio tasks, so dropping one read does
     /// not fail another that shares its ids.
     pub async fn read(&self, ids: &[ChunkId], options: ReadOptions) -> Vec<Outcome> {
-        let before = self.epochs(&self.shared.board.lock());
+        let before = self.epochs(&self.shared.waiters.lock());
         let stored = match self.stored(ids).await {
             Ok(stored) => stored,
             Err(reason) => return vec![Outcome::Unavailable(reason); ids.len()],
@@ -108,13 +108,13 @@ impl ChunkDelivery {
         stored.into_iter().map(|chunk| chunk.map_or_else(&mut miss, Outcome::Found)).collect()
     }
 
-    /// Hands chunks that replication has just stored to whoever waits for them. Only those are cloned.
+    /// Gives chunks that a replication has just stored to the reads that wait for them. Other chunks are not cloned.
     pub fn announce<'a>(&self, chunks: impl IntoIterator<Item = (ChunkId, &'a Chunk)>) {
         for (id, chunk) in chunks {
-            let mut board = self.shared.board.lock();
-            board.deliveries += 1;
-            if board.is_awaited(&id) {
-                board.deliver(&id, &Outcome::Found(Arc::new(chunk.clone())), false);
+            let mut waiters = self.shared.waiters.lock();
+            waiters.deliveries += 1;
+            if waiters.is_awaited(&id) {
+                waiters.deliver(&id, &Outcome::Found(Arc::new(chunk.clone())), false);
             }
         }
     }
@@ -128,15 +128,15 @@ impl ChunkDelivery {
         let wake = Arc::new(Notify::new());
         let remote = self.remote.as_ref().filter(|_| !options.prevent_remote_request);
         let (key, claimed, missed_a_producer) = {
-            let mut board = self.shared.board.lock();
-            // A producer that finished during the first read of the store is still owed a recheck.
-            let missed_a_producer = self.epochs(&board) != before;
-            let key = board.register(ids, Arc::clone(&wake));
+            let mut waiters = self.shared.waiters.lock();
+            // If a producer finished during the first read of the store, the store must be read again.
+            let missed_a_producer = self.epochs(&waiters) != before;
+            let key = waiters.register(ids, Arc::clone(&wake));
             let claimed: Vec<_> =
-                ids.iter().filter(|id| remote.is_some() && board.claim(id)).cloned().collect();
+                ids.iter().filter(|id| remote.is_some() && waiters.claim(id)).cloned().collect();
             (key, claimed, missed_a_producer)
         };
-        let waiter = Waiter { delivery: self, key, ids, wake };
+        let registration = Registration { delivery: self, key, ids, wake };
         if let Some(remote) = remote {
             for batch in claimed.chunks(self.shared.config.batch_size.max(1)) {
                 tokio::spawn(Claim::new(Arc::clone(&self.shared), batch.to_vec()).run(Arc::clone(remote)));
@@ -145,9 +145,9 @@ impl ChunkDelivery {
         let interruption = tokio::select! {
             biased;
             () = self.shared.closed() => Some(Unavailable::Cancelled),
-            result = waiter.until_quiet(before.0, missed_a_producer) => result.err(),
+            result = registration.until_quiet(before.0, missed_a_producer) => result.err(),
         };
-        let mut outcomes = self.shared.board.lock().leave(key, ids);
+        let mut outcomes = self.shared.waiters.lock().leave(key, ids);
         if let Some(reason) = interruption {
             let open = outcomes.iter_mut().filter(|outcome| !outcome.is_final());
             open.for_each(|outcome| *outcome = Outcome::Unavailable(reason.clone()));
@@ -155,8 +155,8 @@ impl ChunkDelivery {
         outcomes
     }
 
-    fn epochs(&self, board: &Board) -> (u64, u64) {
-        (self.shared.activity.counts().finite_epoch, board.deliveries)
+    fn epochs(&self, waiters: &Waiters) -> (u64, u64) {
+        (self.shared.activity.counts().finite_epoch, waiters.deliveries)
     }
 
     async fn stored(&self, ids: &[ChunkId]) -> Result<Vec<Option<Arc<Chunk>>>, Unavailable> {
@@ -171,8 +171,8 @@ impl Drop for ChunkDelivery {
     }
 }
 
-/// A read's place on the board.
-struct Waiter<'a> {
+/// One read's registration in [`Waiters`]. Dropping it removes the registration.
+struct Registration<'a> {
     delivery: &'a ChunkDelivery,
     key: u64,
     ids: &'a [ChunkId],
@@ -185,8 +185,9 @@ enum Step {
     Recheck(Vec<ChunkId>),
 }
 
-impl Waiter<'_> {
-    /// Returns once every id is settled, or no producer is left and none has run since the store was last read.
+impl Registration<'_> {
+    /// Returns once every id has a final outcome, or no producer is left and none has run since the store was last
+    /// read.
     async fn until_quiet(&self, finite_epoch: u64, missed_a_producer: bool) -> Result<(), Unavailable> {
         let shared = &self.delivery.shared;
         let mut replications = shared.activity.watch();
@@ -200,9 +201,9 @@ impl Waiter<'_> {
                 },
                 Step::Recheck(ids) => {
                     let stored = self.delivery.stored(&ids).await?;
-                    let mut board = shared.board.lock();
+                    let mut waiters = shared.waiters.lock();
                     for (id, chunk) in ids.iter().zip(stored).filter_map(|(id, chunk)| Some((id, chunk?))) {
-                        board.deliver(id, &Outcome::Found(chunk), false);
+                        waiters.deliver(id, &Outcome::Found(chunk), false);
                     }
                 }
             }
@@ -210,8 +211,8 @@ impl Waiter<'_> {
     }
 
     fn next_step(&self, checked_at: &mut Option<(u64, u64)>) -> Step {
-        let board = self.delivery.shared.board.lock();
-        let (reader, counts) = (board.reader(self.key), self.delivery.shared.activity.counts());
+        let waiters = self.delivery.shared.waiters.lock();
+        let (reader, counts) = (waiters.reader(self.key), self.delivery.shared.activity.counts());
         let now = (counts.finite_epoch, reader.claim_epoch);
         if reader.waiting == 0 {
             Step::Done
@@ -226,9 +227,9 @@ impl Waiter<'_> {
     }
 }
 
-impl Drop for Waiter<'_> {
+impl Drop for Registration<'_> {
     fn drop(&mut self) {
-        self.delivery.shared.board.lock().leave(self.key, self.ids);
+        self.delivery.shared.waiters.lock().leave(self.key, self.ids);
     }
 }
 

@@ -8,20 +8,20 @@ pub type SharedError = Arc<dyn std::error::Error + Send + Sync>;
 /// The result of reading one id.
 #[derive(Clone, Debug)]
 pub enum Outcome {
-    /// Here it is.
+    /// The chunk.
     Found(Arc<Chunk>),
     /// The remote said that it does not have it.
     Absent,
     /// The remote has it, but it cannot be decoded.
     Invalid(SharedError),
-    /// It is not here now. This says nothing about the remote.
+    /// It could not be had this time. The remote may still have it.
     Unavailable(Unavailable),
 }
 
 /// Why a chunk was not delivered.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Unavailable {
-    /// Nothing that could deliver it was under way, or what was ended without it.
+    /// No request or replication was under way, or each ended without this chunk.
     #[error("the chunk is not stored here, and nothing is delivering it")]
     NoProducer,
     /// The request to the remote failed.

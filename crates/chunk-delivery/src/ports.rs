@@ -11,7 +11,7 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// The local database.
 #[async_trait]
 pub trait ChunkStore: Send + Sync {
-    /// One answer for each id, in order. It must see every completed write, so no cache of misses may stand before it.
+    /// One answer for each id, in order. It must see every completed write, so it must not cache misses.
     async fn read(&self, ids: &[ChunkId]) -> Result<Vec<Option<Arc<Chunk>>>, BoxError>;
 
     /// Keeps fetched chunks, or does nothing. Repeats must be harmless. Readers get the chunks even if it fails.
@@ -25,10 +25,10 @@ pub trait RemoteSource: Send + Sync {
     async fn fetch(&self, ids: &[ChunkId]) -> Result<Vec<Verdict>, BoxError>;
 }
 
-/// What the remote said of one id.
+/// The remote's answer for one id.
 #[derive(Debug)]
 pub enum Verdict {
-    /// It is there, and it decodes.
+    /// The remote has the chunk, and it was decoded.
     Found {
         /// The server's revision, with whatever ancestry is known.
         history: History,
@@ -37,11 +37,11 @@ pub enum Verdict {
     },
     /// The server has no such document, or only its tombstone.
     Absent,
-    /// It is there, but cannot be decoded.
+    /// The remote has the chunk, but it cannot be decoded.
     Invalid(BoxError),
 }
 
-/// A chunk on its way into the store.
+/// A fetched chunk, to be stored.
 #[derive(Clone, Debug)]
 pub struct Fetched {
     /// Its id.

@@ -11,23 +11,23 @@ pub const BOM: &[u8] = b"\xEF\xBB\xBF";
 /// Turns a file's pieces back into its bytes, one piece at a time.
 #[derive(Debug)]
 pub struct Assembler {
-    spelling: Spelling,
-    /// 0 if the writer did not record it.
+    encoding: Encoding,
+    /// The size in the metadata, or 0 if the writer did not record one.
     expected: u64,
     written: u64,
     starts_with_bom: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Spelling {
+enum Encoding {
     Text,
-    /// The first piece will tell which of the next two it is.
+    /// Either `Base64` or `Mapped`; the first piece decides.
     Binary,
     Base64,
     Mapped,
 }
 
-/// What the pieces came to.
+/// The result of assembling a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Assembled {
     /// The whole file.
@@ -36,7 +36,7 @@ pub enum Assembled {
     LacksBom,
 }
 
-/// Why the pieces are not the file.
+/// Why a file cannot be assembled from its pieces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AssembleError {
     /// A piece of a binary file cannot be decoded.
@@ -54,21 +54,21 @@ impl Assembler {
     /// Like official peers, it takes the pieces for text if either the type or the suffix says so.
     pub fn new(metadata: &Metadata) -> Self {
         let is_text = [metadata.kind, content_kind(&metadata.path)].contains(&ContentKind::Text);
-        let spelling = if is_text { Spelling::Text } else { Spelling::Binary };
-        Self { spelling, expected: metadata.size, written: 0, starts_with_bom: false }
+        let encoding = if is_text { Encoding::Text } else { Encoding::Binary };
+        Self { encoding, expected: metadata.size, written: 0, starts_with_bom: false }
     }
 
     /// Appends the bytes of the next piece to `out`, which the caller may empty between calls.
     pub fn push(&mut self, mut piece: &str, out: &mut Vec<u8>) -> Result<(), AssembleError> {
-        if self.spelling == Spelling::Binary {
-            (self.spelling, piece) =
-                piece.strip_prefix('%').map_or((Spelling::Base64, piece), |rest| (Spelling::Mapped, rest));
+        if self.encoding == Encoding::Binary {
+            (self.encoding, piece) =
+                piece.strip_prefix('%').map_or((Encoding::Base64, piece), |rest| (Encoding::Mapped, rest));
         }
         let start = out.len();
-        match self.spelling {
-            Spelling::Text => out.extend_from_slice(piece.as_bytes()),
-            Spelling::Mapped => unmap(piece, out).ok_or(AssembleError::InvalidPiece)?,
-            Spelling::Binary | Spelling::Base64 => {
+        match self.encoding {
+            Encoding::Text => out.extend_from_slice(piece.as_bytes()),
+            Encoding::Mapped => unmap(piece, out).ok_or(AssembleError::InvalidPiece)?,
+            Encoding::Binary | Encoding::Base64 => {
                 BASE64.decode_append(piece, out).map_err(|_| AssembleError::InvalidPiece)?;
             }
         }
@@ -82,7 +82,7 @@ impl Assembler {
 
     /// Checks the size, unless the metadata records none.
     pub fn finish(self) -> Result<Assembled, AssembleError> {
-        let may_lack_bom = self.spelling == Spelling::Text && !self.starts_with_bom;
+        let may_lack_bom = self.encoding == Encoding::Text && !self.starts_with_bom;
         if self.expected == 0 || self.written == self.expected {
             Ok(Assembled::Complete)
         } else if may_lack_bom && self.written + BOM.len() as u64 == self.expected {

@@ -1,4 +1,4 @@
-use base64_simd::STANDARD as BASE64;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use datastructure::{Chunk, ChunkId, History};
 use md5::{Digest, Md5};
 use ring::{digest, hmac};
@@ -14,7 +14,7 @@ use crate::{Codec, HashAlgorithm, IdKey, mix};
 pub(crate) const ENCRYPTED_PREFIX: &str = "h:+";
 
 impl Codec {
-    /// The id that a new chunk gets. If the id key is missing, the format's hash stands in; peers read both.
+    /// The id for a new chunk. Without the id key it uses the format's ordinary hash; peers read either kind.
     pub fn chunk_id(&self, chunk: &Chunk) -> ChunkId {
         let ids = &self.chunk_ids;
         let keyed = ids.keyed(&chunk.data);
@@ -60,7 +60,7 @@ impl Codec {
     }
 }
 
-/// What the secrets add to chunk ids.
+/// The parts of a chunk id that come from the passphrase and the id key.
 pub(crate) struct ChunkIds {
     prefix: &'static str,
     /// A digest of the passphrase, or empty without encryption.
@@ -76,7 +76,7 @@ impl ChunkIds {
         let Some(passphrase) = passphrase else {
             return Self { prefix: "h:", pepper: String::new(), pepper32: 0, key };
         };
-        // The cut can part a surrogate pair, so this never becomes a string.
+        // Cutting at three quarters can split a surrogate pair, so this stays in UTF-16 units.
         let part = passphrase.encode_utf16().take(utf16_len(passphrase) * 3 / 4);
         let units = "a83hrf7f\u{3}y7sa8g31".encode_utf16().chain(part);
         let pepper32 = mix::mix(units.clone(), 0x1234_5678).0;
@@ -112,7 +112,7 @@ impl ChunkIds {
             HashAlgorithm::Sha1 => {
                 let mut hasher = digest::Context::new(&digest::SHA1_FOR_LEGACY_USE_ONLY);
                 parts.into_iter().for_each(|part| hasher.update(part));
-                BASE64.encode_to_string(hasher.finish())
+                BASE64_STANDARD.encode(hasher.finish())
             }
             HashAlgorithm::Mixed => mix::digest(piece.encode_utf16().chain(suffix.encode_utf16())),
             HashAlgorithm::Legacy => {

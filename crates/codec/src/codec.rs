@@ -1,6 +1,6 @@
 use std::fmt;
 
-use base64_simd::STANDARD as BASE64;
+use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::chunk_id::ChunkIds;
 use crate::cipher::Keyring;
@@ -21,11 +21,11 @@ pub struct Codec {
 impl Codec {
     /// `salt` is the Base64 from the sync parameters. Without it, only V1 can be read or written.
     ///
-    /// This is cheap: the passphrase is stretched when it is first needed.
+    /// This is cheap: the key is derived from the passphrase when it is first needed.
     pub fn new(format: Format, secrets: Secrets, salt: Option<&str>) -> Result<Self, KeyError> {
         let passphrase = secrets.passphrase();
         let keyring = if format.encrypt {
-            let salt = salt.filter(|salt| !salt.is_empty()).map(|salt| BASE64.decode_to_vec(salt));
+            let salt = salt.filter(|salt| !salt.is_empty()).map(|salt| BASE64_STANDARD.decode(salt));
             let salt = salt.transpose().map_err(|_| KeyError::InvalidSalt)?;
             Some(Keyring::new(
                 passphrase.ok_or(KeyError::MissingPassphrase)?,
@@ -46,13 +46,13 @@ impl Codec {
         })
     }
 
-    /// Whether to read what the key did not seal, although the format is encrypted. A very old vault holds such
-    /// documents, but anyone with access to the server can write them too.
+    /// Whether to read unencrypted documents although the format is encrypted. A very old vault holds such documents,
+    /// but anyone with access to the server can write them too.
     pub fn accepting_unencrypted(self, accepts_unencrypted: bool) -> Self {
         Self { accepts_unencrypted, ..self }
     }
 
-    /// Whether only what the key sealed may be read.
+    /// Whether unencrypted documents are refused.
     pub fn refuses_unencrypted(&self) -> bool {
         self.format.encrypt && !self.accepts_unencrypted
     }
@@ -62,7 +62,7 @@ impl Codec {
         &self.format
     }
 
-    /// Stretches the passphrase now, which blocks for tens of milliseconds, so that no later call has to.
+    /// Derives the key now, which blocks for tens of milliseconds, so that no later call has to.
     pub fn warm_up(&self) {
         if let (Some(keyring), Cipher::V2) = (&self.keyring, self.format.cipher) {
             keyring.master();

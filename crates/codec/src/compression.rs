@@ -9,7 +9,7 @@ use crate::DecodeError;
 use crate::text::utf16_len;
 
 const MARK: &str = "\u{0E}LZ\u{1D}";
-/// Follows the mark when the piece is Base64, and the bytes that it spells were deflated.
+/// Follows the mark when the piece is Base64, and its decoded bytes were deflated.
 const BINARY: &str = "~";
 
 /// The stored form of a piece.
@@ -20,7 +20,7 @@ pub(crate) fn compress(piece: String, enabled: bool) -> String {
     if !must_wrap && (!enabled || piece.is_empty() || piece.starts_with('\u{FEFF}')) {
         return piece;
     }
-    // The decoder takes only canonical Base64, so these bytes spell the piece again exactly.
+    // The decoder accepts only canonical Base64, so encoding these bytes gives back the same piece.
     let binary = BASE64.decode_to_vec(&piece).ok();
     let source = binary.as_deref().unwrap_or(piece.as_bytes());
     let mut deflated = Vec::new();
@@ -32,7 +32,7 @@ pub(crate) fn compress(piece: String, enabled: bool) -> String {
     if must_wrap || stored.len() < utf16_len(&piece) { stored } else { piece }
 }
 
-/// The piece that a stored form stands for.
+/// The inverse of [`compress`].
 pub(crate) fn decompress(stored: String) -> Result<String, DecodeError> {
     const DAMAGED: DecodeError = DecodeError::Malformed("its compressed data is damaged");
 

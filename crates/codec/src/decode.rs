@@ -17,13 +17,13 @@ pub enum DecodeError {
     /// It is encrypted, and the format is not.
     #[error("the document is encrypted, but encryption is off")]
     Encrypted,
-    /// It fails authentication.
+    /// The cipher's authentication failed.
     #[error("the document cannot be decrypted: the passphrase is wrong, or the data is damaged")]
     Undecryptable,
     /// It needs the salt of the sync parameters.
     #[error("the document cannot be decrypted, because the database's sync parameters have no salt")]
     MissingSalt,
-    /// Anyone with access to the server could have written it.
+    /// It is not encrypted although the database is, so anyone with access to the server could have written it.
     #[error("it is not encrypted, although the database is, and the setting `accept-unencrypted` is off")]
     Unencrypted,
     /// It exceeds [`limits::CHILDREN`].
@@ -43,7 +43,7 @@ pub enum DecodeError {
 const WRONG_TYPE: DecodeError = DecodeError::Malformed("a field has the wrong type");
 const MISPLACED_FLAG: DecodeError = DecodeError::Malformed("its id does not allow encrypted data");
 
-/// Whether `message` tells of [`DecodeError::Unencrypted`]. Replicas and reports keep only an error's text.
+/// Whether `message` is that of [`DecodeError::Unencrypted`]. Replicas and reports keep only an error's text.
 pub fn is_unencrypted(message: &str) -> bool {
     message.ends_with(&DecodeError::Unencrypted.to_string())
 }
@@ -85,7 +85,7 @@ impl Codec {
             (false, false) => data,
             (true, true) if !may_be_encrypted => return Err(MISPLACED_FLAG),
             (true, _) => self.decrypt(data)?,
-            // The flag is younger than V1.
+            // Early V1 chunks were encrypted without the `e_` flag.
             (false, true) if may_be_encrypted && cipher::is_v1(&data) => self.decrypt(data)?,
             (false, true) if self.refuses_unencrypted() => return Err(DecodeError::Unencrypted),
             (false, true) => data,
@@ -124,14 +124,14 @@ impl Codec {
             _ => children.is_some(),
         };
         let is_gone = tombstone || metadata.deleted;
-        // Taken for an empty file, such a document would blank the note on every device.
+        // If such a document were read as an empty file, it would blank the note on every device.
         if !has_content && !is_gone {
             return Err(DecodeError::Malformed("the file lists no content"));
         }
         let lacks_seal =
             metadata.kind == ContentKind::Legacy || (!is_sealed && self.expects_seal(id, &metadata));
         if lacks_seal && self.refuses_unencrypted() {
-            // A deletion still counts, but what it names must not come back through a restore or a merge.
+            // A deletion still applies, but its unencrypted content must not come back through a restore or a merge.
             return match (tombstone, metadata.deleted) {
                 (true, _) => Ok(Entry::Other(Fields::new())),
                 (_, true) => Ok(Entry::File(metadata_of_deletion(metadata))),
@@ -142,8 +142,8 @@ impl Codec {
         Ok(Entry::File(metadata))
     }
 
-    /// Under obfuscation, peers seal all metadata but that of hidden and customisation files. Those were written in
-    /// clear before plug-in 1.0.33, and stay so after the database has begun to seal them.
+    /// Under obfuscation, peers encrypt all metadata except that of hidden and customisation files. Plug-ins before
+    /// 1.0.33 wrote those in clear, and they stay so even after the database has begun to encrypt them.
     fn expects_seal(&self, id: &DocId, file: &Metadata) -> bool {
         let is_internal = file.namespace() != Namespace::Vault
             && id.is_obfuscated()
@@ -177,7 +177,7 @@ impl Codec {
             stored.append(&mut pieces);
             Ok(stored)
         } else if stored.is_empty() || is_gone {
-            // A deletion still counts, but its clear pieces must not come back through a restore.
+            // A deletion still applies, but its unencrypted pieces must not come back through a restore.
             Ok(pieces)
         } else {
             Err(DecodeError::Unencrypted)

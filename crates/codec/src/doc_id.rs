@@ -40,7 +40,7 @@ impl Codec {
         ids
     }
 
-    /// Whether a document with this id may speak for this path.
+    /// Whether this id is one under which a file of this path may be stored.
     ///
     /// An obfuscated id cannot be checked without the id key. It then passes if its namespace is right.
     pub fn is_addressed(&self, id: &DocId, prefixed_path: &str) -> bool {

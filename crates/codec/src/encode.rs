@@ -22,10 +22,10 @@ pub enum EncodeError {
     /// V2 needs the salt of the sync parameters.
     #[error("nothing can be encrypted, because the database's sync parameters have no salt")]
     MissingSalt,
-    /// One document under a wrong id can lock every official peer out.
+    /// The id key is missing. One document under a wrong id can lock every official peer out.
     #[error("the database derives its ids from an id key, and none was given")]
     MissingIdKey,
-    /// Official peers would refuse the chunk, whether it was sent encrypted or not.
+    /// The chunk's id is not that of an encrypted chunk, so official peers would refuse it.
     #[error("the chunk's id was made for a database without encryption")]
     ClearId,
     /// A live [`ContentKind::Legacy`] file has to be split into chunks first.
@@ -34,7 +34,7 @@ pub enum EncodeError {
     /// An [`Entry::Unreadable`] has no body to send.
     #[error("the revision could not be read when it arrived")]
     Unreadable,
-    /// A reader would refuse it for [`limits::CHILDREN`], or the cipher for its length.
+    /// The file has more than [`limits::CHILDREN`] chunks, or is too long for the cipher.
     #[error("the file is too large: it may have at most {} chunks", limits::CHILDREN)]
     TooLarge,
 }

@@ -123,7 +123,7 @@ impl Format {
         Ok(format)
     }
 
-    /// Every key that an official peer publishes. Those that are no part of a `Format` have the official values.
+    /// Every key that an official peer publishes. Keys that a `Format` does not cover get the official defaults.
     pub fn to_tweaks(&self) -> Fields {
         let custom_chunk_size = match self.custom_chunk_size {
             whole if whole.fract() == 0.0 => json!(whole as i64),

@@ -7,7 +7,7 @@ use datastructure::{Chunk, ChunkId, ContentKind};
 
 use crate::{Codec, Format};
 
-/// The hash covers this many bytes. Every minimum piece is longer, so no state outlives a cut.
+/// The hash covers this many bytes. Every piece is longer, so the hash can start afresh after each cut.
 const WINDOW: usize = 48;
 const BASE: u32 = 31;
 /// The largest piece, and the size from which text is cut like binary content.
@@ -18,7 +18,7 @@ const OVERRUN: usize = 4;
 /// A chunk with its id.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Piece {
-    /// What a file's `children` lists.
+    /// The id, as a file's `children` lists it.
     pub id: ChunkId,
     /// The content.
     pub chunk: Chunk,
@@ -30,7 +30,7 @@ pub enum SplitError {
     /// Reading failed, or gave another number of bytes than was announced.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// Official peers take the file for text by its suffix, and would read it damaged in any form.
+    /// The file has a text suffix but is not UTF-8. Official peers would garble it, however it was stored.
     #[error("the file is not UTF-8, which LiveSync requires of a file with this suffix")]
     NotUtf8,
 }

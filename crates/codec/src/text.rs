@@ -1,4 +1,4 @@
-//! The spellings that the wire format takes from JavaScript.
+//! JavaScript's ways of measuring and writing text, which the wire format depends on.
 
 /// The length of a string in JavaScript, which counts UTF-16 units.
 pub(crate) fn utf16_len(text: &str) -> usize {

@@ -1,4 +1,4 @@
-//! The documents by which peers agree on a database. Each keeps the fields that it does not know.
+//! The control documents, in which peers record how they share a database. Each keeps the fields that it does not know.
 
 use std::collections::BTreeMap;
 
@@ -23,9 +23,9 @@ pub mod feature {
 /// The version document, [`DocId::VERSION`](crate::DocId::VERSION).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct VersionInfo {
-    /// 12, or 13 with features.
+    /// The database's version: 12, or 13 if it lists features.
     pub version: u64,
-    /// What a client must understand before it reads or writes.
+    /// The features that a client must support before it reads or writes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub used_features: Option<Vec<String>>,
     /// `type`, `_rev` and whatever later releases add.
@@ -37,7 +37,7 @@ pub struct VersionInfo {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SyncParameters {
-    /// 2 in every current database.
+    /// The protocol version, which is 2 in every current database.
     #[serde(rename = "protocolVersion")]
     pub protocol_version: u64,
     /// Base64 of 32 bytes, or empty until a peer has chosen it. No V2 data can be decrypted without it.
@@ -52,19 +52,19 @@ pub struct SyncParameters {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Milestone {
-    /// Unix milliseconds. A rebuild changes it.
+    /// When the database was created, in Unix milliseconds. A rebuild changes it.
     #[serde(deserialize_with = "whole_number")]
     pub created: i64,
     /// Whether only the accepted nodes may sync.
     #[serde(deserialize_with = "null_as_default")]
     pub locked: bool,
-    /// The nodes whose state is fit to merge.
+    /// The nodes that may sync while the database is locked.
     #[serde(deserialize_with = "null_as_default")]
     pub accepted_nodes: Vec<String>,
     /// The chunk formats that each node reads.
     #[serde(deserialize_with = "null_as_default")]
     pub node_chunk_info: BTreeMap<String, ChunkVersions>,
-    /// What each node says of itself.
+    /// Each node's name, release and progress.
     #[serde(deserialize_with = "null_as_default")]
     pub node_info: BTreeMap<String, NodeInfo>,
     /// Each node's settings, and under [`Self::PREFERRED`] those that all must follow.
@@ -104,11 +104,11 @@ impl Milestone {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ChunkVersions {
-    /// The oldest.
+    /// The oldest format that it reads.
     pub min: i64,
-    /// The newest.
+    /// The newest format that it reads.
     pub max: i64,
-    /// The one that it writes.
+    /// The format that it writes.
     pub current: i64,
     /// Whatever later releases add.
     #[serde(flatten)]
@@ -133,7 +133,7 @@ pub struct NodeInfo {
     pub plugin_version: String,
     /// The server's `update_seq` when it last connected. Only garbage collection reads it.
     pub progress: Value,
-    /// Unix milliseconds.
+    /// When it last connected, in Unix milliseconds.
     #[serde(deserialize_with = "whole_number")]
     pub last_connected: i64,
     /// `platform` and whatever later releases add.

@@ -11,9 +11,9 @@ pub struct Document<B> {
     pub id: DocId,
     /// `_rev` and `_revisions`.
     pub history: History,
-    /// `_deleted`. A deleted *file* is no tombstone: see [`Metadata::deleted`](crate::Metadata::deleted).
+    /// `_deleted`. A deleted *file* is not a tombstone: see [`Metadata::deleted`](crate::Metadata::deleted).
     pub tombstone: bool,
-    /// Everything else.
+    /// All other fields.
     pub body: B,
 }
 
@@ -41,15 +41,15 @@ impl<B> Document<B> {
 }
 
 impl RemoteBody {
-    /// No server stores a document with this member.
+    /// Marks a damaged body. It cannot clash with a real field, since CouchDB reserves this kind of name.
     const DAMAGED: &str = "_damaged";
 
-    /// Stands in for a body that the server has reported as damaged.
+    /// A placeholder for a body that the server has reported as damaged.
     pub fn damaged() -> Self {
         Self(Fields::from_iter([(Self::DAMAGED.to_owned(), true.into())]))
     }
 
-    /// Whether it is such a stand-in.
+    /// Whether this is the placeholder from [`Self::damaged`].
     pub fn is_damaged(&self) -> bool {
         self.0.contains_key(Self::DAMAGED)
     }

@@ -13,10 +13,10 @@ pub enum Entry {
     File(Metadata),
     /// A piece of content.
     Chunk(Chunk),
-    /// A body that is neither, kept as it came: a control or design document, a Chunk Pack, an unknown type,
-    /// or the empty body of a bare tombstone.
+    /// Any other body, unchanged: a control or design document, a Chunk Pack, an unknown type, or the empty body of a
+    /// bare tombstone.
     Other(Fields),
-    /// A revision that could not be decoded and was set aside, with the cause.
+    /// A revision that could not be decoded, with the reason.
     Unreadable(String),
 }
 
@@ -54,7 +54,7 @@ impl fmt::Debug for Entry {
 pub struct Metadata {
     /// The path in its original spelling, with its namespace prefix. It is untrusted: see [`Self::vault_path`].
     pub path: String,
-    /// How the pieces spell the content.
+    /// How the content is encoded in the chunks.
     #[serde(rename = "type")]
     pub kind: ContentKind,
     /// The chunks, in order. Repeats are allowed.
@@ -90,7 +90,7 @@ impl Metadata {
         Namespace::split(&self.path).1
     }
 
-    /// The same, once it is known to stay inside a vault.
+    /// The path without its prefix, checked so that it cannot lead out of a vault.
     pub fn vault_path(&self) -> Result<VaultPath, PathError> {
         VaultPath::new(self.bare_path())
     }
@@ -125,10 +125,10 @@ pub enum ContentKind {
     /// Each piece is literal text.
     #[serde(rename = "plain")]
     Text,
-    /// Each piece is Base64 by itself.
+    /// Each piece is Base64, and is decoded separately.
     #[serde(rename = "newnote")]
     Binary,
-    /// The pieces stand in the document's own `data`. Nothing writes these any more.
+    /// The content is in the document's own `data`. No current client writes this form.
     #[default]
     #[serde(rename = "notes")]
     Legacy,
@@ -163,7 +163,7 @@ impl fmt::Debug for EdenPiece {
     }
 }
 
-/// JavaScript writers leave fractions, and null for NaN.
+/// JavaScript clients may write a fraction here, or null in place of NaN.
 pub(crate) fn whole_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D::Error> {
     Ok(null_as_default::<D, f64>(deserializer)? as i64)
 }

@@ -12,12 +12,12 @@ macro_rules! text_id {
         pub struct $name(Arc<str>);
 
         impl $name {
-            /// Wraps an id as it stands in the database.
+            /// Wraps an id, exactly as the database has it.
             pub fn new(id: impl Into<Arc<str>>) -> Self {
                 Self(id.into())
             }
 
-            /// The id as it stands in the database.
+            /// The id, exactly as the database has it.
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -86,7 +86,7 @@ impl From<DocId> for ChunkId {
     }
 }
 
-/// The kinds of document that an id alone tells apart.
+/// The kind of a document, as far as its id shows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
     /// A file's metadata.
@@ -101,7 +101,7 @@ pub enum Family {
     Design,
 }
 
-/// The feature that a file's metadata belongs to. Its prefix stands on both the path and the id.
+/// The plug-in feature that a file belongs to. Its prefix begins both the path and the id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Namespace {
     /// An ordinary vault file, with no prefix.
@@ -118,7 +118,7 @@ impl Namespace {
     /// Every namespace.
     pub const ALL: [Self; 4] = [Self::Vault, Self::Hidden, Self::Customisation, Self::PluginStore];
 
-    /// What stands before the path or id.
+    /// The prefix of the path and of the id.
     pub fn prefix(self) -> &'static str {
         match self {
             Self::Vault => "",

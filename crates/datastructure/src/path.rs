@@ -11,7 +11,7 @@ use crate::Namespace;
 #[serde(try_from = "String")]
 pub struct VaultPath(Arc<str>);
 
-/// Why a text is no [`VaultPath`].
+/// Why a text is not a valid [`VaultPath`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PathError {
     /// It begins with `/`.

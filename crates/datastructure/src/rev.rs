@@ -13,7 +13,7 @@ pub struct Rev {
     hash: Box<str>,
 }
 
-/// A text or an ancestry that is no revision.
+/// The error for a malformed revision id or ancestry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "not a revision: expected a generation, a hyphen and a hash, as in 3-917fa2381192822767f010b95b45325b"
@@ -26,7 +26,7 @@ impl Rev {
         self.generation
     }
 
-    /// What follows the hyphen.
+    /// The part after the hyphen.
     pub fn hash(&self) -> &str {
         &self.hash
     }
@@ -117,7 +117,7 @@ impl History {
         self.rev.generation.saturating_sub(self.ancestors.len() as u64)
     }
 
-    /// The same revision with only its nearest `ancestors`.
+    /// The same revision, with at most this many ancestors.
     pub fn truncated(&self, ancestors: usize) -> Self {
         Self { rev: self.rev.clone(), ancestors: self.ancestors.iter().take(ancestors).cloned().collect() }
     }

@@ -36,7 +36,7 @@ impl<B> Default for RevTree<B> {
 impl<B> RevTree<B> {
     /// Adds a revision as CouchDB does with `new_edits: false`, and tells whether anything changed.
     ///
-    /// A body that is already held stays. Longer ancestry joins branches that stood apart.
+    /// A body that the tree already has is not replaced. A longer ancestry can join branches that were separate.
     pub fn insert(&mut self, history: &History, tombstone: bool, mut body: Option<B>) -> bool {
         let mut changed = false;
         let mut revs = history.revs().peekable();
@@ -75,7 +75,7 @@ impl<B> RevTree<B> {
         leaves
     }
 
-    /// The leaves that are no tombstones, the winner first.
+    /// The leaves that are not tombstones, the winner first.
     pub fn live_leaves(&self) -> Vec<&Node<B>> {
         let mut leaves = self.leaves();
         leaves.retain(|leaf| !leaf.tombstone);
@@ -104,7 +104,7 @@ impl<B> RevTree<B> {
         })
     }
 
-    /// Whether `rev` is `ancestor` or was built on it.
+    /// Whether `rev` is `ancestor` or one of its descendants.
     pub fn descends_from(&self, rev: &Rev, ancestor: &Rev) -> bool {
         self.lineage(rev).any(|node| node.rev == *ancestor)
     }
@@ -115,8 +115,8 @@ impl<B> RevTree<B> {
         self.lineage(one).skip_while(move |node| !others.contains(&node.rev))
     }
 
-    /// Whether `rev` is older than all that some branch remembers of its ancestry, and so may be among the ancestors
-    /// that it has forgotten.
+    /// Whether `rev` may be an ancestor that the tree has forgotten: it is older than the oldest known revision of some
+    /// branch.
     pub fn is_forgotten(&self, rev: &Rev) -> bool {
         let is_oldest =
             |node: &&Node<B>| node.parent.as_ref().is_none_or(|parent| self.get(parent).is_none());

@@ -5,20 +5,20 @@ use tokio::time::{sleep, timeout};
 
 use crate::ports::{BoxError, Remote};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_secs(2);
 
-/// How the server's compaction went. The chunks are collected whichever it is.
+/// The result of the server's compaction. The chunks have been collected in every case.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Compaction {
-    /// It finished.
+    /// The compaction finished.
     Completed,
-    /// It was not asked for.
+    /// No compaction was requested.
     Skipped,
-    /// It was not seen to finish within two minutes, and may still be running.
+    /// The compaction did not finish within two minutes, and may still be running.
     TimedOut,
-    /// It could not be started or watched, for this reason.
+    /// The compaction could not be started or watched, for this reason.
     Failed(String),
 }
 
@@ -33,7 +33,7 @@ pub(crate) async fn compact(remote: &dyn Remote) -> Compaction {
         }
         Ok::<_, BoxError>(())
     };
-    match timeout(PATIENCE, finish).await {
+    match timeout(TIMEOUT, finish).await {
         Ok(Ok(())) => Compaction::Completed,
         Ok(Err(error)) => Compaction::Failed(error.to_string()),
         Err(_) => Compaction::TimedOut,

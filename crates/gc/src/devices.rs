@@ -8,16 +8,16 @@ use crate::ports::{BoxError, Confirmation};
 /// JavaScript's `Number.MAX_SAFE_INTEGER`, beyond which official peers refuse too.
 const MAX_PROGRESS: u64 = (1 << 53) - 1;
 
-/// What the milestone says of the devices. It shows when each connected, not what it has yet to push.
+/// The devices that the milestone lists. It shows when each last connected, but not whether it has unsent changes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Devices {
     /// Every node with an entry, accepted or not.
     pub known: Vec<Device>,
-    /// The accepted nodes without one.
+    /// The accepted nodes that have no entry.
     pub silent: Vec<String>,
 }
 
-/// One node's entry. Its texts come from the server.
+/// One node's entry. Its id and name come from the server, so escape them before printing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Device {
     /// The node id.
@@ -26,7 +26,7 @@ pub struct Device {
     pub name: String,
     /// The number in front of the sequence at which it last connected.
     pub progress: u64,
-    /// Unix milliseconds.
+    /// When it last connected, in Unix milliseconds.
     pub last_connected: i64,
 }
 
@@ -36,7 +36,7 @@ pub enum DeviceError {
     /// There is no milestone, or it has no entries.
     #[error("no device has recorded its progress on the server")]
     NoEntries,
-    /// This node's progress has no number in front.
+    /// This node's progress does not begin with a number.
     #[error("the progress of device {0:?} cannot be read")]
     UnparseableProgress(String),
 }
@@ -57,7 +57,7 @@ impl Devices {
         Ok(Self { known, silent: silent.cloned().collect() })
     }
 
-    /// Whether there is nothing to warn of: no accepted node is silent, and all have the same progress.
+    /// Whether every accepted node has an entry, and all entries have the same progress.
     pub fn agree(&self) -> bool {
         self.silent.is_empty() && self.known.windows(2).all(|pair| pair[0].progress == pair[1].progress)
     }
@@ -75,10 +75,10 @@ fn progress(recorded: &Value) -> Option<u64> {
     number.filter(|number| *number <= MAX_PROGRESS)
 }
 
-/// A confirmation given beforehand.
+/// A [`Confirmation`] that asks nobody.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Unattended {
-    /// Go on only when there is nothing to warn of.
+    /// Go on only if [`Devices::agree`].
     #[default]
     IfDevicesAgree,
     /// Go on despite warnings.

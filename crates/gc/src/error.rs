@@ -14,12 +14,12 @@ pub enum GcError {
     /// The confirmation was refused for these devices.
     #[error("the collection was not confirmed")]
     Declined(Devices),
-    /// Some chunks in use may be unknown.
+    /// A document cannot be read, so some chunks that it needs may seem unused.
     #[error("cannot tell which chunks {:?} needs", .document.as_str())]
     IncompleteMark {
-        /// The first document at fault.
+        /// The first such document.
         document: DocId,
-        /// Its revision.
+        /// The revision that cannot be read.
         source: UnreadableRevision,
         /// Whether it appeared only after the sweep. The kept copies can then still revive its chunks.
         after_sweep: bool,
@@ -27,9 +27,9 @@ pub enum GcError {
     /// A collaborator failed.
     #[error("garbage collection stopped while {step}")]
     Failed {
-        /// Where.
+        /// The step that failed.
         step: Step,
-        /// Why.
+        /// The collaborator's error.
         source: BoxError,
     },
 }
@@ -41,17 +41,17 @@ pub enum Step {
     Sync,
     /// Reading the milestone.
     Devices,
-    /// Asking.
+    /// Asking for confirmation.
     Confirm,
     /// Listing chunks and reading metadata.
     Mark,
-    /// Ending old soft deletions.
+    /// Tombstoning files that were deleted long ago.
     Expire,
-    /// Keeping and tombstoning chunks.
+    /// Copying and tombstoning the unused chunks.
     Sweep,
     /// Sending the tombstones.
     Push,
-    /// Reading the feed again, and reviving what it names.
+    /// Reading the feed again, and reviving the chunks that have come back into use.
     Revive,
     /// Clearing the caches.
     ClearCaches,

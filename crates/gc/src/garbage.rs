@@ -8,7 +8,7 @@ use crate::ports::{BoxError, Inventory, StoredChunk};
 /// Every chunk that was live, and whether anything has been found to need it.
 #[derive(Default)]
 pub(crate) struct Garbage {
-    /// End to end, since there can be millions.
+    /// All ids in one string, to save memory: there can be millions.
     ids: String,
     /// In order of id.
     candidates: Vec<Candidate>,
@@ -17,7 +17,7 @@ pub(crate) struct Garbage {
 
 struct Candidate {
     id: Range<usize>,
-    /// A keyed fingerprint of the winner.
+    /// A keyed hash of the winning revision.
     revision: u64,
     bytes: u64,
     is_spared: bool,
@@ -40,7 +40,7 @@ impl Garbage {
                 }
             }
         }
-        // A chunk that the search missed would be lost, so this does not rest on the inventory's order.
+        // Sorted here rather than trusting the inventory: a chunk that the binary search missed could not be spared.
         candidates.sort_unstable_by_key(|candidate| &ids[candidate.id.clone()]);
         candidates.dedup_by_key(|candidate| &ids[candidate.id.clone()]);
         Ok(Self { ids, candidates, key })
@@ -57,12 +57,12 @@ impl Garbage {
         unspared.map(|candidate| (&self.ids[candidate.id.clone()], candidate.bytes))
     }
 
-    /// Tells whether it was garbage until now.
+    /// Marks a chunk as needed, and tells whether it was garbage until now.
     pub fn spare(&mut self, id: &str) -> bool {
         self.position(id).is_some_and(|at| !std::mem::replace(&mut self.candidates[at].is_spared, true))
     }
 
-    /// The size of a chunk that is garbage at this winning revision. A newer one means that someone wants it.
+    /// The chunk's size, if it is still garbage. A winner other than the listed one means that it was written again.
     pub fn size(&self, id: &ChunkId, winner: &Rev) -> Option<u64> {
         let candidate = &self.candidates[self.position(id.as_str())?];
         (!candidate.is_spared && candidate.revision == self.key.hash_one(winner)).then_some(candidate.bytes)

@@ -7,7 +7,8 @@ use crate::garbage::Garbage;
 use crate::ports::Inventory;
 use crate::{Devices, GcError, Reachable, Retention, Step, reachability};
 
-/// A confirmed collection, for [`Gc::apply`](crate::Gc::apply). It may be applied late: it can only shrink.
+/// A confirmed collection, for [`Gc::apply`](crate::Gc::apply). Applying it late is safe: chunks that have come into
+/// use since are spared.
 pub struct Plan {
     pub(crate) devices: Devices,
     pub(crate) garbage: Garbage,
@@ -21,13 +22,13 @@ pub struct Plan {
 pub struct Summary {
     /// The devices, for warnings.
     pub devices: Devices,
-    /// Live chunks.
+    /// How many chunks are live.
     pub chunks: u64,
-    /// Those that nothing needs.
+    /// How many of them no file needs.
     pub unreachable: u64,
     /// Their size, as far as the inventory knows it.
     pub unreachable_bytes: u64,
-    /// Soft-deleted files to end.
+    /// How many soft-deleted files would be tombstoned.
     pub expired_files: u64,
 }
 
@@ -56,7 +57,7 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Spares whatever the feed names beyond the point already read.
+    /// Reads the rest of the feed, and spares the chunks that its documents need.
     pub(crate) async fn catch_up(
         &mut self,
         inventory: &dyn Inventory,
@@ -73,7 +74,7 @@ impl Plan {
     }
 }
 
-/// Visits every readable document to the end of the feed, and then reports the first that was not.
+/// Visits every readable document up to the end of the feed. Then it fails if any document was unreadable.
 pub(crate) async fn read_feed(
     inventory: &dyn Inventory,
     since: &mut Seq,

@@ -38,7 +38,7 @@ pub trait Remote: Send + Sync {
     async fn is_compacting(&self) -> Result<bool, BoxError>;
 }
 
-/// Whoever decides. [`Unattended`](crate::Unattended) decides without a person.
+/// Decides whether a collection goes on. [`Unattended`](crate::Unattended) does so without a person.
 #[async_trait]
 pub trait Confirmation: Send + Sync {
     /// Whether to go on. A person should be warned unless [`Devices::agree`].
@@ -56,7 +56,7 @@ pub struct StoredChunk {
     pub bytes: u64,
 }
 
-/// A stretch of the changes feed, without chunks.
+/// A page of the changes feed, without chunks.
 #[derive(Clone, Debug)]
 pub struct DocumentPage {
     /// Each document with all its leaves, their ancestry, and the bodies that can still be had. A body that does not
@@ -86,8 +86,8 @@ pub trait Sweeper: Send + Sync {
     /// Gives each of these soft-deleted revisions a tombstone child that keeps its whole body.
     async fn expire(&self, files: &[(DocId, Rev)]) -> Result<(), BoxError>;
 
-    /// Copies chunks to where they outlast their tombstones for a grace period, and returns the present revision
-    /// tree of each one copied. A chunk that is left out is not collected.
+    /// Copies chunks to a place from which [`Self::revive`] can restore them, and returns the current revision tree of
+    /// each one copied. A chunk that is left out is not collected.
     async fn keep(&self, ids: &[ChunkId]) -> Result<Vec<(ChunkId, RevTree<()>)>, BoxError>;
 
     /// Gives each of these leaves a bare tombstone child. It fails if any is refused.

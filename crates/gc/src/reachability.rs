@@ -3,12 +3,12 @@ use std::collections::BTreeSet;
 use datastructure::{ChunkId, Entry, Metadata, Namespace, Node, Rev, RevTree};
 use serde_json::Value;
 
-/// What is kept beyond the present. Times are Unix milliseconds, compared with each revision's `mtime`.
+/// How much history to keep. Times are Unix milliseconds, compared with each revision's `mtime`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Retention {
     /// Protects every available revision that was current at some time since then.
     pub history_since: Option<i64>,
-    /// Ends the ordinary files that were soft-deleted before then, unless they are conflicted.
+    /// Tombstones the ordinary files that were soft-deleted before then, unless they are conflicted.
     pub expire_deleted_before: Option<i64>,
 }
 
@@ -17,11 +17,11 @@ pub struct Retention {
 pub struct Reachable<'a> {
     /// The ids of the chunks that it protects.
     pub chunks: BTreeSet<&'a str>,
-    /// Its soft deletion, if that has expired. It must be ended before any chunk is collected.
+    /// Its soft deletion, if that has expired. It must be tombstoned before any chunk is collected.
     pub expired: Option<&'a Rev>,
 }
 
-/// A revision that protects chunks, but does not say which.
+/// A revision whose chunks must stay, but whose list of chunks cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("its revision {:?} cannot be read", .0.to_string())]
 pub struct UnreadableRevision(pub Rev);
@@ -61,7 +61,7 @@ pub fn reachability(
             other => matches!(other, Some(Entry::Unreadable(_))),
         };
         for recent in tree.nodes().iter().filter(may_be_recent) {
-            // What it replaced was current until then.
+            // Its predecessor was current until this revision was made, so it is kept too.
             needed.extend(tree.lineage(&recent.rev).filter(|node| node.body.is_some()).take(2));
         }
     }
@@ -71,7 +71,7 @@ pub fn reachability(
     Ok(reachable)
 }
 
-/// Other namespaces belong to features that keep their own records, and an `mtime` of 0 dates nothing.
+/// Only ordinary files expire, since the other namespaces keep their own records. An `mtime` of 0 is unknown.
 fn has_expired(file: &Metadata, retention: Retention) -> bool {
     file.deleted
         && file.namespace() == Namespace::Vault

@@ -36,7 +36,7 @@ impl Gc<'_> {
     async fn collect(&self, garbage: &Garbage, ids: Vec<ChunkId>) -> Result<Swept, BoxError> {
         let (mut swept, mut leaves) = (Swept::default(), Vec::new());
         for (id, tree) in self.sweeper.keep(&ids).await? {
-            // Any live leaf would keep the chunk alive, and writers that choose revisions differently leave several.
+            // Every live leaf needs a tombstone. There can be several, since clients derive revisions differently.
             let live = tree.live_leaves();
             if let Some(bytes) = live.first().and_then(|winner| garbage.size(&id, &winner.rev)) {
                 swept = Swept { chunks: swept.chunks + 1, bytes: swept.bytes.saturating_add(bytes) };

@@ -10,18 +10,18 @@ use crate::{Compaction, Devices, GcError, Plan, Reachable, Retention, Step, Summ
 pub struct Gc<'a> {
     /// The server.
     pub remote: &'a dyn Remote,
-    /// What there is.
+    /// Lists the chunks and the documents.
     pub inventory: &'a dyn Inventory,
-    /// What changes it.
+    /// Copies, tombstones and revives chunks.
     pub sweeper: &'a dyn Sweeper,
-    /// How.
+    /// What to keep, and how large the batches are.
     pub options: Options,
 }
 
 /// How to collect.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    /// What to keep beyond the present.
+    /// How much history to keep.
     pub retention: Retention,
     /// Whether to ask for compaction. It drops the server's superseded metadata, even where `retention` keeps the
     /// chunks, so that history is then readable only from a local database.
@@ -42,20 +42,20 @@ impl Default for Options {
 #[derive(Debug)]
 #[must_use = "compaction may have failed"]
 pub struct Report {
-    /// Chunks tombstoned.
+    /// How many chunks were tombstoned.
     pub collected: u64,
     /// Their size, as far as the inventory knows it.
     pub collected_bytes: u64,
-    /// Chunks that came back into use during the run, and are live.
+    /// How many chunks came back into use during the run, and were revived.
     pub revived: u64,
-    /// Soft-deleted files ended.
+    /// How many soft-deleted files were tombstoned.
     pub expired_files: u64,
     /// How compaction went.
     pub compaction: Compaction,
 }
 
 impl Report {
-    /// Whether everything asked for was seen to finish.
+    /// Whether the compaction, if one was requested, finished too.
     pub fn is_complete(&self) -> bool {
         matches!(self.compaction, Compaction::Completed | Compaction::Skipped)
     }
@@ -118,7 +118,7 @@ impl Gc<'_> {
         Ok(Devices::inspect(milestone.as_ref())?)
     }
 
-    /// Revives all that it can find, even if part of the feed cannot be read.
+    /// Revives the collected chunks that are needed again, even if some documents cannot be read.
     async fn revive(&self, plan: &mut Plan) -> Result<u64, GcError> {
         self.remote.replicate(Direction::Pull).await.map_err(Step::Revive.failed())?;
         let mut wanted = Vec::new();

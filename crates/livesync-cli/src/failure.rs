@@ -120,14 +120,14 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
             "if an `init`, `clone` or `fetch` was interrupted, repeat it, and it resumes where it stopped. If .livesync/store was lost, `livesync fetch` makes it again and keeps your files"
         }
         Uncopied => {
-            "the database and its passphrase are as they were; `livesync verify` names every file that cannot be read, and `livesync repair` mends what it can"
+            "the database and its passphrase are as they were; `livesync verify` names every file that cannot be read, and `livesync repair` fixes what it can"
         }
         Interrupted => "nothing was lost; run that command again, and it goes on where it stopped",
         Rebuilding => {
             "nothing was changed; wait until it has finished, or repeat it on the device where it was begun. If that device is gone, run `livesync rebuild` on one that has the files"
         }
         NotEncrypted => "nothing was changed; `livesync rekey` turns encryption on",
-        NeedsAccount => "put them in the URL, or set LIVESYNC_USER and LIVESYNC_PASSWORD",
+        NeedsAccount => "put the user and password in the URL, or set LIVESYNC_USER and LIVESYNC_PASSWORD",
         NeedsPassphrase => {
             "set LIVESYNC_PASSPHRASE or LIVESYNC_PASSPHRASE_FILE, or in a vault run `livesync config passphrase`; `init --no-encryption` makes a database without one"
         }
@@ -168,7 +168,7 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
             "copy _local/obsidian_livesync_sync_parameters from the original server, or rebuild the database from a device that has the files"
         }
         Locked => {
-            "your edits are safe in this folder; `livesync fetch` takes the server's state and keeps them, and `livesync mark-resolved` goes on as it is"
+            "your edits are safe in this folder; `livesync fetch` takes the server's state and keeps them, and `livesync mark-resolved` resumes syncing without a fetch"
         }
         Replaced => {
             "your edits are safe in this folder; `livesync fetch` joins the database as it is now and keeps them. If its passphrase was changed, run `livesync config passphrase` first"
@@ -177,7 +177,7 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
             "your edits are safe in this folder; `livesync fetch` joins the database as it is now and keeps them. A folder that only pulls cannot send back what the server has lost, so fetch on the other devices first"
         }
         Copied => {
-            "your edits are safe in this folder; `livesync fetch` makes it a device of its own and keeps them. To add a device, clone there"
+            "your edits are safe in this folder; `livesync fetch` keeps them, and gives this folder its own device id. To add a device, use `livesync clone` rather than a copy"
         }
         Incompatible => {
             "nothing was written; check which settings the database should have, then join it again with `livesync fetch` or `livesync clone`"

@@ -1,6 +1,6 @@
 use tracing::Level;
 
-/// Logs go to stderr. A command that runs for long dates its lines and tells what it does.
+/// Logs go to stderr. A long-running command adds timestamps, and also logs what it is doing.
 pub fn start(verbose: bool, is_long_running: bool) {
     let quiet = if is_long_running { Level::INFO } else { Level::WARN };
     let logs =

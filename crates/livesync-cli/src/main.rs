@@ -54,7 +54,7 @@ struct Cli {
 
 fn main() -> ExitCode {
     let Cli { vault, json, verbose, command } = Cli::parse();
-    // The server's writers would queue for a single heap.
+    // With a single heap, the server's writer threads would wait for each other.
     memory::limit_heaps(if matches!(command, Command::Serve(_)) { 4 } else { 1 });
     logging::start(verbose, command.is_long_running());
     let context = Context { vault, json };

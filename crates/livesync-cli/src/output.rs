@@ -28,7 +28,7 @@ fn is_unsafe(character: char) -> bool {
     character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `text` with its control and direction characters spelt out.
+/// `text` with its control and bidirectional characters escaped.
 pub fn safe(text: impl ToString) -> String {
     let spelt = |character: char| {
         if is_unsafe(character) { character.escape_default().to_string() } else { character.into() }
@@ -64,7 +64,7 @@ pub fn diff(text: &str) -> Result<()> {
     Ok(())
 }
 
-/// What to do about it, on stderr.
+/// Prints a hint to stderr.
 pub fn hint(text: &str) {
     say!("{} {text}", console::style("hint:").for_stderr().cyan().bold());
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use livesync::{Observer, Phase, Progress};
 
-const PATIENCE: Duration = Duration::from_secs(1);
+const SHOW_AFTER: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
 
 /// A progress bar on stderr, if that is a terminal. It is cleared when it is dropped.
@@ -16,7 +16,7 @@ impl Bar {
         let bar = Self(ProgressBar::no_length());
         let observer = bar.observer();
         let mut work = std::pin::pin!(work(&observer));
-        if let Ok(outcome) = tokio::time::timeout(PATIENCE, &mut work).await {
+        if let Ok(outcome) = tokio::time::timeout(SHOW_AFTER, &mut work).await {
             return outcome;
         }
         // A server that is slow or down gives no progress to show.

@@ -53,7 +53,7 @@ pub fn actions(actions: &[Action], shorten: bool) -> Result<()> {
 pub fn kept(kept: &[Kept]) {
     for Kept { path, kept_as } in kept {
         say!(
-            "{} a version of {} that nothing was built on is in {}",
+            "{} a discarded version of {} is in {}",
             style("kept:").for_stderr().yellow(),
             safe(path),
             safe(kept_as)
@@ -86,8 +86,8 @@ pub fn is_unencrypted(cause: &Cause) -> bool {
 fn hint(cause: &Cause) -> Option<&'static str> {
     Some(match cause {
         _ if is_unencrypted(cause) => {
-            "anyone with access to the server could have written what is not encrypted, so it was left there; \
-             the guide, under \"Unencrypted documents\", tells a very old vault's notes from forged ones"
+            "anyone with access to the server could have written what is not encrypted, so it was not downloaded; \
+             the guide, under \"Unencrypted documents\", explains how to tell a very old vault's notes from forged ones"
         }
         Cause::Conflict => {
             "`livesync conflicts` shows the differences, and `livesync resolve PATH` ends a conflict"
@@ -103,12 +103,14 @@ fn hint(cause: &Cause) -> Option<&'static str> {
         }
         Cause::TooLarge(_) => "`livesync config max-size-mb 0` lifts the size limit",
         Cause::MissingChunk(_) | Cause::Damaged(_) | Cause::Undecodable(_) | Cause::Misaddressed => {
-            "`livesync repair`, on a device that has the file, mends the server's copy"
+            "`livesync repair`, on a device that has the file, repairs the server's copy"
         }
         Cause::NameWouldShow => {
             "`livesync config encrypt-hidden-names true` hides the names (it needs plug-in 1.0.33 everywhere), and `livesync config expose-hidden-names true` accepts them"
         }
-        Cause::Symlink | Cause::Special => "a line in .livesync/ignore leaves a path out for good",
+        Cause::Symlink | Cause::Special => {
+            "a line in .livesync/ignore leaves a path out, and ends this warning"
+        }
         _ => return None,
     })
 }

@@ -30,7 +30,7 @@ pub fn variable(name: &str) -> Result<Option<String>> {
     Ok(Some(secret).filter(|secret| !secret.is_empty()))
 }
 
-/// Names what may be wrong with a secret that was refused, and is hard to see.
+/// Points out an easily missed flaw in a refused secret, such as a trailing space.
 pub fn remark(kind: ErrorKind) -> Option<String> {
     let name = match kind {
         ErrorKind::Denied => "PASSWORD",

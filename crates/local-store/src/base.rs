@@ -10,10 +10,10 @@ use crate::record::{Extent, Record, Segment};
 use crate::{Medium, MediumFile, StoreError, Stored};
 
 const WRITE_BYTES: u64 = 1 << 20;
-/// Syncing as it goes keeps other writers' flushes from waiting for all of it at once.
+/// A base is synced in steps of this size, so that another writer's flush never waits for all of it.
 const SYNC_BYTES: u64 = 32 << 20;
 
-/// The file is removed with the value, unless it has been renamed by then.
+/// Dropping it removes the file, unless that has been renamed.
 pub(crate) struct BaseWriter<'a> {
     medium: &'a dyn Medium,
     file: Arc<dyn MediumFile>,
@@ -58,7 +58,7 @@ impl Drop for BaseWriter<'_> {
 
 /// A whole document's record, and its bodies end to end. `read` gives the bodies to keep.
 ///
-/// A body travels with the checksum that it had, so a damaged one is still named afterwards and stops nothing.
+/// A body keeps its old checksum, so a damaged one is still reported afterwards and does not stop the copy.
 pub(crate) fn document<B>(
     database: u32,
     id: DocId,

@@ -14,13 +14,13 @@ use crate::record::{Extent, Record};
 use crate::sequence::Runs;
 use crate::{Body, StoreError, Stored};
 
-/// Changes that nobody sees until their writes reach the index. Each document is read and written once.
+/// Changes that stay invisible until they are written to the index. Each document is read and written once.
 pub(crate) struct Batch<'a> {
     pub catalogue: Catalogue,
     /// How many revisions and `_local` documents it holds in memory.
     pub weight: usize,
     index: &'a Index,
-    /// Each with the sequence number that the index has for it.
+    /// The changed documents, each with the sequence number that the index still has for it.
     documents: BTreeMap<(u32, DocId), (u64, Stored)>,
     locals: BTreeMap<(u32, String), Option<Vec<u8>>>,
 }
@@ -65,7 +65,7 @@ impl<'a> Batch<'a> {
         };
         match record {
             Record::Create { database, name, seq } => {
-                // Only a deletion that fell into a gap leaves the name taken.
+                // Another database can have this name only if the record of its deletion was lost in a gap.
                 self.catalogue
                     .databases
                     .retain(|number, summary| *number == database || *summary.name != name);
@@ -76,7 +76,7 @@ impl<'a> Batch<'a> {
             Record::Revision { database, id, seq, history, tombstone, body } => {
                 let body = body.map(locate);
                 self.change(database, id, seq, |tree| {
-                    // The record has a body for a revision that holds one only if the held one is damaged.
+                    // A second body for the same revision is written only to replace a damaged one.
                     if body.is_some() && tree.get(history.rev()).is_some_and(|node| node.body.is_some()) {
                         *tree = map_bodies(tree, |rev, held| (rev != history.rev()).then_some(*held));
                     }
@@ -155,7 +155,7 @@ impl<'a> Batch<'a> {
 }
 
 fn encode(stored: &Stored) -> postcard::Result<Vec<u8>> {
-    /// Room for a chunk's one revision.
+    /// Enough for a document with a single revision, such as a chunk.
     const FIRST_BYTES: usize = 72;
     postcard::to_extend(stored, Vec::with_capacity(FIRST_BYTES))
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::frame::HEADER_BYTES;
 use crate::{Body, Gap};
 
-/// More changes than a missing segment is taken to have held.
+/// An upper bound on the changes that a missing segment held.
 const CHANGES_IN_A_SEGMENT: u64 = 1 << 32;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -27,9 +27,9 @@ pub(crate) struct Summary {
     pub counts: Counts,
     /// How many `_local` documents it has.
     pub locals: u64,
-    /// Its share of the log.
+    /// How many bytes of the log are this database's.
     pub log_bytes: u64,
-    /// The same after the last compaction.
+    /// What `log_bytes` was after the last compaction.
     pub compacted_bytes: u64,
     /// About what its trees and `_local` documents would take in a base.
     pub record_bytes: u64,
@@ -53,7 +53,7 @@ impl Catalogue {
         self.databases.iter().find(|(_, summary)| *summary.name == *name).map(|(number, _)| *number)
     }
 
-    /// A database whose creation fell into a gap is served under a name of its own.
+    /// A database's summary. One whose creation was lost in a gap is named `recovered-N`.
     pub fn summary(&mut self, database: u32) -> &mut Summary {
         self.last_number = self.last_number.max(database);
         let recovered = || Summary { name: format!("recovered-{database}").into(), ..Summary::default() };
@@ -75,13 +75,13 @@ impl Catalogue {
 }
 
 impl Summary {
-    /// Counts an entry of the index in (`sign` 1) or out (`sign` -1).
+    /// Adds an entry of the index to the totals (`sign` 1), or subtracts it (`sign` -1).
     pub fn count_record(&mut self, key: &[u8], value: Option<&Vec<u8>>, sign: i64) {
         let bytes = value.map_or(0, |value| HEADER_BYTES + key.len() + value.len());
         self.record_bytes = self.record_bytes.saturating_add_signed(sign * bytes as i64);
     }
 
-    /// Counts a document in (`sign` 1) or out (`sign` -1).
+    /// Adds a document to the totals (`sign` 1), or subtracts it (`sign` -1).
     pub fn count_tree(&mut self, tree: &RevTree<Body>, sign: i64) {
         let (leaves, counts) = (tree.leaves(), &mut self.counts);
         let Some(winner) = leaves.first() else { return };

@@ -14,9 +14,9 @@ use crate::record::{Record, Segment};
 use crate::replay::Replay;
 use crate::{Body, Database, Store, StoreError, Stored};
 
-/// Below this a compaction cannot be worth its cost.
+/// A compaction that frees less than this is not worth its cost.
 const SLACK_BYTES: u64 = 4 << 20;
-/// sled takes up to this many times the size of its records before any of it is bloat.
+/// A healthy sled index takes up to this many times the size of its records. Anything beyond is bloat.
 const INDEX_FACTOR: u64 = 3;
 
 impl Store {
@@ -50,7 +50,7 @@ impl Database {
         self.write(&(), |transaction, ()| transaction.add(Record::MarkCompact { database: self.number }, &[]))
     }
 
-    /// Its share of the log.
+    /// How many bytes of the log are this database's.
     pub fn log_bytes(&self) -> u64 {
         self.engine.catalogue.read().databases.get(&self.number).map_or(0, |summary| summary.log_bytes)
     }
@@ -70,7 +70,7 @@ impl Engine {
     fn compact(&self, ancestors: &dyn Fn(u32, &str) -> usize) -> Result<(), StoreError> {
         let _compacting = self.compactor.lock();
         let outcome = self.rewrite(ancestors);
-        // Otherwise each write to a nearly full disk would start another copy.
+        // After a failure the log must grow first, or each write to a nearly full disk would start another copy.
         let log_bytes = self.catalogue.read().log_bytes;
         self.retry_at_bytes.store(if outcome.is_ok() { 0 } else { log_bytes + log_bytes / 8 }, Relaxed);
         outcome
@@ -97,7 +97,7 @@ impl Engine {
         let mut replay = Replay::new(&index, catalogue);
         replay.read(&self.log.segments().split_off(&segment), segment.number + 1)?;
         let catalogue = replay.finish()?;
-        // The base was made from the old index, and is about to replace the only other copy.
+        // The base was made from the old index and is about to replace the log, so check that it lacks nothing.
         if !catalogue.has_contents_of(&self.catalogue.read()) {
             return Err(self.index().distrust().into());
         }
@@ -143,7 +143,7 @@ impl Engine {
     }
 }
 
-/// Sorted.
+/// The leaves and this many ancestors of each, sorted.
 fn near_a_leaf(tree: &RevTree<Body>, ancestors: usize) -> Vec<&Rev> {
     let lineages =
         tree.leaves().into_iter().flat_map(|leaf| tree.lineage(&leaf.rev).take(ancestors.saturating_add(1)));

@@ -79,7 +79,7 @@ impl Database {
         })
     }
 
-    /// The totals as of the last write.
+    /// The database's totals, as of the last write.
     pub fn counts(&self) -> Counts {
         self.engine
             .catalogue
@@ -118,7 +118,7 @@ impl Database {
     /// Removes documents without a trace. Their bodies stay in the log until it is compacted.
     pub fn purge(&self, ids: &[DocId]) -> Result<(), StoreError> {
         let database = self.number;
-        // In steps, since a transaction holds every tree that it touches.
+        // This goes in batches, since a transaction keeps every tree that it touches in memory.
         ids.chunks(2_000).try_for_each(|ids| {
             self.write(ids, |transaction, ids| {
                 ids.iter().try_for_each(|id| {

@@ -1,4 +1,4 @@
-//! The [`Medium`] of real use.
+//! The [`Medium`] on a real file system.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, IoSlice, Seek, SeekFrom, Write};
@@ -26,7 +26,7 @@ pub(crate) struct Disk {
 struct DiskFile {
     path: PathBuf,
     file: File,
-    /// A second opening, because on Windows a read moves the position that a write starts from.
+    /// A second handle, because on Windows a read moves the position that a write starts from.
     writer: Mutex<File>,
     /// The file's size at the last sync.
     synced: AtomicU64,
@@ -113,7 +113,7 @@ impl MediumFile for DiskFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        // Asked by name: a file whose folder has been removed still takes writes, and keeps none of them.
+        // The file is looked up by name, because one whose folder was removed still accepts writes, and loses them.
         let size = fs::metadata(&self.path)?.len();
         // Linux keeps the pages that it failed to write, and the next opening must see only what the disk has.
         self.file.sync_data().inspect_err(|_| uncache(&self.file, 0..size))?;

@@ -21,11 +21,11 @@ pub(crate) const SPILL_BYTES: usize = 2 << 20;
 const UNFLUSHED_BYTES: u64 = 32 << 20;
 
 pub(crate) struct Engine {
-    /// Where indexes go. Without it they stay in memory.
+    /// The folder for the index. Without one, the index stays in memory.
     pub dir: Option<PathBuf>,
-    /// A compaction replaces it.
+    /// A compaction replaces the index as a whole.
     pub index: RwLock<Arc<Index>>,
-    /// It changes after the index, so its sequence numbers are never ahead.
+    /// Updated after the index, so its sequence numbers are never ahead of the index's.
     pub catalogue: RwLock<Catalogue>,
     pub writer: Mutex<()>,
     pub compactor: Mutex<()>,

@@ -14,7 +14,7 @@ pub const FORMAT_VERSION: u32 = 2;
 
 const FILE: &str = "format";
 const UNFINISHED_FILE: &str = "format.new";
-/// What a migration writes. The log that follows it is made only after the format file says 2.
+/// The segment that a migration writes. The log after it is created only once the format file says 2.
 const MIGRATED: Segment = Segment { number: 1, is_base: true };
 
 /// Leaves the folder in the present format. `medium` and `dir` are the same folder.
@@ -94,7 +94,7 @@ mod tests {
         files_in(dir)?.iter().map(|file| read(file)).collect()
     }
 
-    /// Format 1 lies in a real folder, and what the migration writes goes to a disk that fails at each write in turn.
+    /// The old store is in a real folder. The migration writes to a simulated disk, which fails at each write in turn.
     #[test]
     fn a_migration_that_is_stopped_at_any_write_leaves_one_of_the_formats_whole() -> Result<(), StoreError> {
         let (original, mut random) = (relative_files(Path::new(FIXTURE))?, fastrand::Rng::with_seed(1));

@@ -107,7 +107,7 @@ fn unreadable(error: io::Error) -> StoreError {
     }
 }
 
-/// What is missing comes as zeros, which fail the body's checksum in the new store as well.
+/// Missing bytes are read as zeros, so the body fails its checksum in the new store as well.
 fn read_body(dir: &Path, database: u32, body: &Body, packs: &mut HashMap<u32, File>) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; body.extent.length as usize];
     let pack = match packs.entry(body.generation) {

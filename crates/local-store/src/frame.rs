@@ -1,4 +1,4 @@
-//! How records lie in a segment. A frame is a header, a record, and the record's bodies.
+//! The layout of a segment. A frame is a header, a record, and the record's bodies.
 //!
 //! | Bytes | The header holds, little-endian |
 //! |---|---|
@@ -21,13 +21,13 @@ use crate::{Gap, MediumFile, StoreError};
 pub(crate) const HEADER_BYTES: usize = FIELD_BYTES + CHECK_BYTES;
 const FIELD_BYTES: usize = 21;
 const CHECK_BYTES: usize = 5;
-/// Correcting a byte takes time that grows with the square of the length.
+/// Longer records are not corrected, since the time that takes grows with the square of the length.
 const CORRECTABLE_BYTES: usize = 128 << 10;
 /// Copying a body below this size costs less than handing it to the system as a piece of its own.
 const COPIED_BYTES: usize = 4 << 10;
 const WINDOW_BYTES: usize = 64 << 10;
 
-/// Where a frame lies.
+/// The position of a frame in the log.
 #[derive(Clone, Copy)]
 pub(crate) struct Place {
     pub start: Position,
@@ -42,7 +42,7 @@ pub(crate) struct Frames<'a> {
     /// How much of the segment is durable.
     durable: u64,
     bytes: Vec<u8>,
-    /// Each with the place in `bytes` at which it belongs.
+    /// The bodies that are not copied, each with the offset in `bytes` at which it belongs.
     large_bodies: Vec<(usize, &'a [u8])>,
 }
 
@@ -51,7 +51,7 @@ impl<'a> Frames<'a> {
         Self { start, end: start, durable, bytes: Vec::new(), large_bodies: Vec::new() }
     }
 
-    /// Adds a frame whose body stays where it is until the write.
+    /// Adds a frame. A large body is borrowed until the write, not copied.
     pub fn push(&mut self, record: &Record, body: &'a [u8]) -> Result<Place, StoreError> {
         if body.len() < COPIED_BYTES {
             return self.push_copy(record, body);
@@ -103,9 +103,9 @@ impl<'a> Frames<'a> {
 
 /// What a [`Scanner`] finds next.
 pub(crate) enum Found {
-    /// With how much of the segment was durable when it was written. Its bodies have not been checked.
+    /// A frame, with how much of the segment was durable when it was written. Its bodies have not been checked.
     Frame { record: Record, place: Place, durable: u64 },
-    /// Bytes up to the next frame, or to the end.
+    /// Unreadable bytes, up to the next frame or the end.
     Gap(Gap),
 }
 
@@ -191,7 +191,7 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    /// Beyond the end of the file they are zeros.
+    /// Reads bytes of the file. Those beyond its end are zeros.
     fn bytes(&mut self, offset: u64, length: usize) -> io::Result<&[u8]> {
         let window_end = self.window_offset + self.window.len() as u64;
         if offset < self.window_offset || offset + length as u64 > window_end {
@@ -223,7 +223,7 @@ fn is_intact(bytes: &[u8], stored_check: &[u8], position: Position) -> bool {
     stored_check.starts_with(&checksum(bytes, position))
 }
 
-/// The bytes as they were written, if only one of them, or one of their check, is wrong.
+/// Corrects one wrong byte, in `bytes` or in their check. With more it gives `None`.
 fn correct(bytes: &[u8], stored_check: &[u8], position: Position) -> Option<Vec<u8>> {
     let (own_check, mut bytes) = (check(bytes, position), bytes.to_vec());
     // The parity tells how the wrong byte differs, and the checksum tells which one it is.

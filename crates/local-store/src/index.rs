@@ -1,7 +1,7 @@
 //! An ordered map that is derived from the log: recent writes in memory, and the rest in sled.
 //!
-//! Nothing here has to be durable. Holding writes back spares sled the keys that change again and again, and hands
-//! it the others in order.
+//! Nothing here has to be durable. Buffering writes means that sled sees a key that changes often only once, and gets
+//! all keys in order.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included};
@@ -20,11 +20,11 @@ use crate::keys::PAGE_BYTES;
 pub(crate) const DIR_PREFIX: &str = "index-";
 /// sled counts only serialised bytes against this, and really uses several times as much.
 const CACHE_BYTES: u64 = 8 << 20;
-/// What the map and the allocator add to each recent write.
+/// The memory that each buffered write takes beyond its key and value.
 const ENTRY_BYTES: usize = 100;
 /// sled's memory grows with the writes since its last flush.
 const WRITES_PER_FLUSH: usize = 16_000;
-/// With half a million keys, this filter spares sled 98 of 100 lookups of absent ones.
+/// The size of the Bloom filter. With half a million keys, it answers 98 of 100 lookups of absent ones.
 const FILTER_WORDS: usize = 1 << 17;
 
 /// A key and its value.
@@ -32,10 +32,10 @@ pub(crate) type Pair = (Vec<u8>, Vec<u8>);
 /// A key and its new value, or `None` to remove it.
 pub(crate) type Write = (Vec<u8>, Option<Vec<u8>>);
 
-/// One caller at a time writes and spills. Reads go on meanwhile.
+/// Only one caller at a time may write, or move writes into sled. Reads go on meanwhile.
 pub(crate) struct Index {
     recent: RwLock<Recent>,
-    /// Without it, everything stays in memory.
+    /// `None` for an index that stays in memory.
     sled: Option<Sled>,
 }
 
@@ -56,7 +56,7 @@ struct Sled {
     dir: Scratch,
 }
 
-/// A folder that is removed with the value, unless its path has been taken.
+/// A folder that is removed on drop, unless its path has been taken out.
 pub(crate) struct Scratch(pub PathBuf);
 
 impl Drop for Scratch {
@@ -67,7 +67,7 @@ impl Drop for Scratch {
 }
 
 impl Index {
-    /// An empty one, in a new folder below `store` or else in memory.
+    /// An empty index, in a new folder below `store` or else in memory.
     pub fn create(store: Option<&Path>) -> io::Result<Self> {
         let Some(store) = store else { return Ok(Self { recent: RwLock::default(), sled: None }) };
         let mut dirs = (1..).map(|number: u32| store.join(format!("{DIR_PREFIX}{number}")));
@@ -76,7 +76,7 @@ impl Index {
         Self::on_sled(Scratch(dir), Some(filter))
     }
 
-    /// The one that [`Self::close`] left in `dir`.
+    /// Opens the index that [`Self::close`] left in `dir`.
     pub fn open(dir: PathBuf) -> io::Result<Self> {
         Self::on_sled(Scratch(dir), None)
     }
@@ -105,7 +105,7 @@ impl Index {
         }
     }
 
-    /// Up to `limit` pairs from `start` up to but not including `end`, in order. Only an empty page is surely the last.
+    /// Up to `limit` pairs from `start` up to but not including `end`, in order. Only an empty page means the end.
     pub fn scan(&self, start: &[u8], end: &[u8], limit: usize) -> Result<Vec<Pair>, StoreError> {
         if start >= end {
             return Ok(Vec::new());
@@ -155,7 +155,7 @@ impl Index {
         self.sled.as_ref().map_or(0, |sled| sled.bytes.load(Relaxed))
     }
 
-    /// Makes it fail from now on, so that the next opening rebuilds it.
+    /// Marks the index as broken: every call fails from now on, and the next opening rebuilds it.
     pub fn distrust(&self) -> io::Error {
         self.sled.iter().for_each(|sled| sled.has_failed.store(true, Relaxed));
         io::Error::other("its index does not match its log, and is rebuilt at the next start")
@@ -173,7 +173,7 @@ impl AsRef<Self> for Index {
 }
 
 impl Sled {
-    /// After one failure sled is never asked again.
+    /// After one failure, sled is not used again.
     fn run<T>(&self, work: impl FnOnce(&sled::Db) -> sled::Result<T>) -> io::Result<T> {
         if self.has_failed.load(Relaxed) {
             return Err(io::Error::other("its index has failed, and is rebuilt at the next start"));

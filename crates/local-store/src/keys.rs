@@ -36,7 +36,7 @@ impl Table {
         prefix: &[u8],
         start: &[u8],
     ) -> impl Iterator<Item = Result<Pair, StoreError>> + use<I, F> {
-        // No UTF-8 name, and no sequence number in reach, continues with this byte.
+        // This byte ends the range: it occurs in no UTF-8 name, and begins no realistic sequence number.
         let end = self.key(database, [prefix, &[0xff]].concat());
         let (mut next, mut limit) = (Some(self.key(database, start.max(prefix))), 1);
         let pages = std::iter::from_fn(move || {

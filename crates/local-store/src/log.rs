@@ -18,14 +18,14 @@ pub(crate) const UNFINISHED_BASE: &str = "base.new";
 
 pub(crate) type Segments = BTreeMap<Segment, Arc<dyn MediumFile>>;
 
-/// Its callers take turns at appending and rolling. Reads and flushes go on meanwhile.
+/// Only one caller at a time may append or start a new segment. Reads and flushes go on meanwhile.
 pub(crate) struct Log {
     pub medium: Arc<dyn Medium>,
     segments: RwLock<Segments>,
     tail: Mutex<Tail>,
     /// Held during a flush. Whoever waits for it often finds that the flush covered their writes too.
     watermark: Mutex<Watermark>,
-    /// The system reports a failed sync only once, and a later one would vouch for a log with a hole.
+    /// Set for ever by a failed sync. The system reports that only once, so a later sync would hide the hole.
     has_failed: AtomicBool,
 }
 
@@ -63,7 +63,7 @@ impl Log {
             file.sync()?;
             medium.sync()?;
             watermark.write(end);
-            // These only free space, which is no reason to stay closed.
+            // These only free space, so a failure must not prevent opening.
             replaced.iter().for_each(|segment: &Segment| drop(medium.remove(&segment.to_string())));
             let _ = medium.remove(UNFINISHED_BASE);
         }
@@ -80,7 +80,7 @@ impl Log {
         self.segments.read().clone()
     }
 
-    /// Room for the frames of the next [`Self::append`].
+    /// An empty buffer for the frames of the next [`Self::append`].
     pub fn frames<'a>(&self) -> Frames<'a> {
         let tail = self.tail.lock();
         Frames::new(tail.end, tail.durable)
@@ -91,7 +91,7 @@ impl Log {
         self.ensure_sound()?;
         let file = self.tail.lock().file.clone();
         if let Err(error) = frames.write(&*file) {
-            // Otherwise they could turn up again behind a shorter write.
+            // Otherwise their remains could be read as frames after a later, shorter write.
             let _flushing = self.watermark.lock();
             let _ = self.or_fail(file.resize(frames.start.offset).and_then(|()| file.sync()));
             return Err(error);
@@ -139,7 +139,7 @@ impl Log {
 
     /// Puts the finished [`UNFINISHED_BASE`] in place. The segments that it replaces can still be read.
     pub fn install(&self, base: Segment, file: Arc<dyn MediumFile>) -> io::Result<()> {
-        // The base may hold writes from after the roll, which must not outlast the ones before them.
+        // The base may hold writes made after the roll. The earlier ones must be durable before those are.
         self.flush()?;
         let renamed = self.medium.rename(UNFINISHED_BASE, &base.to_string());
         self.or_fail(renamed.and_then(|()| self.medium.sync()))?;
@@ -165,7 +165,7 @@ impl Log {
         Ok(Some(bytes))
     }
 
-    /// Tells this log from the same one at another time, and from another store's, without reading all of it.
+    /// A fingerprint that changes with every write and differs between stores. It does not read the whole log.
     pub fn fingerprint(&self) -> io::Result<u64> {
         let mut hash = Xxh3::new();
         for (segment, file) in self.segments() {

@@ -1,4 +1,4 @@
-//! A simulated disk, which keeps no promise that a real one does not make.
+//! A simulated disk, which guarantees no more than a real one does.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -66,7 +66,7 @@ impl Memory {
             removed.and_then(|name| durable.remove(&name));
             durable.extend(added);
         }
-        // Handles from before the cut reach nothing any more.
+        // Handles that were opened before the power cut no longer reach the files.
         for file in durable.values_mut() {
             let bytes = file.content.lock().after_power_cut(&mut random);
             *file = self.file(Content { current: bytes.clone(), durable: bytes, unsynced: Vec::new() });

@@ -5,8 +5,8 @@ use datastructure::{Document, History, RevTree};
 use crate::record::{Extent, Record};
 use crate::{Body, Database, StoreError};
 
-/// A record names this many ancestors beyond those that it must. If the record before it falls into a gap, the
-/// revision before that one then does not come back as a leaf.
+/// A record names this many more ancestors than it must. If the previous record is lost in a gap, the tree then stays
+/// connected, and an old revision does not come back as a leaf.
 const SPARE_ANCESTORS: usize = 1;
 
 impl Database {
@@ -61,7 +61,7 @@ impl Database {
     }
 }
 
-/// How many of the history's ancestors it takes to tell the tree all that it lacks, or `None` if it lacks nothing.
+/// How many ancestors the record must name to add all that the tree lacks, or `None` if it lacks nothing.
 fn new_ancestry(tree: &RevTree<Body>, history: &History) -> Option<usize> {
     let (mut revs, mut needed) = (history.revs().enumerate().peekable(), None);
     while let Some((depth, rev)) = revs.next() {

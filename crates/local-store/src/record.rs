@@ -1,4 +1,4 @@
-//! What the log says. These types are the stored format: postcard writes their variants and fields by position.
+//! The log's records. These types are the stored format: postcard writes their variants and fields by position.
 
 use std::fmt;
 
@@ -11,15 +11,15 @@ use crate::Stored;
 /// One change to the store. A `database` is a number that no other database of the store ever had.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Record {
-    /// A database begins, with the sequence number that it has reached.
+    /// A database is created, with the sequence number that it has reached.
     Create { database: u32, name: String, seq: u64 },
-    /// A database ends.
+    /// A database is deleted.
     Delete { database: u32 },
-    /// A document gains a revision. The history reaches only as far back as it tells something new.
+    /// A document gains a revision. The history has only the ancestors that the tree lacked, and one more.
     Revision { database: u32, id: DocId, seq: u64, history: History, tombstone: bool, body: Option<Extent> },
     /// A whole document, as compaction writes it. It needs no earlier record.
     Document { database: u32, id: DocId, stored: Stored<Extent> },
-    /// A document is forgotten.
+    /// A document is removed without a tombstone.
     Purge { database: u32, id: DocId, seq: u64 },
     /// A `_local` document is replaced or removed.
     Local { database: u32, name: String, value: Option<Vec<u8>> },

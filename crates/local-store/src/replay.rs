@@ -8,7 +8,7 @@ use crate::log::Segments;
 use crate::record::{Position, Record, Segment};
 use crate::{Gap, StoreError};
 
-/// Bounds a batch, in revisions.
+/// The most revisions in one batch.
 const BATCH_WEIGHT: usize = 8_000;
 /// The more writes sled gets in one ascending sweep, the fewer times it reads each page.
 const SPILL_BYTES: usize = 24 << 20;

@@ -1,4 +1,4 @@
-//! The proof that an index matches the log. sled loses data without saying so, so it is never asked.
+//! Checking that an index matches the log. sled can lose data silently, so its own checks are not relied on.
 //!
 //! Closing writes the file `seal`, with a hash of the index's files and a fingerprint of the log. Any later change to
 //! either breaks it, so neither the seal nor the index needs a sync.
@@ -29,7 +29,7 @@ struct Seal {
     catalogue: Catalogue,
 }
 
-/// Closes the index of the durable log that has this fingerprint.
+/// Closes the index, and seals it with the fingerprint of the flushed log.
 pub(crate) fn close(store: &Path, log: u64, index: Index, catalogue: Catalogue) -> Result<(), StoreError> {
     let fingerprint = Some(log.to_le_bytes().to_vec());
     if index.get(&LAST_KEY)? != fingerprint {
@@ -43,7 +43,7 @@ pub(crate) fn close(store: &Path, log: u64, index: Index, catalogue: Catalogue) 
     Ok(fs::write(store.join(FILE), [&xxh3_64(&seal).to_le_bytes()[..], &seal].concat())?)
 }
 
-/// The index of the log that has this fingerprint, unless there is any doubt. Every other index is removed.
+/// Opens the sealed index if it matches this fingerprint of the log. Every other index is removed.
 pub(crate) fn open(store: &Path, log: u64) -> io::Result<Option<(Index, Catalogue)>> {
     let seal = read(store).filter(|seal| seal.version == INDEX_VERSION && seal.log == log);
     // ext4 waits for the disk when a file is emptied and written again, but not when it is made anew.

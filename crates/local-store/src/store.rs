@@ -77,7 +77,7 @@ impl Store {
         self.engine.catalogue.read().gaps.clone()
     }
 
-    /// Stops reporting the present gaps, once the caller has made up for them.
+    /// Stops reporting the current gaps. Call it once their content has been restored.
     pub fn dismiss_gaps(&self) -> Result<(), StoreError> {
         self.engine.write(&(), |transaction, ()| {
             let starts: Vec<_> = transaction.batch.catalogue.gaps.iter().map(|gap| gap.start).collect();

@@ -1,6 +1,6 @@
 //! Telling a torn tail from damage. A bad frame is damage if it was once durable, and is torn otherwise.
 //!
-//! Two witnesses say how much was durable: each later frame, and the watermark.
+//! Each later frame records how much was durable, and so does the watermark.
 
 use std::io;
 use std::sync::Arc;

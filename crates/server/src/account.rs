@@ -1,4 +1,4 @@
-//! The account as the folder remembers it.
+//! The account, as it is stored in the server's folder.
 
 use std::num::NonZeroU32;
 
@@ -24,8 +24,8 @@ pub(crate) struct HashedAccount {
 }
 
 impl HashedAccount {
-    /// Stores what is given over what is remembered. Also returns the password, if it had to be generated.
-    pub fn settle(folder: &Folder, given: &Account) -> Result<(Self, Option<SecretString>), StartError> {
+    /// Stores the given name and password in place of the old ones. Also returns the password, if it was generated.
+    pub fn update(folder: &Folder, given: &Account) -> Result<(Self, Option<SecretString>), StartError> {
         let remembered: Option<Self> = folder.read(FILE, |text| serde_json::from_str(text).ok())?;
         let user = given.user.as_deref().or(remembered.as_ref().map(|account| account.user.as_str()));
         let user = user.unwrap_or("admin").to_owned();

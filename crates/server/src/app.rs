@@ -16,7 +16,7 @@ use crate::http::upload::Uploads;
 use crate::workers::Workers;
 use crate::{Limits, Options, StartError};
 
-/// Each thread at work holds a page or a request in memory, so their number bounds it.
+/// Each busy thread holds a page or a request in memory, so the number of threads bounds the memory.
 const READERS: usize = 3;
 const WRITERS: usize = 4;
 
@@ -37,18 +37,18 @@ impl App {
     pub fn open(options: &Options) -> Result<(Self, Option<SecretString>), StartError> {
         let folder = Folder::open(&options.dir)?;
         Self::start(&folder, options, || {
-            let (account, generated) = HashedAccount::settle(&folder, &options.account)?;
+            let (account, generated) = HashedAccount::update(&folder, &options.account)?;
             let password = generated.as_ref().or(options.account.password.as_ref());
             Ok((Arc::new(Gate::new(account, password, options)?), generated))
         })
     }
 
-    /// Opens the databases again, for the same logins. A folder that has gone is not made anew.
+    /// Opens the databases again, keeping the sessions. It fails if the folder has gone.
     pub fn reopen(options: &Options, gate: Arc<Gate>) -> Result<Self, StartError> {
         Ok(Self::start(&Folder::existing(&options.dir)?, options, || Ok((gate, None)))?.0)
     }
 
-    /// `gate` comes last, since a generated password is shown only once.
+    /// `gate` is called after all that can fail, since a generated password is shown only once.
     fn start(
         folder: &Folder,
         options: &Options,

@@ -1,4 +1,4 @@
-//! The databases, and the rule that nothing is seen before it is durable.
+//! The databases. No request sees a write before it is durable.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,12 +13,12 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::account::random_hex;
+use crate::group_lock::GroupLock;
 use crate::http::{Refusal, Result};
-use crate::turns::Turns;
 
 /// The store's local record for a database's [`Identity`]. Clients' records all begin with `_local/`.
 const IDENTITY: &str = "identity";
-const WAY_BACK: &str = "everything else is served. To send again what the server lacks, run `livesync fetch` and \
+const RECOVERY_HINT: &str = "everything else is served. To send again what the server lacks, run `livesync fetch` and \
                         then `livesync repair` on each device";
 
 pub(crate) struct Catalogue {
@@ -36,14 +36,14 @@ pub(crate) struct Db {
     pub identity: Identity,
     /// Signals each new sequence number, and the database's end.
     pub changed: watch::Sender<()>,
-    /// Held by an ordinary edit from its look at a tree to its write, so that two cannot take the same parent.
+    /// Held by an ordinary edit from reading a tree until its write, so that two edits cannot take the same parent.
     pub editing: Mutex<()>,
     store: Arc<Store>,
     broken: CancellationToken,
     database: Arc<Database>,
-    /// A writer keeps its turn until its write is durable. Otherwise a peer could checkpoint past a change, or skip
-    /// sending a revision, that a crash then takes back.
-    turns: Turns,
+    /// A writer holds this until its write is durable. Otherwise a peer could checkpoint past a change, or skip sending
+    /// a revision, that a crash then undoes.
+    lock: GroupLock,
     is_deleted: AtomicBool,
 }
 
@@ -59,7 +59,7 @@ impl Catalogue {
     pub fn new(store: Store) -> Result<Self, StoreError> {
         let (store, broken) = (Arc::new(store), CancellationToken::new());
         for gap in store.gaps() {
-            tracing::error!("the store is damaged: it has lost {gap}; {WAY_BACK}");
+            tracing::error!("the store is damaged: it has lost {gap}; {RECOVERY_HINT}");
         }
         let databases =
             store.names().into_iter().map(|name| Ok((name.clone(), Db::open(&store, &broken, name)?)));
@@ -104,13 +104,13 @@ impl Catalogue {
         let db = self.get(name)?;
         self.databases.write().remove(name);
         db.is_deleted.store(true, Ordering::SeqCst);
-        db.turns.drain();
+        db.lock.drain();
         db.changed.send_replace(());
         self.store.delete(name).inspect_err(|_| self.broken.cancel())?;
         Ok(())
     }
 
-    /// Until then, every start reports them.
+    /// Stops reporting the store's gaps, which every start otherwise does.
     pub fn dismiss_gaps(&self) -> Result<()> {
         Ok(self.store.dismiss_gaps()?)
     }
@@ -123,7 +123,7 @@ impl Catalogue {
         self.is_compacting.load(Ordering::SeqCst)
     }
 
-    /// The work of compacting every database, unless that is running. It counts as running from now on.
+    /// Returns a job that compacts every database, or `None` if one is running. It counts as running from now on.
     pub fn claim_compaction(&self) -> Option<impl FnOnce() + use<>> {
         let (store, broken, is_compacting) =
             (self.store.clone(), self.broken.clone(), self.is_compacting.clone());
@@ -160,14 +160,14 @@ impl Db {
             store: store.clone(),
             broken: broken.clone(),
             database,
-            turns: Turns::default(),
+            lock: GroupLock::default(),
             is_deleted: AtomicBool::new(false),
         }))
     }
 
-    /// Looks at durable state. Writers wait meanwhile.
+    /// Reads durable state. Writers wait meanwhile.
     pub fn read<T>(&self, look: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
-        let _turn = self.turns.read();
+        let _guard = self.lock.read();
         self.check()?;
         look(&self.database).inspect_err(|_| {
             if self.store.needs_reopening() {
@@ -176,9 +176,9 @@ impl Db {
         })
     }
 
-    /// Changes the database, beside other writers but no reader. The change is durable on return.
+    /// Changes the database. Other writers may run meanwhile, but no reader. The change is durable on return.
     pub fn write<T>(&self, change: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
-        let _turn = self.turns.write();
+        let _guard = self.lock.write();
         self.check()?;
         let before = self.database.counts().seq;
         let unflushed = self.broken.clone().drop_guard();

@@ -1,4 +1,4 @@
-//! Between a client's JSON and a stored revision.
+//! Converting between a client's JSON and a stored revision.
 //!
 //! A stored body is a JSON object of the members that do not begin with `_`, each value as it was sent.
 
@@ -17,20 +17,20 @@ use crate::members::Members;
 
 pub const LOCAL_PREFIX: &str = "_local/";
 pub const DESIGN_PREFIX: &str = "_design/";
-/// Ids and `_local` documents lie in the index, which is made for small entries.
+/// Ids and `_local` documents are stored in the index, which is made for small entries.
 const ID_BYTES: usize = 8 << 10;
 const LOCAL_BYTES: u64 = 1 << 20;
 
 /// A document that a client wants written.
 pub struct Submitted {
     pub id: DocId,
-    pub revision: Claim,
+    pub revision: SentRev,
     pub tombstone: bool,
     pub body: Vec<u8>,
 }
 
 /// What a submitted document says of its revision.
-pub enum Claim {
+pub enum SentRev {
     /// The revision itself in a replicated write, and its parent in an ordinary edit.
     Ordinary(Option<History>),
     /// The n of a `_local` document's `0-n`.
@@ -77,10 +77,10 @@ impl Submitted {
         let revision = match (revisions, rev) {
             (_, rev) if is_local => {
                 let number = rev.map_or(Some(0), |rev| rev.strip_prefix("0-")?.parse().ok());
-                Claim::Local(number.ok_or_else(invalid_rev)?)
+                SentRev::Local(number.ok_or_else(invalid_rev)?)
             }
-            (Some(revisions), _) => Claim::Ordinary(Some(parse_history(revisions)?)),
-            (None, rev) => Claim::Ordinary(rev.as_deref().map(parse_rev).transpose()?.map(History::from)),
+            (Some(revisions), _) => SentRev::Ordinary(Some(parse_history(revisions)?)),
+            (None, rev) => SentRev::Ordinary(rev.as_deref().map(parse_rev).transpose()?.map(History::from)),
         };
         Ok(Self { id, revision, tombstone, body })
     }
@@ -154,7 +154,7 @@ fn bad_member(key: &str) -> Refusal {
     Refusal::new(StatusCode::BAD_REQUEST, "doc_validation", format!("Bad special document member: {key}"))
 }
 
-/// What to say about a revision's tree, beside its body.
+/// Which facts about the revision tree to add to a document.
 #[derive(Clone, Copy, Default)]
 pub struct Extras {
     pub revs: bool,

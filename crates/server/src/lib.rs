@@ -27,12 +27,12 @@ mod app;
 mod catalogue;
 mod document;
 mod folder;
+mod group_lock;
 mod http;
 mod listener;
 mod members;
 mod options;
 mod selector;
-mod turns;
 mod workers;
 
 pub use folder::FORMAT_VERSION;

@@ -24,7 +24,7 @@ use crate::{Options, StartError};
 
 /// How long requests in progress may take once the server is stopping.
 const GRACE: Duration = Duration::from_secs(5);
-/// This many connections beyond the limit are told so. Any more are closed.
+/// This many connections beyond the limit get an error response. Any more are closed at once.
 const TURNED_AWAY: usize = 32;
 /// Bounds a request's head, and what each slow reader keeps in memory.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -70,7 +70,7 @@ impl Server {
         self.app.gate.user()
     }
 
-    /// The password, if this start made it up. Only its hash is kept.
+    /// The password, if it was generated at this start. Only its hash is stored.
     pub fn generated_password(&self) -> Option<&SecretString> {
         self.generated_password.as_ref()
     }
@@ -129,7 +129,7 @@ async fn reopen(options: &Arc<Options>, gate: Arc<Gate>) -> App {
     }
 }
 
-/// Spares clients the wait for their timeout.
+/// Closes every new connection, so that clients need not wait for their timeout.
 async fn hang_up(listener: &TcpListener) -> Infallible {
     loop {
         if listener.accept().await.is_err() {

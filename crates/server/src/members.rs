@@ -12,7 +12,7 @@ use crate::http::{Refusal, Result};
 pub struct Members<'a>(pub Vec<(String, &'a str)>);
 
 impl<'a> Members<'a> {
-    /// Of a text that holds one object and nothing else.
+    /// Parses a text that holds one object and nothing else.
     pub fn parse(json: &'a [u8]) -> Result<Self> {
         let mut parser = Jiter::new(json);
         let members = Self::read(&mut parser)?;
@@ -20,7 +20,7 @@ impl<'a> Members<'a> {
         Ok(members)
     }
 
-    /// Of the object that comes next.
+    /// Parses the object that comes next.
     pub fn read(parser: &mut Jiter<'a>) -> Result<Self> {
         let mut members = Vec::with_capacity(8);
         each_member(parser, |key, parser| {

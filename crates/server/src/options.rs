@@ -17,7 +17,7 @@ pub struct Options {
     pub account: Account,
     /// Without it, the server speaks plain HTTP.
     pub tls: Option<Tls>,
-    /// What it refuses.
+    /// Limits on requests, connections and logins.
     pub limits: Limits,
 }
 
@@ -63,9 +63,9 @@ pub struct Limits {
     pub document_bytes: u64,
     /// Connections open at once.
     pub connections: usize,
-    /// How long a client may neither send what it owes nor take what it asked for.
+    /// How long a client may stall while sending a request or reading an answer.
     pub idle: Duration,
-    /// Different wrong logins from one address, after which it is locked out.
+    /// How many different wrong logins lock an address out.
     pub failed_logins: usize,
     /// How long failed logins count, from the first.
     pub lockout: Duration,
@@ -91,9 +91,9 @@ pub enum StartError {
     /// The address is taken, or is not this machine's.
     #[error("could not listen on {address}")]
     Listen {
-        /// What was asked for.
+        /// The address.
         address: SocketAddr,
-        /// What the system said.
+        /// The system's error.
         source: io::Error,
     },
     /// A certificate or key is unusable.
@@ -104,7 +104,7 @@ pub enum StartError {
         /// What is wrong with it.
         reason: String,
     },
-    /// Nobody could log in with what was given.
+    /// The given name or password is unusable.
     #[error("the account is unusable: {0}")]
     Account(&'static str),
     /// The folder holds something else, such as a vault.

@@ -52,7 +52,7 @@ impl Selector {
         Ok(self.rule.holds(&field) == Some(true))
     }
 
-    /// An id that no match lies beyond, on the given side.
+    /// A lower or upper bound on the ids that can match.
     pub fn id_bound(&self, beyond: Ordering) -> Option<&str> {
         self.rule.id_bound(beyond)
     }
@@ -103,7 +103,7 @@ impl Rule {
         }
     }
 
-    /// `None` where it hangs on an absent field: CouchDB then rejects both a test and its negation.
+    /// `None` if the result depends on an absent field: CouchDB then rejects both a test and its negation.
     fn holds(&self, field: &impl Fn(&str) -> Option<Value>) -> Option<bool> {
         let first = |rules: &[Rule], decisive: bool| {
             let mut otherwise = Some(!decisive);

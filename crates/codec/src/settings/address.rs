@@ -92,7 +92,7 @@ impl Address {
             .ok_or(SettingsError::InvalidUrl("it must begin with https:// or http://"))?;
         let parse = |rest| Url::parse(&format!("{scheme}{rest}"));
         let (credentials, location) = rest.rsplit_once('@').unwrap_or(("", rest));
-        // With two readings, a guess could send the password to the wrong host.
+        // The address is ambiguous, and a guess could send the password to the wrong host.
         if credentials
             .split_once(['/', '\\', '?', '#'])
             .is_some_and(|(authority, _)| parse(authority).is_ok())
@@ -108,7 +108,7 @@ impl Address {
     }
 }
 
-/// Percent-decodes, unless the text cannot have been encoded, in which case each `%` is meant as it stands.
+/// Percent-decodes. Text that is not valid percent-encoding is returned unchanged.
 fn decode(text: &str) -> String {
     let is_escape = |after: &str| after.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
     match percent_decode_str(text).decode_utf8() {

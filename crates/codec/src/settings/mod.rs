@@ -66,19 +66,19 @@ pub enum SettingsError {
     /// The address cannot be parsed.
     #[error("not a server address: {0}")]
     InvalidUrl(&'static str),
-    /// The address ends at the server.
+    /// The address names no database.
     #[error("the address names no database; add its name, as in https://couch.example.com/notes")]
     MissingDatabase,
     /// The settings have no address.
     #[error("the settings name no CouchDB server")]
     MissingServer,
-    /// The remote is of this other kind.
+    /// The remote is not CouchDB, but of the kind named.
     #[error("the remote is {0}, and this client syncs only with CouchDB")]
     UnsupportedRemote(&'static str),
     /// The Setup URI or settings file has a passphrase of its own, and none was given.
     #[error("the settings are protected by a passphrase of their own, and none was given")]
     PassphraseNeeded,
-    /// A wrong passphrase and an expired URI cannot be told apart.
+    /// The passphrase is wrong or the URI has expired; the two cannot be told apart.
     #[error(
         "the Setup URI cannot be opened: its passphrase is wrong, it has expired, or it was copied in part"
     )]

@@ -55,7 +55,7 @@ impl RemoteSettings {
         Ok(settings)
     }
 
-    /// The plug-in lays an import over the device's present settings, so even empty keys are spelt out.
+    /// The plug-in merges an import into the device's settings, so even empty keys are written.
     pub(super) fn to_object(&self) -> Result<Fields, SettingsError> {
         let format = Format::from_tweaks(&self.values)?;
         if format.encrypt && self.secrets.passphrase().is_none() {

@@ -12,14 +12,14 @@ const QR: &str = "obsidian://setuplivesync?settingsQR=";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const WEEK_MS: i64 = 7 * 24 * 60 * 60 * 1000;
 
-/// How long a Setup URI opens.
+/// How long a Setup URI is valid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expiry {
-    /// For good, in every release of the plug-in.
+    /// It never expires, and every release of the plug-in reads it.
     Persistent,
     /// Until the next Thursday at 00:00 UTC, and only in plug-ins from 1.0.33.
     TimeBound {
-        /// The present, in Unix milliseconds.
+        /// The current time, in Unix milliseconds.
         now_ms: i64,
     },
 }

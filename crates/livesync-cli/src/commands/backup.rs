@@ -8,8 +8,8 @@ use crate::output::{count, safe, say, size};
 
 /// Write the whole database to one file
 ///
-/// It stays as encrypted as it is on the server, and includes the salt, the milestone and what history the server
-/// has. Restoring it needs the same passphrase.
+/// The backup is encrypted if the database is. It includes the salt, the milestone and the history that the server has.
+/// Restoring it needs the same passphrase.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  livesync backup ~/backups/notes.lsbackup")]
 pub struct Args {

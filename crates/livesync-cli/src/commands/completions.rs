@@ -16,7 +16,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { shell }: Args, _: &Context) -> Result<Exit> {
-    // Straight to stdout, the generator would panic on a closed pipe.
+    // The script is buffered, since the generator would panic on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut crate::Cli::command(), "livesync", &mut script);
     std::io::stdout().write_all(&script)?;

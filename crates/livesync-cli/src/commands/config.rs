@@ -16,9 +16,9 @@ const ENCRYPT_HIDDEN_NAMES: &str = "encrypt-hidden-names";
 /// Show or change this vault's settings
 ///
 /// They are in .livesync/config.toml, and a running daemon picks changes up. The keys user, password, passphrase and
-/// id-key replace a stored secret, from a prompt or the environment, and never show it. A passphrase must open the
-/// database; `livesync rekey` changes the one that does. The key
-/// encrypt-hidden-names changes the database, for every device.
+/// id-key replace a stored secret, from a prompt or the environment, and never show it. A passphrase is stored only if
+/// it opens the database; `livesync rekey` changes the database's passphrase. The key encrypt-hidden-names changes the
+/// database, for every device.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  livesync config\n  livesync config conflicts keep-both\n  \
                         livesync config only Projects Journal\n  livesync config only ''\n  livesync config password")]

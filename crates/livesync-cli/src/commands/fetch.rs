@@ -17,7 +17,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct ChoiceArgs {
-    /// Where a file differs, take the later one or the server's. A replaced file goes to the trash for good
+    /// Where a file differs, take the later one or the server's. A replaced file is kept in .livesync/trash/kept
     #[arg(long, value_parser = ["newer", "remote"])]
     prefer: Option<String>,
     /// Move files that the server lacks to the trash, instead of uploading them

@@ -14,7 +14,7 @@ use crate::{report, secrets};
 pub struct Args {
     #[command(flatten)]
     invitation: InvitationArgs,
-    /// Let the server read everything
+    /// Do not encrypt, so the server can read everything
     #[arg(long)]
     no_encryption: bool,
 }

@@ -17,7 +17,7 @@ pub struct InvitationArgs {
     remote: String,
     /// The vault's folder
     dir: Option<PathBuf>,
-    /// Which chunks to hold here: none, or a full replica
+    /// Fetch chunks when they are needed, or keep a copy of all of them
     #[arg(long, value_parser = ["on-demand", "all"])]
     chunks: Option<String>,
     /// Also sync .obsidian and other hidden files

@@ -3,7 +3,7 @@ use livesync::LockChange;
 use crate::context::Context;
 use crate::failure::{Exit, Result};
 
-/// Let this device through the lock, as it is
+/// Let this device sync with a locked database, without fetching it again
 ///
 /// It moves no data. After a rebuild, use `livesync fetch` instead.
 #[derive(clap::Args)]

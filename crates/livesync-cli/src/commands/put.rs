@@ -7,8 +7,8 @@ use crate::report;
 
 /// Write standard input to a file, and publish it
 ///
-/// Like any other edit, it changes the file as this device last showed it, and is merged with what other devices
-/// have done since. It prints the new revision, which a script can pass to its next --rev.
+/// It edits the version that this device last synced, so it is merged with what other devices have changed since. It
+/// prints the new revision, which a script can pass to its next --rev.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  echo '- [ ] call back' | livesync put Inbox/today.md --append")]
 pub struct Args {

@@ -73,7 +73,7 @@ fn show(plan: &RekeyPlan) {
         ),
     }
     if plan.other_documents > 0 {
-        say!("Also lost: {} of a type that holds no file.", count(plan.other_documents, "document"));
+        say!("Also lost: {} of a type other than a file.", count(plan.other_documents, "document"));
     }
     say!("The other devices stop syncing until they have the new passphrase. Their unsent edits stay.");
     say!(

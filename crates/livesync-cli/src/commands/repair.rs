@@ -7,7 +7,7 @@ use crate::failure::{Exit, Result};
 use crate::output::{count, out, safe, say};
 use crate::report;
 
-/// Mend what `verify` finds
+/// Repair what `verify` finds
 ///
 /// It takes lost content from the folder, the local store, the trash or a backup, and moves a document with the
 /// wrong id to the right one. Where nothing has the content, it names the last revision that can be read.
@@ -17,10 +17,10 @@ pub struct Args {
     /// Also take chunks from this backup
     #[arg(long, value_name = "FILE", visible_alias = "from")]
     backup: Option<PathBuf>,
-    /// Give up on revisions whose metadata cannot be decrypted or keeps a wrong id, and go back to the last readable one
+    /// Discard revisions whose metadata cannot be decrypted or has a wrong id, and go back to the last readable one
     #[arg(long)]
     discard_unreadable: bool,
-    /// Do the same with what an encrypted database holds unencrypted; a very old vault's notes would be lost
+    /// Also discard the unencrypted documents of an encrypted database; a very old vault's notes would be lost
     #[arg(long)]
     discard_unencrypted: bool,
 }
@@ -46,10 +46,10 @@ pub async fn run(
             if report::is_unencrypted(&problem.cause) {
                 out!("  it is either forged or a very old note; the guide, under \"Unencrypted documents\", has the steps");
             } else if matches!(problem.cause, Cause::Undecodable(_)) {
-                out!("  `livesync repair --discard-unreadable`, on a device that has the file, gives that revision up");
+                out!("  `livesync repair --discard-unreadable`, on a device that has the file, discards that revision");
             } else if problem.cause == Cause::Misaddressed {
                 out!("  first run `livesync repair` on the other devices, since the id may belong to a file that they have");
-                out!("  if none mends it, `livesync repair --discard-unreadable` moves the document to .livesync/trash/kept");
+                out!("  if none repairs it, `livesync repair --discard-unreadable` moves the document to .livesync/trash/kept");
             } else if let Some(rev) = last_readable {
                 out!(
                     "  its last readable revision comes back with `livesync restore PATH --rev {}`",
@@ -59,9 +59,9 @@ pub async fn run(
         }
         match (repaired.len(), remaining.len()) {
             (0, 0) => say!("Nothing needs repair."),
-            (mended, 0) => say!("Repaired {}.", count(mended, "problem")),
-            (mended, left) => say!(
-                "Repaired {mended}, and {left} remain. Try on a device that has the files, or with --backup."
+            (done, 0) => say!("Repaired {}.", count(done, "problem")),
+            (done, left) => say!(
+                "Repaired {done}, and {left} remain. Try on a device that has the files, or with --backup."
             ),
         }
         Ok(())

@@ -11,8 +11,9 @@ use crate::{report, secrets};
 
 /// Turn a backup into plain files, or into a new database
 ///
-/// A folder needs the passphrase and no server; each other side of a conflict becomes a conflict copy. A database
-/// needs no passphrase, and keeps conflicts and history. Either must be empty or absent. The backup is checked first.
+/// Restoring to a folder needs the passphrase but no server, and writes each losing side of a conflict as a conflict
+/// copy. Restoring to a database needs no passphrase, and keeps conflicts and history. The target must be empty or
+/// absent. The backup is checked first.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  livesync restore-backup notes.lsbackup ~/recovered\n  \
                         livesync restore-backup notes.lsbackup https://couch.example.com/notes")]
@@ -22,7 +23,7 @@ pub struct Args {
     /// A folder, or a database URL, sls+https:// string or Setup URI
     #[arg(value_name = "DIR|REMOTE")]
     target: String,
-    /// Into a folder, also write what an encrypted backup holds unencrypted, as a very old vault's may
+    /// When restoring to a folder, also write the backup's unencrypted files, which a very old vault may have
     #[arg(long)]
     accept_unencrypted: bool,
     #[command(flatten)]

@@ -52,12 +52,12 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
                 out!("{}", console::style(line).black().on_white().on_bright());
             }
         }
-        // Below a drawing, the text would push it off the screen.
+        // The URI is not printed below a QR code, which it would push off the screen.
         if !(args.qr && is_terminal()) {
             out!("{uri}");
         }
         if let Some(end) = expiry.ends_at_ms() {
-            say!("It opens until {}.", time(end));
+            say!("It is valid until {}.", time(end));
         }
         Ok(())
     })?;

@@ -9,8 +9,8 @@ use crate::report;
 
 /// Show what is in step, pending, held or in conflict
 ///
-/// It asks the server nothing. As a health check it exits with 0 when all is well, 3 when paths need attention,
-/// and 1 when the daemon is not syncing or the vault is paused.
+/// It does not contact the server. As a health check it exits with 0 when all is well, 3 when paths need attention, and
+/// 1 when the daemon is not syncing or the vault is paused.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  livesync status\n  livesync status drafts/idea.md")]
 pub struct Args {
@@ -108,8 +108,8 @@ fn show(status: &Status) -> Result<()> {
     }
     if !status.kept.is_empty() {
         out!(
-            "\n{} that nothing was built on: look in .livesync/trash/kept, and delete what you do not need.",
-            count(status.kept.len(), "version")
+            "\n{} in .livesync/trash/kept: delete what you do not need.",
+            count(status.kept.len(), "discarded version")
         );
     }
     report::hints(&status.problems);

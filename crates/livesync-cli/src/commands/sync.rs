@@ -5,7 +5,7 @@ use crate::failure::{Exit, Result};
 use crate::output::{count, say};
 use crate::report;
 
-/// Carry changes both ways, once
+/// Sync once, in both directions
 ///
 /// If a daemon is running, it does the work, and this returns when everything is in step.
 #[derive(clap::Args)]

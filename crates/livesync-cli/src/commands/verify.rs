@@ -20,7 +20,7 @@ pub async fn run(_: Args, context: &Context) -> Result<Exit> {
         remarks.iter().for_each(|(path, remark)| say!("note: {}: {remark}", safe(path)));
         let verdict = match problems.len() {
             0 => "all is well".to_owned(),
-            found => format!("{}; `livesync repair` mends what it can", count(found, "problem")),
+            found => format!("{}; `livesync repair` fixes what it can", count(found, "problem")),
         };
         say!("Checked {} ({}): {verdict}.", count(*files as usize, "file"), size(*bytes));
         Ok(())

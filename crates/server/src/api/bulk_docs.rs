@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use super::edit::{self, ENVELOPE_BYTES, Outcome};
 use crate::app::App;
 use crate::catalogue::Db;
-use crate::document::{Claim, Submitted};
+use crate::document::{SentRev, Submitted};
 use crate::http::reply::{self, Page, Reply};
 use crate::http::request::Request;
 use crate::http::upload::Content;
@@ -58,7 +58,7 @@ pub async fn write(app: &Arc<App>, db: Arc<Db>, mut request: Request) -> Result<
 }
 
 fn lacks_revision(doc: &Submitted) -> bool {
-    matches!(doc.revision, Claim::Ordinary(None))
+    matches!(doc.revision, SentRev::Ordinary(None))
 }
 
 struct Writer<'a> {
@@ -83,7 +83,7 @@ impl<'a> Writer<'a> {
 
     fn push(&mut self, doc: Submitted) -> Result<()> {
         self.group_bytes += doc.id.as_str().len() + doc.body.len();
-        if let Claim::Ordinary(Some(history)) = &doc.revision {
+        if let SentRev::Ordinary(Some(history)) = &doc.revision {
             self.group_bytes += history.revs().count() * REVISION_BYTES;
         }
         self.group.push(doc);

@@ -14,7 +14,7 @@ use serde_json::json;
 use super::local;
 use crate::app::App;
 use crate::catalogue::Db;
-use crate::document::{Claim, LOCAL_PREFIX, Submitted};
+use crate::document::{LOCAL_PREFIX, SentRev, Submitted};
 use crate::http::reply::{self, Reply};
 use crate::http::request::Request;
 use crate::http::{Refusal, Result};
@@ -91,14 +91,14 @@ fn apply(database: &Database, docs: Vec<Submitted>, new_edits: bool) -> Result<V
     let mut locals = Vec::new();
     for doc in docs {
         let history = match &doc.revision {
-            Claim::Local(sent) => {
+            SentRev::Local(sent) => {
                 let (rev, record) = local::revise(&doc, *sent);
                 outcomes.push(Outcome { rev: Some(rev), id: doc.id.clone() });
                 locals.push((doc.id, record));
                 continue;
             }
-            Claim::Ordinary(history) if !new_edits => Some(history.clone().ok_or_else(no_revision)?),
-            Claim::Ordinary(parent) => {
+            SentRev::Ordinary(history) if !new_edits => Some(history.clone().ok_or_else(no_revision)?),
+            SentRev::Ordinary(parent) => {
                 let tree = match trees.entry(doc.id.clone()) {
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(slot) => slot.insert(database.get(&doc.id)?.unwrap_or_default().tree),
@@ -114,7 +114,7 @@ fn apply(database: &Database, docs: Vec<Submitted>, new_edits: bool) -> Result<V
         accepted.extend(history.map(|history| Document { id, history, tombstone, body }));
     }
     database.put(&accepted)?;
-    // Last, since one may be a checkpoint that vouches for the documents beside it.
+    // `_local` documents go last, since one may be a checkpoint that covers the other documents.
     locals.iter().try_for_each(|(id, record)| database.set_local(id.as_str(), record.as_deref()))?;
     Ok(outcomes)
 }
@@ -127,7 +127,7 @@ pub fn no_revision() -> Refusal {
 fn successor(tree: &RevTree<Body>, named: Option<&History>, doc: &Submitted) -> Option<History> {
     let leaves = tree.leaves();
     let parent = match (leaves.first(), named) {
-        // As CouchDB mostly does, take an unknown document's word for its parent.
+        // For an unknown document, accept the parent that it names, as CouchDB mostly does.
         (None, named) => named.cloned(),
         // A deleted document is created again without naming a revision, and continues from its tombstone.
         (Some(winner), None) if winner.tombstone && !doc.tombstone => Some(winner.rev.clone().into()),

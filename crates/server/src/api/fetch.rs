@@ -21,13 +21,13 @@ use crate::http::{Refusal, Result};
 
 /// How revisions are asked for.
 #[derive(Clone, Copy)]
-struct Manner {
+struct ReadOptions {
     /// A named revision stands for the leaves that descend from it.
     latest: bool,
     extras: Extras,
 }
 
-impl Manner {
+impl ReadOptions {
     fn new(query: &Query) -> Result<Self> {
         let meta = query.flag("meta")?;
         let extras = Extras {
@@ -54,7 +54,7 @@ impl Manner {
 /// `GET /db/id`.
 pub async fn document(app: &App, db: Arc<Db>, id: DocId, request: Request) -> Result<Reply> {
     let read = app.read(&db, move |database| {
-        let (manner, mut page) = (Manner::new(&request.query)?, Page::default());
+        let (options, mut page) = (ReadOptions::new(&request.query)?, Page::default());
         if id.as_str().starts_with(LOCAL_PREFIX) {
             Local::parse(&database.local(id.as_str())?.ok_or_else(Refusal::missing)?)?
                 .write(id.as_str(), &mut page);
@@ -62,16 +62,16 @@ pub async fn document(app: &App, db: Arc<Db>, id: DocId, request: Request) -> Re
         }
         let tree = database.get(&id)?.unwrap_or_default().tree;
         if request.query.text("open_revs").is_some() {
-            return open_revs(database, &id, &tree, manner, &request);
+            return open_revs(database, &id, &tree, options, &request);
         }
         let rev = request.query.text("rev").map(parse_rev).transpose()?;
-        let node = *manner.nodes(&tree, rev.as_ref()).first().ok_or_else(Refusal::missing)?;
+        let node = *options.nodes(&tree, rev.as_ref()).first().ok_or_else(Refusal::missing)?;
         if node.tombstone && rev.is_none() {
             return Err(Refusal::not_found("deleted"));
         }
         Revision::read(database, &id, &tree, node)?
             .ok_or_else(Refusal::missing)?
-            .write(manner.extras, &mut page);
+            .write(options.extras, &mut page);
         let mut reply = reply::whole(StatusCode::OK, page.take());
         reply.headers_mut().extend(format!("\"{}\"", node.rev).try_into().map(|etag| (ETAG, etag)));
         Ok(reply)
@@ -83,7 +83,7 @@ fn open_revs(
     database: &Database,
     id: &DocId,
     tree: &RevTree<Body>,
-    manner: Manner,
+    options: ReadOptions,
     request: &Request,
 ) -> Result<Reply> {
     let wanted = match request.query.text("open_revs") {
@@ -96,7 +96,7 @@ fn open_revs(
     let (mut page, mut listed) = (Page::default(), BTreeSet::new());
     page.text(if boundary.is_some() { "" } else { "[" });
     for rev in &wanted {
-        let mut nodes = manner.nodes(tree, Some(rev));
+        let mut nodes = options.nodes(tree, Some(rev));
         nodes.retain(|node| node.body.is_some());
         let found = nodes.iter().filter(|node| listed.insert(&node.rev)).map(Some);
         for node in found.chain(nodes.is_empty().then_some(None)) {
@@ -110,7 +110,7 @@ fn open_revs(
                 (None, None) => page.row(),
             };
             match &revision {
-                Some(revision) => revision.write(manner.extras, &mut page),
+                Some(revision) => revision.write(options.extras, &mut page),
                 None => drop(page.value(&json!({ "missing": rev }))),
             }
             page.text(if boundary.is_some() { "\r\n" } else { revision.map_or("", |_| "}") });
@@ -134,13 +134,13 @@ pub async fn bulk_get(app: &Arc<App>, db: Arc<Db>, mut request: Request) -> Resu
     struct Bulk {
         docs: Vec<Wanted>,
     }
-    let manner = Manner::new(&request.query)?;
+    let options = ReadOptions::new(&request.query)?;
     let mut docs = request.json::<Bulk>(app).await?.docs.into_iter();
     let fill = move |database: &Database, page: &mut Page| {
         while !page.is_full() {
             let Some(wanted) = docs.next() else { return Ok(true) };
             page.row().text(r#"{"id":"#).value(&wanted.id).text(r#","docs":["#);
-            if let Some(Refusal { error, reason, .. }) = write_wanted(database, &wanted, manner, page)? {
+            if let Some(Refusal { error, reason, .. }) = write_wanted(database, &wanted, options, page)? {
                 let rev = wanted.rev.as_deref().unwrap_or("undefined");
                 page.value(
                     &json!({ "error": { "id": wanted.id, "rev": rev, "error": error, "reason": reason } }),
@@ -157,7 +157,7 @@ pub async fn bulk_get(app: &Arc<App>, db: Arc<Db>, mut request: Request) -> Resu
 fn write_wanted(
     database: &Database,
     wanted: &Wanted,
-    manner: Manner,
+    options: ReadOptions,
     page: &mut Page,
 ) -> Result<Option<Refusal>> {
     let rev = match wanted.rev.as_deref().map(parse_rev).transpose() {
@@ -165,12 +165,12 @@ fn write_wanted(
         Err(refusal) => return Ok(Some(refusal)),
     };
     let (tree, mut is_first) = (database.get(&wanted.id)?.unwrap_or_default().tree, true);
-    for node in manner.nodes(&tree, rev.as_ref()) {
+    for node in options.nodes(&tree, rev.as_ref()) {
         let Some(read) = Revision::read(database, &wanted.id, &tree, node).transpose() else { continue };
         page.text(if std::mem::take(&mut is_first) { "" } else { "," });
         match read {
             Ok(revision) => {
-                revision.write(manner.extras, page.text(r#"{"ok":"#));
+                revision.write(options.extras, page.text(r#"{"ok":"#));
                 page.text("}");
             }
             // It carries the revision's place in the tree, so that a client can set it aside and go on.

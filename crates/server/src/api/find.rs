@@ -17,11 +17,11 @@ use crate::http::request::Request;
 use crate::http::{Refusal, Result};
 use crate::selector::Selector;
 
-/// As in CouchDB.
+/// The same default as CouchDB's.
 const DEFAULT_LIMIT: u64 = 25;
 
 #[derive(Deserialize)]
-struct Question {
+struct FindRequest {
     selector: Value,
     limit: Option<u64>,
     skip: Option<u64>,
@@ -30,13 +30,12 @@ struct Question {
 }
 
 pub async fn find(app: &Arc<App>, db: Arc<Db>, mut request: Request) -> Result<Reply> {
-    let question: Question = request.json(app).await?;
-    if let Some(option) = question.other.keys().next() {
+    let find: FindRequest = request.json(app).await?;
+    if let Some(option) = find.other.keys().next() {
         return Err(Refusal::not_implemented(format!("`{option}` in `_find`")));
     }
-    let selector = Selector::parse(&question.selector)?;
-    let mut window =
-        Window { skip: question.skip.unwrap_or(0), limit: question.limit.unwrap_or(DEFAULT_LIMIT) };
+    let selector = Selector::parse(&find.selector)?;
+    let mut window = Window { skip: find.skip.unwrap_or(0), limit: find.limit.unwrap_or(DEFAULT_LIMIT) };
     let mut start = selector.id_bound(Ordering::Less).unwrap_or_default().to_owned();
     let fill = move |database: &Database, page: &mut Page| {
         let end = selector.id_bound(Ordering::Greater);

@@ -26,7 +26,7 @@ impl<'a> Local<'a> {
     }
 }
 
-/// The new revision and record. As in CouchDB, it follows the number that the client sent, whatever is stored.
+/// The new revision and record. As in CouchDB, the number is the client's plus one, whatever is stored.
 pub fn revise(doc: &Submitted, sent: u64) -> (String, Option<Vec<u8>>) {
     let number = if doc.tombstone { 0 } else { sent.saturating_add(1) };
     (format!("0-{number}"), (!doc.tombstone).then(|| [&number.to_be_bytes()[..], &doc.body].concat()))

@@ -18,14 +18,14 @@ use crate::Options;
 use crate::account::{HashedAccount, random_hex};
 use crate::catalogue::seconds_now;
 
-/// As in CouchDB.
+/// How long a session lasts, as in CouchDB.
 const SESSION_SECONDS: u64 = 600;
 
 pub struct Gate {
     account: HashedAccount,
     /// Made anew at each start, so sessions end with the process.
     key: hmac::Key,
-    /// Logins take turns, so that guesses sent together are all counted.
+    /// Logins are checked one at a time, so that guesses sent together are all counted.
     logins: Arc<Mutex<Logins>>,
     is_tls: bool,
 }
@@ -80,7 +80,7 @@ impl Gate {
             return logins.conclude(is_right, tag, from);
         }
         let (account, user, password) = (self.account.clone(), user.to_owned(), password.to_owned());
-        // The job keeps the turn, so hanging up neither hides a guess nor starts a second hash.
+        // The job holds the lock, so a client that hangs up neither hides a guess nor starts a second hash.
         let slowly = move || logins.conclude(account.admits(&user, &password), tag, from);
         tokio::task::spawn_blocking(slowly).await.map_err(Refusal::internal)?
     }

@@ -85,7 +85,7 @@ pub struct Page {
 }
 
 impl Page {
-    /// Asked before each document, which it counts.
+    /// Call it once before each document: it also counts them.
     pub fn is_full(&mut self) -> bool {
         self.looked_at += 1;
         self.bytes.len() >= PAGE_BYTES || self.looked_at > PAGE_DOCUMENTS
@@ -98,7 +98,7 @@ impl Page {
     }
 
     pub fn text(&mut self, json: impl AsRef<[u8]>) -> &mut Self {
-        // With room to close the row, a large body is not copied again.
+        // Reserving room for the end of the row avoids copying a large body again.
         self.bytes.reserve(json.as_ref().len() + 256);
         self.bytes.extend_from_slice(json.as_ref());
         self

@@ -10,12 +10,12 @@ use serde_json::Value;
 use super::{Refusal, Result};
 use crate::app::App;
 
-/// The most that a request may hold which carries ids or a selector, and no documents.
-const QUESTION_BYTES: u64 = 16 << 20;
+/// The largest body of a request that carries ids or a selector rather than documents.
+const QUERY_BYTES: u64 = 16 << 20;
 
 pub struct Request {
     pub method: Method,
-    /// Decoded, without empty segments.
+    /// The path's segments, decoded, without empty ones.
     pub path: Vec<String>,
     pub query: Query,
     pub headers: HeaderMap,
@@ -37,7 +37,7 @@ impl Request {
         Ok(Self { method: parts.method, path, query, headers: parts.headers, body: Some(body) })
     }
 
-    /// Empty if absent.
+    /// A header's value, or an empty text.
     pub fn header(&self, name: HeaderName) -> &str {
         self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }
@@ -54,7 +54,7 @@ impl Request {
     /// The body of a request that carries no documents.
     pub async fn json<T: DeserializeOwned + Send + 'static>(&mut self, app: &App) -> Result<T> {
         self.require_json()?;
-        let upload = app.uploads.receive(self, QUESTION_BYTES.min(app.limits.request_bytes)).await?;
+        let upload = app.uploads.receive(self, QUERY_BYTES.min(app.limits.request_bytes)).await?;
         app.parse(move || Ok(serde_json::from_slice(&upload.into_bytes()?)?)).await
     }
 }

@@ -28,7 +28,7 @@ pub fn acceptor(Tls { certificate, key }: &Tls) -> Result<TlsAcceptor, StartErro
     Ok(Arc::new(config).into())
 }
 
-/// The one that the program has installed, or else ring. rustls's own choice panics in a build that has two.
+/// The program's crypto provider, or else ring. rustls's own choice panics in a build that has two.
 #[allow(deprecated, reason = "only because ring has no post-quantum key exchange")]
 fn provider() -> Arc<CryptoProvider> {
     CryptoProvider::get_default().cloned().unwrap_or_else(|| rustls::crypto::ring::default_provider().into())

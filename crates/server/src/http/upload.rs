@@ -148,7 +148,7 @@ impl Frames {
         if self.received > self.limit { Err(self.refuse().await) } else { Ok(bytes) }
     }
 
-    /// Reads on for a moment: a client that is cut off while sending sees a reset, and not the answer.
+    /// Drains the body for a moment first: a client that is cut off while sending sees a reset, not the answer.
     async fn refuse(&mut self) -> Refusal {
         let drain = async { while let Some(Ok(_)) = self.body.frame().await {} };
         let _ = tokio::time::timeout(Duration::from_secs(1), drain).await;

@@ -1,4 +1,4 @@
-//! The command that runs after each settled batch. One runs at a time, and it never holds the syncing up.
+//! The command that runs after each batch of changes. One runs at a time, and it never delays syncing.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -16,9 +16,9 @@ use tokio::time::timeout;
 
 use crate::secrets;
 
-/// A batch has settled when nothing has changed for this long.
+/// A batch ends when nothing has changed for this long.
 const QUIET: Duration = Duration::from_millis(600);
-/// A vault that never rests still gets its hook.
+/// A batch also ends after this long, so that the hook runs in a vault that keeps changing.
 const LONGEST_BATCH: Duration = Duration::from_secs(30);
 const LAST_RUN: Duration = Duration::from_secs(10);
 
@@ -54,7 +54,7 @@ impl Hook {
         (Self { task, stop }, sender)
     }
 
-    /// Gives the last batch its run.
+    /// Runs the command for the last batch, and waits a limited time for it.
     pub async fn finish(self) {
         drop(self.stop);
         let _ = timeout(LAST_RUN, self.task).await;
@@ -65,7 +65,7 @@ async fn run(command: &mut Command, vault: &Path, paths: BTreeSet<VaultPath>) ->
     for name in secrets::NAMES {
         command.env_remove(format!("LIVESYNC_{name}"));
     }
-    // Our stdout may be a stream of events.
+    // The command must not write to our stdout, which may be a stream of JSON events.
     let mut child = command.current_dir(vault).stdin(Stdio::piped()).stdout(io::stderr()).spawn()?;
     if let Some(mut stdin) = child.stdin.take() {
         // A vault path cannot hold a line break. The command is free not to read them.

@@ -14,7 +14,7 @@ use crate::failure::{Exit, Result, hint};
 use crate::output::{self, safe};
 use crate::{memory, report, secrets, signal};
 
-/// By then the round behind an event has dropped what it held.
+/// How long after an event free memory is returned. By then the round has dropped its buffers.
 const RELEASE_AFTER: Duration = Duration::from_millis(500);
 
 /// Keep syncing until stopped
@@ -35,7 +35,7 @@ pub struct Args {
     /// Serve /health and Prometheus /metrics on this loopback address
     #[arg(long, value_name = "ADDRESS")]
     metrics: Option<SocketAddr>,
-    /// Run this in the vault after each settled batch, with the changed paths on its standard input, one to a line
+    /// Run this in the vault after each batch of changes, with the changed paths on its standard input, one to a line
     #[arg(last = true, value_name = "COMMAND")]
     hook: Vec<OsString>,
 }
@@ -84,7 +84,7 @@ fn log(event: &Event) {
                 tracing::info!("{} {}", report::label(*kind), safe(path));
             }
             for Kept { path, kept_as } in &report.kept {
-                tracing::warn!("kept a version of {} in {}", safe(path), safe(kept_as));
+                tracing::warn!("kept a discarded version of {} in {}", safe(path), safe(kept_as));
             }
             for Problem { path, cause } in &report.problems {
                 tracing::warn!("{}: {}", safe(path), safe(cause));

@@ -22,7 +22,7 @@ const LOOKED_UP_IDS: usize = 1_000;
 
 type Changes<'a> = Box<dyn Iterator<Item = Result<(DocId, Stored), StoreError>> + 'a>;
 
-/// It reads on to the database's end as that moves. A document that changes meanwhile may therefore be listed
+/// A cursor also reads the changes made after it began. A document that changes meanwhile may therefore be listed
 /// twice, but is never left out.
 pub struct Cursor {
     pub is_caught_up: bool,
@@ -116,7 +116,7 @@ impl Cursor {
                 Filter::None => true,
                 Filter::Ids(ids) => ids.contains(id),
                 Filter::Selector(selector) => match selector.matches(database, id, leaf) {
-                    // It is listed, so that whoever asks for it is told of the damage.
+                    // A damaged document is listed, so that a client that fetches it learns of the damage.
                     Err(refusal) if refusal.is_damage() => true,
                     matches => matches?,
                 },

@@ -30,7 +30,7 @@ enum Kind {
 
 /// What a feed does after a time without rows.
 #[derive(Clone, Copy)]
-enum Patience {
+enum WhenIdle {
     Heartbeat(Duration),
     Timeout(Duration),
 }
@@ -39,7 +39,7 @@ struct Feed {
     app: Arc<App>,
     db: Arc<Db>,
     changed: watch::Receiver<()>,
-    patience: Patience,
+    when_idle: WhenIdle,
     /// When it last sent anything.
     active: Instant,
 }
@@ -52,11 +52,11 @@ pub async fn feed(app: &Arc<App>, db: Arc<Db>, mut request: Request) -> Result<R
         Some("eventsource") => return Err(Refusal::not_implemented("`feed=eventsource`")),
         Some(_) => return Err(Refusal::bad_request("`feed` must be normal, longpoll or continuous.")),
     };
-    let patience = Patience::new(&request.query)?;
+    let when_idle = WhenIdle::new(&request.query)?;
     // Subscribed before the first read, so that no write falls between reading and waiting.
     let changed = db.changed.subscribe();
     let cursor = Cursor::new(app, &db, kind, &mut request).await?;
-    let feed = Feed { app: app.clone(), db, changed, patience, active: Instant::now() };
+    let feed = Feed { app: app.clone(), db, changed, when_idle, active: Instant::now() };
     Ok(reply::streamed(stream::try_unfold(Some((feed, cursor)), |state| async {
         let Some((mut feed, cursor)) = state else { return Ok(None) };
         let (bytes, cursor) = feed.advance(cursor).await?;
@@ -68,16 +68,16 @@ impl Feed {
     /// The next bytes to send, and the cursor unless they are the last.
     async fn advance(&mut self, mut cursor: Cursor) -> Result<(Vec<u8>, Option<Cursor>)> {
         if cursor.is_caught_up {
-            let (Patience::Heartbeat(wait) | Patience::Timeout(wait)) = self.patience;
+            let (WhenIdle::Heartbeat(wait) | WhenIdle::Timeout(wait)) = self.when_idle;
             tokio::select! {
                 biased;
                 () = self.app.stopping.cancelled() => return Ok((cursor.terminator(), None)),
                 _ = self.changed.changed() => {}
                 () = sleep_until(self.active + wait) => {
                     self.active = Instant::now();
-                    return Ok(match self.patience {
-                        Patience::Heartbeat(_) => (b"\n".into(), Some(cursor)),
-                        Patience::Timeout(_) => (cursor.terminator(), None),
+                    return Ok(match self.when_idle {
+                        WhenIdle::Heartbeat(_) => (b"\n".into(), Some(cursor)),
+                        WhenIdle::Timeout(_) => (cursor.terminator(), None),
                     });
                 }
             }
@@ -104,7 +104,7 @@ impl Feed {
     }
 }
 
-impl Patience {
+impl WhenIdle {
     fn new(query: &Query) -> Result<Self> {
         let wait = |name| {
             Ok::<_, Refusal>(query.json(name)?.map_or(LONGEST_WAIT, Duration::from_millis).min(LONGEST_WAIT))

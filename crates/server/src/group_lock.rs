@@ -3,14 +3,14 @@
 use parking_lot::{Mutex, RwLock};
 
 #[derive(Default)]
-pub(crate) struct Turns {
+pub(crate) struct GroupLock {
     /// Held while waiting for the other side to leave, so that neither side can keep the other out.
     entrance: Mutex<()>,
     readers: RwLock<()>,
     writers: RwLock<()>,
 }
 
-impl Turns {
+impl GroupLock {
     pub fn read(&self) -> impl Drop {
         self.join(&self.readers, &self.writers)
     }
@@ -19,7 +19,7 @@ impl Turns {
         self.join(&self.writers, &self.readers)
     }
 
-    /// Waits for all who have a turn now.
+    /// Waits until every current holder has released the lock.
     pub fn drain(&self) {
         let _entering = self.entrance.lock();
         drop((self.readers.write(), self.writers.write()));
@@ -38,13 +38,13 @@ mod tests {
     use std::sync::atomic::Ordering::SeqCst;
     use std::thread;
 
-    use super::Turns;
+    use super::GroupLock;
 
     #[test]
-    fn a_side_shares_its_turn_with_its_own_kind_only() {
-        let (turns, inside) = (Turns::default(), [0, 0].map(AtomicUsize::new));
-        drop((turns.write(), turns.write()));
-        drop((turns.read(), turns.read()));
+    fn readers_and_writers_never_hold_the_lock_together() {
+        let (lock, inside) = (GroupLock::default(), [0, 0].map(AtomicUsize::new));
+        drop((lock.write(), lock.write()));
+        drop((lock.read(), lock.read()));
 
         let visit = |side: usize| {
             inside[side].fetch_add(1, SeqCst);
@@ -54,8 +54,8 @@ mod tests {
         };
         thread::scope(|scope| {
             for _ in 0..2 {
-                scope.spawn(|| (0..500).for_each(|_| drop((turns.read(), visit(0)))));
-                scope.spawn(|| (0..500).for_each(|_| drop((turns.write(), visit(1)))));
+                scope.spawn(|| (0..500).for_each(|_| drop((lock.read(), visit(0)))));
+                scope.spawn(|| (0..500).for_each(|_| drop((lock.write(), visit(1)))));
             }
         });
     }

@@ -1,4 +1,4 @@
-//! Who waits for which id, and which ids are claimed. Every operation costs only as much as the ids that it names.
+//! Which reads wait for which ids, and which ids a request has claimed. An operation touches only the ids it names.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,41 +9,41 @@ use tokio::sync::Notify;
 use crate::{Outcome, Unavailable};
 
 #[derive(Default)]
-pub(crate) struct Board {
+pub(crate) struct Waiters {
     slots: HashMap<ChunkId, Slot>,
     readers: HashMap<u64, Reader>,
     next_reader: u64,
-    /// Rises with every arrival and every settled claim.
+    /// Counts arrivals and finished claims, so that a read can tell whether it missed one.
     pub deliveries: u64,
 }
 
 #[derive(Default)]
 struct Slot {
     claimed: bool,
-    /// A reader, and the position in its list.
-    waiters: Vec<(u64, usize)>,
+    /// Each waiting reader's key, and the position of this id in that reader's list.
+    readers: Vec<(u64, usize)>,
 }
 
 /// One call of `read`.
 pub(crate) struct Reader {
-    /// For a position that still waits, the outcome to give if nothing better comes.
+    /// One outcome for each id. While an id is awaited, this is the result if nothing delivers it.
     pub outcomes: Vec<Outcome>,
     pub waiting: usize,
-    /// How many of the waiting positions are under a claim.
+    /// How many of the awaited ids a request has claimed.
     pub claimed: usize,
-    /// Rises whenever one of them comes under a claim.
+    /// Counts the claims ever made on this reader's ids.
     pub claim_epoch: u64,
     wake: Arc<Notify>,
 }
 
 impl Outcome {
-    /// Whether no other producer could improve on it.
+    /// Whether the wait is over. After any other outcome, a replication may still deliver the chunk.
     pub(crate) fn is_final(&self) -> bool {
         matches!(self, Self::Found(_) | Self::Absent)
     }
 }
 
-impl Board {
+impl Waiters {
     pub fn register(&mut self, ids: &[ChunkId], wake: Arc<Notify>) -> u64 {
         let key = self.next_reader;
         self.next_reader += 1;
@@ -51,7 +51,7 @@ impl Board {
         let mut claimed = 0;
         for (position, id) in ids.iter().enumerate() {
             let slot = self.slots.entry(id.clone()).or_default();
-            slot.waiters.push((key, position));
+            slot.readers.push((key, position));
             claimed += usize::from(slot.claimed);
         }
         let outcomes = vec![Outcome::Unavailable(Unavailable::NoProducer); ids.len()];
@@ -69,8 +69,8 @@ impl Board {
         let Some(reader) = self.readers.remove(&key) else { return Vec::new() };
         for (id, _) in ids.iter().zip(&reader.outcomes).filter(|(_, outcome)| !outcome.is_final()) {
             let Some(slot) = self.slots.get_mut(id) else { continue };
-            slot.waiters.retain(|(reader, _)| *reader != key);
-            if slot.waiters.is_empty() && !slot.claimed {
+            slot.readers.retain(|(reader, _)| *reader != key);
+            if slot.readers.is_empty() && !slot.claimed {
                 self.slots.remove(id);
             }
         }
@@ -81,7 +81,7 @@ impl Board {
     pub fn claim(&mut self, id: &ChunkId) -> bool {
         let Some(slot) = self.slots.get_mut(id).filter(|slot| !slot.claimed) else { return false };
         slot.claimed = true;
-        for (key, _) in &slot.waiters {
+        for (key, _) in &slot.readers {
             if let Some(reader) = self.readers.get_mut(key) {
                 reader.claimed += 1;
                 reader.claim_epoch += 1;
@@ -91,14 +91,14 @@ impl Board {
     }
 
     pub fn is_awaited(&self, id: &ChunkId) -> bool {
-        self.slots.get(id).is_some_and(|slot| !slot.waiters.is_empty())
+        self.slots.get(id).is_some_and(|slot| !slot.readers.is_empty())
     }
 
-    /// Tells the waiters for `id`. Only the holder of its claim may `release` it.
+    /// Gives `outcome` to the readers that wait for `id`. Only the holder of its claim may `release` the claim.
     pub fn deliver(&mut self, id: &ChunkId, outcome: &Outcome, release: bool) {
         self.deliveries += 1;
         let Some((id, mut slot)) = self.slots.remove_entry(id) else { return };
-        for (key, position) in &slot.waiters {
+        for (key, position) in &slot.readers {
             let Some(reader) = self.readers.get_mut(key) else { continue };
             reader.outcomes[*position] = outcome.clone();
             reader.waiting -= usize::from(outcome.is_final());
@@ -109,9 +109,9 @@ impl Board {
         }
         slot.claimed &= !release;
         if outcome.is_final() {
-            slot.waiters.clear();
+            slot.readers.clear();
         }
-        if slot.claimed || !slot.waiters.is_empty() {
+        if slot.claimed || !slot.readers.is_empty() {
             self.slots.insert(id, slot);
         }
     }
