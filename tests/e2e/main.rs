@@ -28,6 +28,7 @@ mod moves;
 mod names;
 mod network;
 mod scripts;
+mod six_crates;
 mod stale;
 mod store;
 mod tls;

@@ -18,7 +18,7 @@ use codec::{Assembled, Assembler, Codec, Format, IdKey, Secrets};
 use couchdb::{Authentication, Database};
 use datastructure::{Chunk, ChunkId, DocId, Document, Entry, Metadata, Milestone, RemoteDoc, VaultPath};
 use local_store::Store;
-use replicator::ports::{Remote, Wanted};
+use replicator::ports::{Central, CouchDb, Wanted};
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {

@@ -44,6 +44,12 @@ impl Activity {
         self.counts().bounded
     }
 
+    /// Completes once no bounded work is under way, as a clean shutdown needs.
+    pub async fn idle(&self) {
+        // This holds the sender, so the wait cannot fail.
+        let _ = self.watch().wait_for(|counts| counts.bounded == 0).await;
+    }
+
     pub(crate) fn counts(&self) -> Counts {
         *self.0.borrow()
     }
@@ -64,7 +70,7 @@ impl Activity {
                 counts.finite = step(counts.finite);
                 counts.finite_epoch += 1;
             }
-            finite
+            finite || counts.bounded == 0
         });
     }
 }

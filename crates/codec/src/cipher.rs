@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use aes_gcm::aead::{AeadInPlace, KeyInit};
 use base64_simd::STANDARD as BASE64;
@@ -31,8 +31,12 @@ const HEADER: usize = 12 + 32;
 const TAG: usize = 16;
 
 type Key = [u8; 32];
+type Keys = HashMap<(Vec<u8>, Derivation), Key>;
 /// V1 has a 16-byte nonce, which ring refuses.
 type V1Gcm = aes_gcm::AesGcm<aes_gcm::aes::Aes256, aes_gcm::aead::consts::U16>;
+
+/// Stretched keys, by the digest of their passphrase. One command can build several codecs with the same secrets.
+static KEYS: LazyLock<Mutex<Keys>> = LazyLock::new(Mutex::default);
 
 /// A passphrase and the keys that have been stretched from it.
 pub(crate) struct Keyring {
@@ -43,12 +47,11 @@ pub(crate) struct Keyring {
     revision: OnceLock<hmac::Key>,
     /// One salt for all the V1 that we write, so that a reader stretches the passphrase once.
     v1_salt: [u8; 16],
-    cache: Mutex<HashMap<Derivation, Key>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum Derivation {
-    Salted([u8; 32]),
+    Salted(Vec<u8>),
     V1 { salt: [u8; 16], dynamic: bool },
     Tilde,
 }
@@ -62,7 +65,6 @@ impl Keyring {
             master: OnceLock::new(),
             revision: OnceLock::new(),
             v1_salt: rand::random(),
-            cache: Mutex::default(),
         }
     }
 
@@ -72,8 +74,8 @@ impl Keyring {
             open_v2(self.master().ok_or(DecodeError::MissingSalt)?, unwrap_base64(text)?, 2)
         } else if text.starts_with(SALTED_MARK) {
             let bytes = unwrap_base64(text)?;
-            let salt = *bytes[2..].first_chunk().ok_or(DecodeError::Undecryptable)?;
-            open_v2(&self.key(Derivation::Salted(salt)), bytes, 2 + salt.len())
+            let salt: [u8; 32] = *bytes[2..].first_chunk().ok_or(DecodeError::Undecryptable)?;
+            open_v2(&self.key(Derivation::Salted(salt.into())), bytes, 2 + salt.len())
         } else {
             V1Message::parse(&text).and_then(|message| self.open_v1(message))
         };
@@ -90,13 +92,13 @@ impl Keyring {
 
     /// Encrypts under a new salt, which the message carries. It fails only for a text of many gigabytes.
     pub(crate) fn encrypt_salted(&self, plain: &str) -> Option<String> {
-        let salt = rand::random();
-        seal_v2(&self.key(Derivation::Salted(salt)), SALTED_MARK, &salt, plain)
+        let salt: [u8; 32] = rand::random();
+        seal_v2(&self.key(Derivation::Salted(salt.into())), SALTED_MARK, &salt, plain)
     }
 
     pub(crate) fn master(&self) -> Option<&Key> {
         let salt = self.salt.as_deref()?;
-        Some(self.master.get_or_init(|| pbkdf2(self.passphrase.expose_secret().as_bytes(), salt, ROUNDS)))
+        Some(self.master.get_or_init(|| self.key(Derivation::Salted(salt.into()))))
     }
 
     /// The key for chunk revisions. It is a stretched one, or each revision would be a cheap passphrase test.
@@ -108,15 +110,17 @@ impl Keyring {
     }
 
     fn key(&self, derivation: Derivation) -> Key {
-        if let Some(key) = self.cache.lock().get(&derivation) {
+        let entry =
+            (digest(&SHA256, self.passphrase.expose_secret().as_bytes()).as_ref().to_vec(), derivation);
+        if let Some(key) = KEYS.lock().get(&entry) {
             return *key;
         }
-        let key = self.stretch(derivation);
-        let mut cache = self.cache.lock();
+        let key = self.stretch(entry.1.clone());
+        let mut cache = KEYS.lock();
         if cache.len() >= CACHED_KEYS {
             cache.clear();
         }
-        cache.insert(derivation, key);
+        cache.insert(entry, key);
         key
     }
 

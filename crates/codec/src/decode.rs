@@ -49,6 +49,17 @@ pub fn is_unencrypted(message: &str) -> bool {
 }
 
 impl Codec {
+    /// As [`Self::decode`], but a revision that does not decode comes back as [`Entry::Unreadable`], with the error.
+    pub fn decode_or_set_aside(&self, doc: RemoteDoc) -> (LocalDoc, Option<DecodeError>) {
+        let (id, history, tombstone) = (doc.id.clone(), doc.history.clone(), doc.tombstone);
+        match self.decode(doc) {
+            Ok(doc) => (doc, None),
+            Err(cause) => {
+                (LocalDoc { id, history, tombstone, body: Entry::Unreadable(cause.to_string()) }, Some(cause))
+            }
+        }
+    }
+
     /// Decrypts and decompresses a revision, whichever scheme wrote it.
     ///
     /// Whatever is neither a file nor a live chunk becomes [`Entry::Other`], as does a tombstone that lacks

@@ -12,11 +12,12 @@ use hyper::{HeaderMap, Method, Request, StatusCode, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use replicator::RemoteError;
 use secrecy::ExposeSecret;
+use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use crate::auth::{Login, sensitive};
 use crate::connect::{Transport, transport};
-use crate::response::{Response, unreachable};
+use crate::response::{ANSWER_BYTES, Response, unreachable};
 use crate::{Authentication, Proxy};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -131,9 +132,10 @@ impl Database {
         })))
     }
 
-    /// The database's URL, without credentials.
-    pub fn url(&self) -> &str {
-        &self.0.url
+    /// Asks for a path below the server's URL.
+    pub(crate) async fn server_json(&self, path: &str) -> Result<Value, RemoteError> {
+        let url = format!("{}{path}", self.0.server);
+        self.send_to(Method::GET, &url, Bytes::new(), Duration::ZERO).await?.json(ANSWER_BYTES).await
     }
 
     /// Sends a request below the database's URL, and returns once the headers are in, whatever the status.
@@ -146,19 +148,19 @@ impl Database {
         self.send_to(method, &format!("{}{path}", self.0.url), body.into(), Duration::ZERO).await
     }
 
-    /// `patience` is how long the request itself asks the server to wait.
+    /// `wait` is how long the request itself asks the server to wait.
     pub(crate) async fn send_to(
         &self,
         method: Method,
         url: &str,
         body: Bytes,
-        patience: Duration,
+        wait: Duration,
     ) -> Result<Response, RemoteError> {
         // From 3.4 on CouchDB locks an account after five failures. So the first request goes alone, and if it is
         // refused no other is sent.
         let mut first = None;
         let refusal = self.0.refusal.get_or_init(|| async {
-            match self.send_as_user(method.clone(), url, body.clone(), patience).await {
+            match self.send_as_user(method.clone(), url, body.clone(), wait).await {
                 Ok(response) if matches!(response.status.as_u16(), 401 | 403) => {
                     Some(response.failure().await.0)
                 }
@@ -172,7 +174,7 @@ impl Database {
         match (refusal.await.clone(), first) {
             (Some(refusal), _) => Err(refusal),
             (None, Some(answer)) => answer,
-            (None, None) => self.send_as_user(method, url, body, patience).await,
+            (None, None) => self.send_as_user(method, url, body, wait).await,
         }
     }
 
@@ -181,11 +183,11 @@ impl Database {
         method: Method,
         url: &str,
         body: Bytes,
-        patience: Duration,
+        wait: Duration,
     ) -> Result<Response, RemoteError> {
         if let Login::Session { request, .. } = &self.0.login {
             if self.0.login.header().is_some() {
-                let response = self.send_once(method.clone(), url, body.clone(), patience).await?;
+                let response = self.send_once(method.clone(), url, body.clone(), wait).await?;
                 // An expired cookie counts as anonymous.
                 if response.status != StatusCode::UNAUTHORIZED {
                     return Ok(response);
@@ -195,7 +197,7 @@ impl Database {
                 (format!("{}/_session", self.0.server), request.expose_secret().to_owned());
             self.send_once(Method::POST, &session, request.into(), Duration::ZERO).await?.accept().await?;
         }
-        self.send_once(method, url, body, patience).await
+        self.send_once(method, url, body, wait).await
     }
 
     async fn send_once(
@@ -203,9 +205,9 @@ impl Database {
         method: Method,
         url: &str,
         body: Bytes,
-        patience: Duration,
+        wait: Duration,
     ) -> Result<Response, RemoteError> {
-        let silence = self.0.timeout + patience;
+        let silence = self.0.timeout + wait;
         let deadline = silence + Duration::from_secs(body.len() as u64 / SLOWEST_UPLOAD);
         let mut request = Request::new(Full::new(body));
         *request.method_mut() = method;

@@ -1,14 +1,15 @@
 //! The requests of Fast Fetch. Each is retried by itself: a page takes many, so on a link that fails now and then
 //! no attempt might reach a checkpoint.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use datastructure::{DocId, RemoteDoc, Rev};
 use futures_util::stream;
 use hyper::Method;
-use replicator::ports::{Remote, Wanted};
-use replicator::{RemoteError, retry};
+use replicator::{leaves_of, retry};
 use streaming_fetch::ports::{BoxError, ChangesFeed, Response};
-use streaming_fetch::{Failure, FeedRequest, Stage};
+use streaming_fetch::{Failure, FeedRequest};
 
 use crate::Database;
 
@@ -24,7 +25,7 @@ impl ChangesFeed for Database {
             let is_busy = Failure::from_status(response.status.as_u16(), None).retryable;
             if is_busy { Err(response.failure().await.0) } else { Ok(response) }
         };
-        let response = retry(open).await.map_err(classified)?;
+        let response = retry(open).await?;
         let (status, retry_after) = (response.status.as_u16(), response.retry_after());
         let body = stream::try_unfold(Some(response), |response| async {
             let Some(response) = response else { return Ok(None) };
@@ -36,27 +37,8 @@ impl ChangesFeed for Database {
 
     async fn revisions(&self, wanted: &[(DocId, Rev)]) -> Result<Vec<RemoteDoc>, Failure> {
         // The present leaves stand in for those that the row named.
-        let mut leaves: Vec<_> = wanted.iter().map(|(id, _)| (id.clone(), Wanted::Leaves)).collect();
-        leaves.dedup();
-        let (mut parts, mut docs) = (vec![&leaves[..]], Vec::new());
-        while let Some(part) = parts.pop() {
-            match retry(|| self.fetch(part, true)).await {
-                Err(RemoteError::TooLarge) if part.len() > 1 => {
-                    parts.extend(part.chunks(part.len().div_ceil(2)))
-                }
-                fetched => docs.extend(fetched.map_err(classified)?),
-            }
-        }
-        Ok(docs)
+        let mut ids: Vec<_> = wanted.iter().map(|(id, _)| id.clone()).collect();
+        ids.dedup();
+        Ok(leaves_of(Arc::new(self.clone()), &ids).await?)
     }
-}
-
-fn classified(error: RemoteError) -> Failure {
-    let stage = match error {
-        RemoteError::Unreachable(_) | RemoteError::Busy { .. } | RemoteError::Tls(_) => Stage::Transport,
-        RemoteError::Denied(_) | RemoteError::TooManyLogins => Stage::Authentication,
-        _ => Stage::Protocol,
-    };
-    let failure = Failure::terminal(stage, error.to_string());
-    Failure { retryable: error.is_transient(), retry_after: error.retry_after(), ..failure }.caused_by(error)
 }

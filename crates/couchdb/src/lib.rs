@@ -1,11 +1,13 @@
 //! A CouchDB client on hyper, with the requests that a LiveSync peer makes.
 //!
 //! This crate owns TLS, proxies, authentication, deadlines, the size of requests and the classification of
-//! failures. [`Database`] implements `replicator`'s [`Remote`](replicator::ports::Remote) and `streaming-fetch`'s
-//! [`ChangesFeed`](streaming_fetch::ports::ChangesFeed). It never retries, and it never interprets a body.
+//! failures. [`Database`] implements `replicator`'s [`CouchDb`](replicator::ports::CouchDb) and `streaming-fetch`'s
+//! [`ChangesFeed`](streaming_fetch::ports::ChangesFeed). It repeats a request a few times after a transient failure,
+//! and it never interprets a body.
 //!
 //! ```
 //! use couchdb::{Authentication, Database, Options};
+//! use replicator::ports::CouchDb;
 //!
 //! let options = Options {
 //!     authentication: Authentication::Basic { user: "ann".into(), password: "secret".into() },
@@ -16,15 +18,15 @@
 //! # Ok::<(), couchdb::OptionsError>(())
 //! ```
 
-mod admin;
 mod auth;
+mod central;
 mod connect;
 mod database;
 mod feed;
 mod jwt;
 mod lookup;
 mod preconnect;
-mod remote;
+mod replication;
 mod response;
 mod tls;
 

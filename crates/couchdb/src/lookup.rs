@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::Database;
-use crate::remote::{FeedPage, Leaf, Rows};
+use crate::replication::{FeedPage, Leaf, Rows};
 use crate::response::ANSWER_BYTES;
 
 /// The numbers of ids for which the feed is quicker. With more, CouchDB reads it whole.

@@ -11,7 +11,7 @@ use codec::settings::RemoteSettings;
 use codec::{Codec, Format, Secrets};
 use couchdb::{Authentication, Database};
 use datastructure::{DocId, Entry, Family, Milestone, RevTree, Seq};
-use replicator::ports::{Remote, Wanted};
+use replicator::ports::{Central, CouchDb, Wanted};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

@@ -28,7 +28,7 @@ use datastructure::{
 use gc::ports::{BoxError, Direction, DocumentPage, Inventory, StoredChunk, Sweeper};
 use gc::{Gc, Options, Unattended};
 use local_store::Store;
-use replicator::ports::{Remote as _, Wanted};
+use replicator::ports::{Central, CouchDb, Wanted};
 
 const PAGE_ROWS: usize = 200;
 const BATCH_CHUNKS: usize = 50;

@@ -74,9 +74,9 @@ pub enum Error {
     /// A file of our own could not be read or written.
     #[error("could not use {}", path.display())]
     File {
-        /// Which.
+        /// The file.
         path: PathBuf,
-        /// Why.
+        /// The system's error.
         source: io::Error,
     },
     /// The address, Setup URI or settings file.
@@ -87,24 +87,13 @@ pub enum Error {
     Key(#[from] KeyError),
     /// The connection's options.
     #[error(transparent)]
-    Options(#[from] couchdb::OptionsError),
+    Options(Box<dyn std::error::Error + Send + Sync>),
     /// The local database.
     #[error(transparent)]
     Store(#[from] StoreError),
     /// The handshake, the server, or a round as a whole.
     #[error(transparent)]
     Sync(#[from] reconciler::Error),
-    /// A Fast Fetch page.
-    #[error("{0}")]
-    Page(Box<streaming_fetch::Failure>),
-    /// Fast Fetch met a document that it cannot decode.
-    #[error("could not decode the document {id}: {cause}")]
-    Undecodable {
-        /// Which.
-        id: String,
-        /// Why.
-        cause: String,
-    },
     /// A clone or fetch, or the guard against an unfinished one.
     #[error(transparent)]
     Setup(#[from] SetupError),
@@ -195,20 +184,10 @@ impl Error {
             Self::Settings(SettingsError::PassphraseNeeded) => Kind::NeedsUriPassphrase,
             Self::Settings(SettingsError::UndecryptableUri | SettingsError::UndecryptableFile) => Kind::Other,
             Self::Usage(_) | Self::Settings(_) | Self::Key(_) => Kind::Usage,
-            Self::Undecodable { .. } => Kind::Undecodable,
             Self::Setup(SetupError::Paused) => Kind::Paused,
             Self::Setup(SetupError::Unfinished) => Kind::Unfinished,
             Self::Sync(reconciler::Error::Unmounted) => Kind::Unmounted,
             Self::Sync(reconciler::Error::Replication(error)) => replication_kind(error),
-            Self::Page(failure) => {
-                match (failure.source.as_ref().and_then(|source| source.downcast_ref()), failure.stage) {
-                    (Some(error), _) => remote_kind(error),
-                    (None, Stage::Transport) => Kind::Unreachable,
-                    (None, Stage::Authentication) => Kind::Denied,
-                    (None, Stage::Decryption) => Kind::Undecodable,
-                    (None, Stage::Protocol | Stage::Storage) => Kind::Other,
-                }
-            }
             // The policy crates carry our own errors through as their sources.
             _ => self
                 .causes()
@@ -239,6 +218,9 @@ fn replication_kind(error: &replicator::Error) -> ErrorKind {
     use ErrorKind as Kind;
     match error {
         replicator::Error::Remote(error) => remote_kind(error),
+        replicator::Error::Undecodable(..) => Kind::Undecodable,
+        replicator::Error::FastFetch(failure) if failure.stage == Stage::Transport => Kind::Unreachable,
+        replicator::Error::FastFetch(failure) if failure.stage == Stage::Authentication => Kind::Denied,
         replicator::Error::Storage(StorageError(error))
             if error.downcast_ref().is_some_and(StoreError::is_damage) =>
         {

@@ -1,55 +1,61 @@
 //! A headless Self-hosted LiveSync client: the other crates, put together.
 //!
-//! [`Invitation`] starts or joins a database. After that a [`Client`] does everything, one [`Request`] at a time,
+//! [`ConnectionSettings`] starts or joins a database. After that a [`Client`] does everything, one [`Request`] at a time,
 //! and [`daemon`] keeps it doing so. [`Handle`] sends a request to the vault's daemon if one is running, and
 //! otherwise serves it in this process. Nothing here prints, prompts or reads a secret from the environment.
 //!
+//! Each module uses only those below it in this table:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `client` | puts the parts together, and hands each operation those that it needs; the daemon; `init` and `clone` |
+//! | `operations` | one module for each thing that can be asked of an open vault |
+//! | `rounds`, `catalog` | syncing, one operation at a time; reading the replica by path |
+//! | `guards`, `attempt`, `health` | what stops a sync; an unfinished rebuild; what a daemon knows of itself |
+//! | `remote`, `backup` | the two kinds of remote: a CouchDB, and a backup file |
+//! | `config`, `state`, `environment` | settings and secrets; the local store; the clock and randomness |
+//!
 //! ```no_run
-//! use livesync::{Credentials, Invitation, RemoteSettings, SyncRequest};
+//! use livesync::{Credentials, ConnectionSettings, RemoteSettings, SyncRequest};
 //!
 //! # async fn example() -> Result<(), livesync::Error> {
 //! let remote = RemoteSettings::from_url("https://ann:secret@couch.example.com/notes")?;
 //! let secrets = Credentials { passphrase: Some("correct horse".into()), ..Credentials::default() };
 //! let quiet = livesync::quiet();
-//! let (client, _) = Invitation::new(remote, secrets)?.clone_into("notes".as_ref(), None, &quiet).await?;
+//! let (client, _) = ConnectionSettings::new(remote, secrets)?.clone_into("notes".as_ref(), None, &quiet).await?;
 //!
-//! let report = client.sync(SyncRequest::default(), &quiet).await?;
+//! let report = client.call(SyncRequest::default(), &quiet).await?;
 //! println!("{} paths changed", report.actions.len());
 //! # Ok(()) }
 //! ```
 
+mod attempt;
 mod backup;
+mod catalog;
 mod client;
-mod collection;
 mod config;
-mod credentials;
-pub mod daemon;
+mod environment;
 mod error;
-mod fetch;
-mod handle;
-mod history;
-mod invitation;
+mod guards;
+mod health;
 mod operations;
-mod rebuild;
-mod rekey;
-mod request;
+mod remote;
+mod rounds;
 mod state;
 
-pub use backup::restore_to_folder;
-pub use client::{Client, Observer, find_vault, now_ms, quiet};
+pub use backup::BackupFile;
+pub use client::{
+    Call, Client, ConnectionSettings, Handle, Parts, Request, daemon, find_vault, restore_to_folder,
+};
 pub use codec::is_unencrypted;
 pub use codec::settings::{Expiry, RemoteSettings, SettingsError};
-pub use collection::Collection;
-pub use config::{Auth, Chunks, Config, Conflicts};
-pub use credentials::Credentials;
+pub use config::{Auth, Chunks, Config, Conflicts, Credentials};
 pub use datastructure::{Rev, VaultPath};
+pub use environment::{Environment, Observer, now_ms, quiet};
 pub use error::{Error, ErrorKind};
-pub use handle::Handle;
-pub use invitation::Invitation;
-pub use operations::*;
-pub use reconciler::{Action, ActionKind, Cause, Kept, Phase, Problem, Progress, Report};
+pub use operations::exports::*;
+pub use reconciler::{Action, ActionKind, Cause, Kept, Phase, Problem, Progress, Report, Scope};
 pub use replicator::LockChange;
-pub use request::{Call, Request};
 pub use setup_orchestrator::{Choices, FetchMethod, Prefer};
 pub use state::State;
 pub use vault_fs::STATE_DIR;

@@ -41,7 +41,7 @@ fn replace_in(file: &Path, old: &str, new: &str) {
 async fn read(client: &Client, path: &str, rev: Option<Rev>) -> String {
     let file = NamedTempFile::new().unwrap();
     client
-        .read(ReadRequest { path: path.to_owned(), rev, into: file.path().to_owned() }, &quiet())
+        .call(ReadRequest { path: path.to_owned(), rev, into: file.path().to_owned() }, &quiet())
         .await
         .unwrap();
     fs::read_to_string(file).unwrap()
@@ -70,13 +70,13 @@ async fn the_vault_opens_with_its_files_its_conflict_and_its_pending_path() {
 
 async fn check_client(vault: &TempDir) {
     let client = Client::open(vault.path(), Credentials::default()).unwrap();
-    let status = client.status(StatusRequest, &quiet()).await.unwrap();
+    let status = client.call(StatusRequest, &quiet()).await.unwrap();
     assert_eq!(status.problems, [Cause::Conflict.at("Conflict.md"), Cause::NotUtf8.at("Latin.md")]);
     assert!(status.encrypted && status.changes.is_empty() && !status.unfinished);
     assert_eq!(read(&client, "Plain.md", None).await, "A plain note.\n");
     assert_eq!(read(&client, "Scan.png", None).await, "The second scan.");
 
-    let conflicts = client.conflicts(ConflictsRequest { path: None, diff: false }, &quiet()).await.unwrap();
+    let conflicts = client.call(ConflictsRequest { path: None, diff: false }, &quiet()).await.unwrap();
     assert_eq!(conflicts[0].sides.len(), 2);
     for Side { rev, mine, .. } in &conflicts[0].sides {
         assert_eq!(read(&client, "Conflict.md", Some(rev.clone())).await, if *mine { MINE } else { THEIRS });

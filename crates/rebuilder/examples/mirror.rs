@@ -17,7 +17,7 @@ use local_store::Store;
 use rebuilder::ports::{BoxError, LocalDatabase, Source};
 use rebuilder::{Checkpoint, Failure, Fetch, FetchMethod};
 use replicator::RemoteError;
-use replicator::ports::Remote;
+use replicator::ports::{Central, CouchDb};
 use streaming_fetch::ports::{BatchWriter, Decoder, WriteResult};
 use streaming_fetch::{Options, StreamingFetch};
 

@@ -23,9 +23,9 @@ pub struct Fetch<'a> {
 /// Whether finalisation resumes reflection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reflection {
-    /// It does.
+    /// Finalisation resumes it.
     Resume,
-    /// The caller will.
+    /// It stays suspended until the caller resumes it.
     KeepSuspended,
 }
 

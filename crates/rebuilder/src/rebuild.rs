@@ -47,9 +47,9 @@ pub enum RebuildError {
     /// A step failed.
     #[error("the rebuild stopped while {step}")]
     Failed {
-        /// Which.
+        /// The step that failed.
         step: Step,
-        /// Why.
+        /// The collaborator's error.
         source: BoxError,
     },
 }

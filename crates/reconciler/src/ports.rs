@@ -188,10 +188,10 @@ pub trait Ledger: Send + Sync {
     fn set_recent_deletions(&self, deletions: &RecentDeletions) -> Result<(), StorageError>;
 
     /// The position in the replica's changes up to which the vault has been reconciled.
-    fn mark(&self) -> Result<u64, StorageError>;
+    fn reconciled_up_to(&self) -> Result<u64, StorageError>;
 
     /// Advances [`Self::mark`].
-    fn set_mark(&self, mark: u64) -> Result<(), StorageError>;
+    fn set_reconciled_up_to(&self, mark: u64) -> Result<(), StorageError>;
 
     /// Whether [`Self::base`] has this content.
     fn has_base(&self, key: ContentKey) -> Result<bool, StorageError>;
@@ -207,5 +207,5 @@ pub trait Ledger: Send + Sync {
     ) -> Result<(), StorageError>;
 
     /// Saves the content of merge bases.
-    fn keep_bases(&self, bases: &[(ContentKey, Vec<u8>)]) -> Result<(), StorageError>;
+    fn save_bases(&self, bases: &[(ContentKey, Vec<u8>)]) -> Result<(), StorageError>;
 }

@@ -8,24 +8,24 @@ use codec::{Codec, Format, IdKey, Secrets};
 use datastructure::{DocId, Document, Entry, History, SyncParameters, VersionInfo};
 use secrecy::ExposeSecret;
 
+use crate::control::{PROTOCOL_VERSION, declares, get, of_type, put};
 use crate::membership::random;
-use crate::milestone::Announcement;
-use crate::ports::Remote;
-use crate::proof::{Sample, fingerprint};
-use crate::survey::{PROTOCOL_VERSION, declares, get, of_type, put};
+use crate::milestone::NodeEntry;
 use crate::task::blocking;
-use crate::{Device, Error, LockChange, Membership, Refusal, RemoteError, Survey};
+use crate::{
+    Central, ControlDocs, Device, Error, LockChange, Membership, Refusal, Remote, RemoteError, fingerprint,
+};
 
 const WITHOUT_FEATURES: u64 = 12;
 const WITH_FEATURES: u64 = 13;
 const DECLARE_ATTEMPTS: usize = 4;
 
 /// A database that this device may join.
-pub struct Examined {
+pub struct VerifiedRemote {
     /// What to remember of it.
     pub membership: Membership,
     /// Its control documents.
-    pub survey: Survey,
+    pub control: ControlDocs,
     /// The secrets that open it, with the id key if that could be derived from the passphrase.
     pub secrets: Secrets,
     /// A codec whose keys are already derived.
@@ -35,18 +35,18 @@ pub struct Examined {
 /// Learns an existing database's settings and proves the secrets against it, without writing anything.
 ///
 /// `expected` is the format that the user's own settings give. It serves if the database publishes none.
-pub async fn examine(
+pub async fn verify(
     remote: &dyn Remote,
     mut secrets: Secrets,
     expected: &Format,
-) -> Result<Examined, Error> {
-    let (survey, sample) = tokio::try_join!(Survey::read(remote), Sample::read(remote))?;
-    let format = survey.judge(&sample.infer(expected.clone()))?;
+) -> Result<VerifiedRemote, Error> {
+    let (control, sample) = tokio::try_join!(remote.control_docs(), remote.sample())?;
+    let format = control.judge(&sample.infer(expected.clone()))?;
     if expected.encrypt && !format.encrypt {
         // Following the server here would send in clear what the user believes to be encrypted.
         return Err(Refusal::Incompatible("encrypt").into());
     }
-    let identity = survey.identity();
+    let identity = control.identity();
     if format.encrypt && identity.salt.is_none() && sample.needs_salt() {
         return Err(Refusal::SaltLost.into());
     }
@@ -67,9 +67,8 @@ pub async fn examine(
             }
         }
         let proof = is_proved.then(|| fingerprint(&secrets, salt));
-        let membership =
-            Membership { identity, format, proof, marker: None, marker_token: None, witnesses: Vec::new() };
-        Ok(Examined { membership, survey, secrets, codec: Arc::new(codec) })
+        let membership = Membership::new(identity, format, proof);
+        Ok(VerifiedRemote { membership, control, secrets, codec: Arc::new(codec) })
     })
     .await
 }
@@ -77,29 +76,29 @@ pub async fn examine(
 /// Makes an empty database a LiveSync database, with `device` as its first member. It finishes what an interrupted
 /// call by the same device began.
 pub async fn establish(
-    remote: &dyn Remote,
+    central: &dyn Central,
     device: &Device,
     format: &Format,
     secrets: Secrets,
     lock: LockChange,
     now_ms: i64,
-) -> Result<Examined, Error> {
+) -> Result<VerifiedRemote, Error> {
     Codec::new(format.clone(), secrets.clone(), None).map_err(Refusal::from)?;
-    let survey = Survey::read(remote).await?;
-    if !survey.is_free_for(&device.node) {
+    let control = ControlDocs::read(central).await?;
+    if !control.is_free_for(&device.node) {
         return Err(Refusal::NotEmpty.into());
     }
     // Creating a document is atomic, which writing a `_local` one is not: this elects the one initialiser.
-    if survey.version.is_none() {
+    if control.version.is_none() {
         let mut version =
             VersionInfo { version: WITHOUT_FEATURES, used_features: None, unknown: of_type("versioninfo") };
         add_features(&mut version, format);
-        if !put(remote, DocId::VERSION, &version).await? {
+        if !put(central, DocId::VERSION, &version).await? {
             return Err(Error::Raced("version document"));
         }
     }
-    Announcement { device, format, now_ms }.write(remote, Some(lock)).await?;
-    let salt = ensure_salt(remote).await?;
+    NodeEntry { device, format, now_ms }.write(central, Some(lock)).await?;
+    let salt = ensure_salt(central).await?;
 
     let codec = Arc::new(Codec::new(format.clone(), secrets.clone(), Some(&salt)).map_err(Refusal::from)?);
     if format.encrypt {
@@ -108,32 +107,25 @@ pub async fn establish(
         body.insert("data".to_owned(), STANDARD.encode(random::<24>()?).into());
         let (id, history) = (DocId::new(DocId::SYNC_INFO), History::root([1; 16]));
         let probe = codec.encode(Document { id, history, tombstone: false, body: Entry::Other(body) })?;
-        if let Some(rejection) = remote.store(&[probe]).await?.pop() {
+        if let Some(rejection) = central.store(&[probe]).await?.pop() {
             return Err(RemoteError::Denied(rejection.reason).into());
         }
     }
-    let survey = Survey::read(remote).await?;
-    let identity = survey.identity();
+    let control = ControlDocs::read(central).await?;
+    let identity = control.identity();
     if identity.salt.as_ref() != Some(&salt) {
         return Err(Error::Raced("salt"));
     }
     let proof = Some(fingerprint(&secrets, Some(&salt)));
-    Ok(Examined {
-        membership: Membership {
-            identity,
-            format: format.clone(),
-            proof,
-            marker: None,
-            marker_token: None,
-            witnesses: Vec::new(),
-        },
-        survey,
+    Ok(VerifiedRemote {
+        membership: Membership::new(identity, format.clone(), proof),
+        control,
         secrets,
         codec,
     })
 }
 
-impl Survey {
+impl ControlDocs {
     /// Whether the database is empty, or holds only what `node` wrote in [`establish`].
     pub fn is_free_for(&self, node: &str) -> bool {
         let control_documents = match &self.milestone {
@@ -151,28 +143,32 @@ pub fn new_salt() -> Result<String, Error> {
 }
 
 /// The database's salt, which is created if there is none. The caller knows that no data needs an older one.
-pub(crate) async fn ensure_salt(remote: &dyn Remote) -> Result<String, Error> {
-    let read = || get::<SyncParameters>(remote, DocId::SYNC_PARAMETERS);
+pub(crate) async fn ensure_salt(central: &dyn Central) -> Result<String, Error> {
+    let read = || get::<SyncParameters>(central, DocId::SYNC_PARAMETERS);
     let mut parameters = read().await?.unwrap_or_default();
     if parameters.salt.is_empty() {
         parameters.salt = new_salt()?;
         parameters.protocol_version = PROTOCOL_VERSION;
         parameters.unknown.extend(of_type("sync-parameters"));
-        put(remote, DocId::SYNC_PARAMETERS, &parameters).await?;
+        put(central, DocId::SYNC_PARAMETERS, &parameters).await?;
         parameters = read().await?.filter(|read| !read.salt.is_empty()).ok_or(Error::Raced("salt"))?;
     }
     Ok(parameters.salt)
 }
 
 /// Lists in the version document every feature that `format` writes.
-pub(crate) async fn declare(remote: &dyn Remote, survey: &Survey, format: &Format) -> Result<(), Error> {
-    let mut version = survey.version_info()?;
+pub(crate) async fn declare(
+    central: &dyn Central,
+    control: &ControlDocs,
+    format: &Format,
+) -> Result<(), Error> {
+    let mut version = control.version_info()?;
     for _ in 0..DECLARE_ATTEMPTS {
         let Some(wanted) = version.as_mut() else { return Ok(()) };
-        if !add_features(wanted, format) || put(remote, DocId::VERSION, wanted).await? {
+        if !add_features(wanted, format) || put(central, DocId::VERSION, wanted).await? {
             return Ok(());
         }
-        version = Survey::read(remote).await?.version_info()?;
+        version = ControlDocs::read(central).await?.version_info()?;
     }
     Err(Error::Raced("version document"))
 }

@@ -1,95 +1,124 @@
-//! The replica and the remote as `chunk-delivery` sees them.
+//! Reading chunks through `chunk-delivery`, with the replica and the remote as its ports.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use chunk_delivery::ports::{BoxError, ChunkStore, Fetched, RemoteSource, Verdict};
-use chunk_delivery::{Activity, ChunkDelivery, Config};
-use codec::Codec;
-use datastructure::{Chunk, ChunkId, Document, Entry, RemoteDoc};
+use chunk_delivery::{Activity, ChunkDelivery, Config, Outcome, ReadOptions, Unavailable, Wait};
+use datastructure::{Chunk, ChunkId, Document, Entry, LocalDoc};
 
-use crate::RemoteError;
-use crate::ports::{Remote, Replica, Wanted};
 use crate::task::{IN_FLIGHT, blocking};
+use crate::{Error, Lookup, Member, RemoteError};
 
 const BATCH_IDS: usize = 1_000;
 
-pub(crate) fn delivery(
-    remote: &Arc<dyn Remote>,
-    replica: Option<&Arc<dyn Replica>>,
-    codec: &Arc<Codec>,
-    activity: &Activity,
-    all_chunks: bool,
-) -> ChunkDelivery {
-    let chunks = Arc::new(Chunks {
-        remote: remote.clone(),
-        replica: replica.cloned(),
-        codec: codec.clone(),
-        all_chunks,
-    });
-    let config = Config { batch_size: BATCH_IDS, concurrency: IN_FLIGHT, interval: Duration::ZERO };
-    ChunkDelivery::new(chunks.clone(), Some(chunks), activity.clone(), config)
+/// Where a session gets chunks. Clones share one delivery.
+#[derive(Clone)]
+pub struct Chunks {
+    delivery: Arc<ChunkDelivery>,
+    source: Option<Arc<Source>>,
+    skips_replica: bool,
 }
 
-struct Chunks {
-    remote: Arc<dyn Remote>,
-    replica: Option<Arc<dyn Replica>>,
-    codec: Arc<Codec>,
-    all_chunks: bool,
+/// Why one chunk cannot be had, although the remote could be asked.
+#[derive(Clone, Debug)]
+pub enum ChunkFault {
+    /// Neither the replica nor the remote has it.
+    Missing,
+    /// The remote's copy does not decode, for this reason.
+    Invalid(String),
+}
+
+impl Chunks {
+    pub(crate) fn new(member: Arc<Member>, lookup: Option<Arc<dyn Lookup>>, activity: Activity) -> Self {
+        let source = lookup.map(|lookup| Arc::new(Source { lookup, member: member.clone() }));
+        let remote = source.clone().map(|source| source as Arc<dyn RemoteSource>);
+        let config = Config { batch_size: BATCH_IDS, concurrency: IN_FLIGHT, interval: Duration::ZERO };
+        Self {
+            delivery: Arc::new(ChunkDelivery::new(member, remote, activity, config)),
+            source,
+            skips_replica: false,
+        }
+    }
+
+    /// One result for each id, in order. An error says nothing about any of them.
+    pub async fn read(&self, ids: &[ChunkId]) -> Result<Vec<Result<Arc<Chunk>, ChunkFault>>, Error> {
+        if let Some(source) = self.source.as_ref().filter(|_| self.skips_replica) {
+            let result = |verdict| match verdict {
+                Verdict::Found { chunk, .. } => Ok(Arc::new(chunk)),
+                Verdict::Absent => Err(ChunkFault::Missing),
+                Verdict::Invalid(error) => Err(ChunkFault::Invalid(error.to_string())),
+            };
+            return Ok(source.verdicts(ids).await?.into_iter().map(result).collect());
+        }
+        let result = |outcome| match outcome {
+            Outcome::Found(chunk) => Ok(Ok(chunk)),
+            Outcome::Absent | Outcome::Unavailable(Unavailable::NoProducer) => Ok(Err(ChunkFault::Missing)),
+            Outcome::Invalid(error) => Ok(Err(ChunkFault::Invalid(error.to_string()))),
+            Outcome::Unavailable(Unavailable::Request(error)) => Err(error
+                .downcast_ref::<RemoteError>()
+                .cloned()
+                .map_or(Error::Delivery(Unavailable::Request(error.clone())), Error::Remote)),
+            Outcome::Unavailable(other) => Err(Error::Delivery(other)),
+        };
+        let options = ReadOptions { wait: Wait::Always, ..ReadOptions::default() };
+        self.delivery.read(ids, options).await.into_iter().map(result).collect()
+    }
+
+    /// The same, but asking the remote even for what the replica has, where the remote can be asked.
+    pub(crate) fn server_only(&self) -> Self {
+        Self { skips_replica: true, ..self.clone() }
+    }
+
+    /// Hands the chunks among `docs`, which the replica has just stored, to whoever waits for them.
+    pub(crate) fn announce(&self, docs: &[LocalDoc]) {
+        self.delivery.announce(docs.iter().filter_map(|doc| match &doc.body {
+            Entry::Chunk(chunk) if !doc.tombstone => Some((doc.id.clone().into(), chunk)),
+            _ => None,
+        }));
+    }
 }
 
 #[async_trait]
-impl ChunkStore for Chunks {
+impl ChunkStore for Member {
     async fn read(&self, ids: &[ChunkId]) -> Result<Vec<Option<Arc<Chunk>>>, BoxError> {
-        let Some(replica) = &self.replica else { return Ok(vec![None; ids.len()]) };
-        ids.iter().map(|id| Ok(replica.chunk(id)?.map(Arc::new))).collect()
+        ids.iter().map(|id| Ok(self.replica.chunk(id)?.map(Arc::new))).collect()
     }
 
     async fn persist(&self, chunks: &[Fetched]) -> Result<(), BoxError> {
-        let Some(replica) = self.replica.clone().filter(|_| self.all_chunks) else { return Ok(()) };
+        if !self.options().all_chunks {
+            return Ok(());
+        }
         let document = |Fetched { id, history, chunk }: &Fetched| Document {
             id: id.clone().into(),
             history: history.clone(),
             tombstone: false,
             body: Entry::Chunk(Chunk::clone(chunk)),
         };
-        let docs: Vec<_> = chunks.iter().map(document).collect();
+        let (replica, docs): (_, Vec<_>) = (self.replica.clone(), chunks.iter().map(document).collect());
         Ok(blocking(move || replica.put(&docs)).await?)
     }
 }
 
-#[async_trait]
-impl RemoteSource for Chunks {
-    async fn fetch(&self, ids: &[ChunkId]) -> Result<Vec<Verdict>, BoxError> {
-        let wanted: Vec<_> = ids.iter().map(|id| (id.clone().into(), Wanted::Leaves)).collect();
-        let leaves = match self.remote.fetch(&wanted, self.all_chunks).await {
-            Err(RemoteError::TooLarge) if ids.len() > 1 => {
-                let (first, second) = ids.split_at(ids.len() / 2);
-                return Ok(self.fetch(first).await?.into_iter().chain(self.fetch(second).await?).collect());
-            }
-            Err(error @ RemoteError::TooLarge) => return Ok(vec![Verdict::Invalid(error.into())]),
-            leaves => leaves?,
-        };
-        let mut verdicts = HashMap::with_capacity(ids.len());
-        for leaf in leaves.into_iter().filter(|leaf| !leaf.tombstone) {
-            // All live leaves hold the same piece, so any that decodes will do.
-            let verdict = verdicts.entry(leaf.id.clone()).or_insert(Verdict::Absent);
-            if !matches!(verdict, Verdict::Found { .. }) {
-                *verdict = self.decode(leaf);
-            }
-        }
-        Ok(ids.iter().map(|id| verdicts.remove(id.as_str()).unwrap_or(Verdict::Absent)).collect())
+struct Source {
+    lookup: Arc<dyn Lookup>,
+    member: Arc<Member>,
+}
+
+impl Source {
+    async fn verdicts(&self, ids: &[ChunkId]) -> Result<Vec<Verdict>, Error> {
+        let codec = self.member.codec(&self.member.membership()?)?;
+        Ok(self.lookup.chunks(ids, &codec, self.member.options().all_chunks).await?)
     }
 }
 
-impl Chunks {
-    fn decode(&self, leaf: RemoteDoc) -> Verdict {
-        match self.codec.decode(leaf) {
-            Ok(Document { history, body: Entry::Chunk(chunk), .. }) => Verdict::Found { history, chunk },
-            Ok(_) => Verdict::Invalid("it is not a chunk".into()),
-            Err(error) => Verdict::Invalid(error.into()),
-        }
+#[async_trait]
+impl RemoteSource for Source {
+    async fn fetch(&self, ids: &[ChunkId]) -> Result<Vec<Verdict>, BoxError> {
+        self.verdicts(ids).await.map_err(|error| match error {
+            Error::Remote(error) => error.into(),
+            error => error.into(),
+        })
     }
 }

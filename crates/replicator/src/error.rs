@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use codec::{EncodeError, FormatError, KeyError, VersionError};
 use datastructure::DocId;
+use streaming_fetch::{Failure, Stage};
 
 /// Why an exchange with the remote stopped.
 #[derive(Debug, thiserror::Error)]
@@ -24,6 +25,42 @@ pub enum Error {
     /// A control document did not read back as it was written.
     #[error("another device changed the {0} at the same moment")]
     Raced(&'static str),
+    /// The remote is of a kind that cannot do this.
+    #[error("this needs a server, and the remote is none")]
+    NeedsServer,
+    /// Fast Fetch could not read the feed, or store what it read.
+    #[error(transparent)]
+    FastFetch(Box<Failure>),
+    /// Fast Fetch met a document that it cannot decode.
+    #[error("could not decode the document {0}: {1}")]
+    Undecodable(DocId, String),
+    /// Chunks could not be had, for a reason that says nothing about them.
+    #[error(transparent)]
+    Delivery(chunk_delivery::Unavailable),
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match (&failure.source, &failure.document, failure.stage) {
+            (Some(cause), Some(id), Stage::Decryption) => Self::Undecodable(id.clone(), cause.to_string()),
+            _ => match failure.source.as_ref().and_then(|source| source.downcast_ref::<RemoteError>()) {
+                Some(error) => Self::Remote(error.clone()),
+                None => Self::FastFetch(Box::new(failure)),
+            },
+        }
+    }
+}
+
+impl From<RemoteError> for Failure {
+    fn from(error: RemoteError) -> Self {
+        let stage = match error {
+            RemoteError::Unreachable(_) | RemoteError::Busy { .. } | RemoteError::Tls(_) => Stage::Transport,
+            RemoteError::Denied(_) | RemoteError::TooManyLogins => Stage::Authentication,
+            _ => Stage::Protocol,
+        };
+        let failure = Self::terminal(stage, error.to_string());
+        Self { retryable: error.is_transient(), retry_after: error.retry_after(), ..failure }.caused_by(error)
+    }
 }
 
 /// Why this device must not use the remote as it stands.
@@ -85,7 +122,7 @@ pub enum Refusal {
     Incompatible(&'static str),
 }
 
-/// A failed request, classified by the [`Remote`](crate::ports::Remote) that saw it. It holds no content.
+/// A failed request, classified by the adapter that saw it. It holds no content.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum RemoteError {
     /// No connection could be made, or it broke or fell silent.

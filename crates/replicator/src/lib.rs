@@ -1,11 +1,12 @@
-//! A LiveSync peer's dealings with its remote: the handshake, pulling revisions and publishing them.
+//! A LiveSync device's dealings with a remote of any kind: the handshake, pulling revisions and publishing them.
 //!
 //! This crate owns admission (version, features, salt, milestone, lock, settings, proof of the secrets), the
 //! remote's identity, and the rule that chunks are live before the metadata that names them. It knows no HTTP
 //! client, store or vault, and it never decides what happens to a file.
 //!
-//! [`examine`] or [`establish`] yields a [`Membership`] once. After that, each [`Peer::connect`] checks that the
-//! remote is still the same database and gives a [`Session`].
+//! A kind of remote implements [`Remote`] and [`Connection`], and offers [`Lookup`] and [`Central`] if it can.
+//! [`Couch`] does so for CouchDB. [`verify`] or [`establish`] yields a [`Membership`] once. After that, each
+//! [`Peer::connect`] checks that the remote is still the same database and gives a [`Session`].
 //!
 //! ```
 //! use replicator::{Access, Peer};
@@ -18,27 +19,33 @@
 //! ```
 
 mod admission;
-mod bulk;
 mod chunks;
+mod control;
+mod couch;
 mod error;
+mod member;
 mod membership;
 mod milestone;
 mod peer;
 pub mod ports;
 mod proof;
-mod pull;
-mod push;
+mod remote;
 mod retry;
-mod survey;
+mod rollback;
+mod session;
 pub mod task;
-mod witness;
 
-pub use admission::{Examined, establish, examine, new_salt};
+pub use admission::{VerifiedRemote, establish, new_salt, verify};
+pub use chunks::{ChunkFault, Chunks};
+pub use control::ControlDocs;
+pub use couch::{Couch, leaves_of};
 pub use error::{Error, Refusal, RemoteError, StorageError};
+pub use member::{Member, PeerOptions};
 pub use membership::{Device, Identity, Membership};
 pub use milestone::LockChange;
-pub use peer::{Access, Peer, PeerOptions, Session};
-pub use proof::fingerprint;
-pub use pull::{Pulled, forgotten_leaf_tombstone};
-pub use retry::{Retrying, retry};
-pub use survey::Survey;
+pub use peer::Peer;
+pub use ports::{Central, Lookup};
+pub use proof::{Sample, fingerprint};
+pub use remote::{Exported, Remote};
+pub use retry::retry;
+pub use session::{Access, Connection, FullCopy, Pulled, Session, forgotten_leaf_tombstone};

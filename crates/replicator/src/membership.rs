@@ -23,6 +23,13 @@ pub struct Membership {
     pub witnesses: Vec<(DocId, Rev)>,
 }
 
+impl Membership {
+    /// That of a device which has yet to sync.
+    pub fn new(identity: Identity, format: Format, proof: Option<String>) -> Self {
+        Self { identity, format, proof, marker: None, marker_token: None, witnesses: Vec::new() }
+    }
+}
+
 /// What changes when a database is rebuilt or re-created. A part is absent until some peer has supplied it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {

@@ -5,9 +5,8 @@ use codec::Format;
 use datastructure::{ChunkVersions, DocId, Milestone};
 use serde::{Deserialize, Serialize};
 
-use crate::ports::Remote;
-use crate::survey::{get, of_type, put};
-use crate::{Device, Error};
+use crate::control::{get, of_type, put};
+use crate::{Central, Device, Error};
 
 /// The oldest and the newest chunk format that every current peer claims.
 pub(crate) const CHUNK_VERSIONS: (i64, i64) = (0, 2400);
@@ -39,25 +38,25 @@ impl LockChange {
 }
 
 /// Removes another node's entries, and returns the milestone once it reads back without them.
-pub(crate) async fn forget(remote: &dyn Remote, node: &str) -> Result<Milestone, Error> {
+pub(crate) async fn forget(central: &dyn Central, node: &str) -> Result<Milestone, Error> {
     for _ in 0..=ATTEMPTS {
-        let mut milestone: Milestone = get(remote, DocId::MILESTONE).await?.unwrap_or_default();
+        let mut milestone: Milestone = get(central, DocId::MILESTONE).await?.unwrap_or_default();
         if !milestone.forget(node) {
             return Ok(milestone);
         }
-        put(remote, DocId::MILESTONE, &milestone).await?;
+        put(central, DocId::MILESTONE, &milestone).await?;
     }
     Err(Error::Raced("milestone"))
 }
 
 /// This device's entries in the milestone.
-pub(crate) struct Announcement<'a> {
+pub(crate) struct NodeEntry<'a> {
     pub device: &'a Device,
     pub format: &'a Format,
     pub now_ms: i64,
 }
 
-impl Announcement<'_> {
+impl NodeEntry<'_> {
     /// Whether the entries are missing, as after a user has removed them, or stale.
     pub fn is_due(&self, milestone: Option<&Milestone>) -> bool {
         let entry = milestone.filter(|milestone| milestone.preferred().is_some());
@@ -68,10 +67,10 @@ impl Announcement<'_> {
     }
 
     /// Writes the entries, with a change to the lock if one is given.
-    pub async fn write(&self, remote: &dyn Remote, change: Option<LockChange>) -> Result<Milestone, Error> {
+    pub async fn write(&self, central: &dyn Central, change: Option<LockChange>) -> Result<Milestone, Error> {
         let node = &self.device.node;
         let (info, mut current) =
-            tokio::try_join!(remote.info(), get::<Milestone>(remote, DocId::MILESTONE))?;
+            tokio::try_join!(central.info(), get::<Milestone>(central, DocId::MILESTONE))?;
         for _ in 0..ATTEMPTS {
             let mut wanted = current.unwrap_or_else(|| Milestone {
                 created: self.now_ms,
@@ -83,8 +82,8 @@ impl Announcement<'_> {
             if let Some(change) = change {
                 change.apply(&mut wanted, node);
             }
-            put(remote, DocId::MILESTONE, &wanted).await?;
-            current = get(remote, DocId::MILESTONE).await?;
+            put(central, DocId::MILESTONE, &wanted).await?;
+            current = get(central, DocId::MILESTONE).await?;
             let is_as_wanted = |read: &mut Milestone| {
                 let has_the_change =
                     (read.locked, &read.accepted_nodes) == (wanted.locked, &wanted.accepted_nodes);

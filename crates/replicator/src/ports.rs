@@ -1,17 +1,85 @@
-//! The two databases that a peer stands between.
+//! The databases that a device stands between: its [`Replica`], and what a remote may offer beside replication.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use chunk_delivery::ports::Verdict;
+use codec::Codec;
 use datastructure::{Chunk, ChunkId, DocId, Entry, Fields, LocalDoc, RemoteDoc, Rev, RevTree, Seq};
+use futures_util::stream::BoxStream;
+use serde_json::Value;
+use streaming_fetch::PageStyle;
+use streaming_fetch::ports::ChangesFeed;
 
 use crate::{Membership, RemoteError, StorageError};
 
-/// One CouchDB database. Every call is safe to repeat.
+/// A remote that can be asked for documents by id. It only reads.
 #[async_trait]
-pub trait Remote: Send + Sync {
+pub trait Lookup: Send + Sync {
+    /// What the remote holds under each of any number of ids, in order.
+    async fn presence(&self, ids: &[DocId]) -> Result<Vec<Presence>, RemoteError>;
+
+    /// Up to `limit` live chunks with their winners, from the id `start` on, in byte order.
+    async fn live_chunks(&self, start: &str, limit: usize) -> Result<Vec<(DocId, Rev)>, RemoteError>;
+
+    /// Those of the revisions that it has, with their ancestry, in batches of bounded size. The leaves of one document
+    /// come in one batch. What does not decode is an [`Entry::Unreadable`].
+    fn read(
+        &self,
+        wanted: Vec<(DocId, Wanted)>,
+        codec: Arc<Codec>,
+    ) -> BoxStream<'static, Result<Vec<LocalDoc>, RemoteError>>;
+
+    /// One verdict for each chunk, in order. The caller has chosen as many as suit one request.
+    async fn chunks(
+        &self,
+        ids: &[ChunkId],
+        codec: &Codec,
+        ancestry: bool,
+    ) -> Result<Vec<Verdict>, RemoteError>;
+}
+
+/// A remote that all devices share, and that can be created and replaced as a whole. Every call is safe to repeat.
+#[async_trait]
+pub trait Central: Send + Sync {
     /// What the database says of itself.
     async fn info(&self) -> Result<DatabaseInfo, RemoteError>;
+
+    /// A control document, with its `_rev`.
+    async fn get(&self, id: &str) -> Result<Option<Fields>, RemoteError>;
+
+    /// Writes a control document on the `_rev` in `doc`. `false` means a conflict, which a `_local` one never has.
+    async fn put(&self, id: &str, doc: &Fields) -> Result<bool, RemoteError>;
+
+    /// Stores revisions in the form that a backup has them, in order. What is not returned as rejected is durable.
+    async fn store(&self, docs: &[RemoteDoc]) -> Result<Vec<Rejection>, RemoteError>;
+
+    /// Whether the account may create and delete the database.
+    async fn is_admin(&self) -> Result<bool, RemoteError>;
+
+    /// Creates the database, and tells whether it was this call that did.
+    async fn create(&self) -> Result<bool, RemoteError>;
+
+    /// Deletes the database.
+    async fn delete(&self) -> Result<(), RemoteError>;
+
+    /// Who may use the database, in the remote's own form.
+    async fn security(&self) -> Result<Value, RemoteError>;
+
+    /// Replaces what [`Self::security`] gives.
+    async fn set_security(&self, security: &Value) -> Result<(), RemoteError>;
+
+    /// Asks the server to give unused space back, and returns once it has begun.
+    async fn compact(&self) -> Result<(), RemoteError>;
+}
+
+/// The requests of CouchDB's replication, from which [`Couch`](crate::Couch) makes a remote. Every call is safe to
+/// repeat.
+#[async_trait]
+pub trait CouchDb: Central {
+    /// The database's URL, without credentials.
+    fn url(&self) -> &str;
 
     /// Up to `limit` rows after `since`, without bodies. With `wait` it waits that long for the first.
     async fn changes(
@@ -35,17 +103,14 @@ pub trait Remote: Send + Sync {
     /// The bodies asked for, in any order, less those that the server does not have.
     async fn fetch(&self, wanted: &[(DocId, Wanted)], ancestry: bool) -> Result<Vec<RemoteDoc>, RemoteError>;
 
-    /// Stores revisions under their own ids, in order. What is not returned as rejected is durable.
-    async fn store(&self, docs: &[RemoteDoc]) -> Result<Vec<Rejection>, RemoteError>;
+    /// The feed as Fast Fetch reads it.
+    fn feed(&self) -> &dyn ChangesFeed;
 
-    /// A `_local` document, or the winner of another, with its `_rev`.
-    async fn get(&self, id: &str) -> Result<Option<Fields>, RemoteError>;
-
-    /// An ordinary write on the `_rev` in `doc`. `false` means a conflict, which a `_local` document never has.
-    async fn put(&self, id: &str, doc: &Fields) -> Result<bool, RemoteError>;
+    /// The kind of Fast Fetch page that ends promptly on this server.
+    async fn page_style(&self) -> PageStyle;
 }
 
-/// The answer to [`Remote::info`].
+/// The answer to [`Central::info`].
 #[derive(Clone, Debug, Default)]
 pub struct DatabaseInfo {
     /// Documents with a live leaf.
@@ -148,7 +213,7 @@ pub trait Replica: Send + Sync {
     /// What this device knows of its remote.
     fn membership(&self) -> Result<Option<Membership>, StorageError>;
 
-    /// Replaces that.
+    /// Replaces what [`Self::membership`] gives.
     fn set_membership(&self, membership: &Membership) -> Result<(), StorageError>;
 
     /// Makes every earlier write durable.

@@ -3,47 +3,34 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use codec::{Codec, DecodeError, Format, Secrets};
-use datastructure::{ChunkId, DocId, Entry, Family, LocalDoc, RemoteDoc};
+use datastructure::{ChunkId, Entry, Family, LocalDoc, RemoteDoc};
 use ring::digest::{Context, SHA256};
 use secrecy::ExposeSecret;
 
-use crate::ports::{Remote, Wanted};
-use crate::{Refusal, RemoteError};
+use crate::Refusal;
 
-/// Several of each, so that one damaged document is not taken for a wrong secret.
-const CHUNKS: usize = 3;
-const FILES: usize = 5;
 /// The length of a chunk id that comes from an id key.
 const KEYED_ID_LENGTH: usize = 67;
 
-/// A few live documents of each kind.
-pub(crate) struct Sample(Vec<RemoteDoc>);
+/// A few live documents of each kind, so that one damaged document is not taken for a wrong secret.
+#[derive(Clone, Default)]
+pub struct Sample(Vec<RemoteDoc>);
 
 impl Sample {
-    pub async fn read(remote: &dyn Remote) -> Result<Self, RemoteError> {
-        let (chunks, obfuscated, named) = tokio::try_join!(
-            remote.list("h:+", Some("h:,"), CHUNKS),
-            remote.list("f:", Some("f;"), FILES),
-            remote.list("A", Some("["), FILES),
-        )?;
-        let ids = [chunks, obfuscated, named].into_iter().flatten().map(|(id, _)| id);
-        let wanted: Vec<_> =
-            ids.chain([DocId::new(DocId::SYNC_INFO)]).map(|id| (id, Wanted::Leaves)).collect();
-        let mut docs = Vec::new();
-        // Chunks can be megabytes each, and the remote bounds the size of an answer.
-        for fetched in
-            futures_util::future::join_all(wanted.chunks(CHUNKS).map(|few| remote.fetch(few, false))).await
-        {
-            match fetched {
-                Err(RemoteError::TooLarge) => {}
-                fetched => docs.extend(fetched?.into_iter().filter(|doc| !doc.tombstone)),
-            }
+    pub(crate) const CHUNKS: usize = 3;
+    pub(crate) const FILES: usize = 5;
+
+    /// Takes a live document, unless there are enough of its kind.
+    pub fn offer(&mut self, doc: RemoteDoc) {
+        let kind = |doc: &RemoteDoc| (doc.id.family(), doc.id.is_obfuscated(), is_encrypted(doc));
+        let enough = if doc.id.family() == Family::Chunk { Self::CHUNKS } else { Self::FILES };
+        if !doc.tombstone && self.0.iter().filter(|held| kind(held) == kind(&doc)).count() < enough {
+            self.0.push(doc);
         }
-        Ok(Self(docs))
     }
 
     /// The format of a database whose devices never published theirs.
-    pub fn infer(&self, mut format: Format) -> Format {
+    pub(crate) fn infer(&self, mut format: Format) -> Format {
         format.encrypt |= self.0.iter().any(is_encrypted);
         format.obfuscate |= self.0.iter().any(|doc| doc.id.is_obfuscated());
         format.case_sensitive |=
@@ -52,13 +39,13 @@ impl Sample {
     }
 
     /// Whether anything here was encrypted under the database's salt.
-    pub fn needs_salt(&self) -> bool {
+    pub(crate) fn needs_salt(&self) -> bool {
         let texts = self.0.iter().flat_map(|doc| doc.body.0.values()).filter_map(|value| value.as_str());
         texts.into_iter().any(|text| text.starts_with("%=") || text.starts_with("/\\:%="))
     }
 
     /// Refuses secrets that the documents contradict, and tells whether they bear all of them out.
-    pub fn prove(&self, codec: &Codec) -> Result<bool, Refusal> {
+    pub(crate) fn prove(&self, codec: &Codec) -> Result<bool, Refusal> {
         let format = codec.format();
         let secret = self.0.iter().filter(|doc| is_encrypted(doc) || doc.id.is_obfuscated());
         // What is not encrypted says nothing about the passphrase.

@@ -1,7 +1,7 @@
 //! Work that overlaps with the caller's, and ends when the caller stops waiting for it.
 
 use futures_util::stream::BoxStream;
-use futures_util::{Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt};
 use tokio::task::{JoinError, spawn, spawn_blocking};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -13,9 +13,9 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     joined(spawn_blocking(work).await).await
 }
 
-/// Runs a job as a task.
-pub async fn spawned<T: Send + 'static>(job: impl Future<Output = T> + Send + 'static) -> T {
-    joined(AbortOnDropHandle::new(spawn(job)).await).await
+/// Starts a job as a task, at once.
+pub fn spawned<T: Send + 'static>(job: impl Future<Output = T> + Send + 'static) -> impl Future<Output = T> {
+    AbortOnDropHandle::new(spawn(job)).then(joined)
 }
 
 /// Runs up to [`IN_FLIGHT`] jobs as tasks, and yields their results in order.
@@ -23,7 +23,7 @@ pub fn overlapped<'a, F>(jobs: impl Stream<Item = F> + Send + 'a) -> BoxStream<'
 where
     F: Future<Output: Send> + Send + 'static,
 {
-    jobs.map(|job| AbortOnDropHandle::new(spawn(job))).buffered(IN_FLIGHT).then(joined).boxed()
+    jobs.map(spawned).buffered(IN_FLIGHT).boxed()
 }
 
 async fn joined<T>(result: Result<T, JoinError>) -> T {

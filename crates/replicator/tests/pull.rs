@@ -10,21 +10,35 @@ use datastructure::{Chunk, ChunkId, DocId, Entry, Fields, LocalDoc, RemoteDoc, R
 use mockall::{Sequence, mock};
 use parking_lot::Mutex;
 use replicator::ports::*;
-use replicator::{Device, Membership, Peer, PeerOptions, RemoteError, StorageError};
-use serde_json::json;
+use replicator::{Couch, Device, Membership, Peer, PeerOptions, RemoteError, StorageError};
+use serde_json::{Value, json};
+use streaming_fetch::PageStyle;
+use streaming_fetch::ports::ChangesFeed;
 
 mock! {
     Server {}
     #[async_trait]
-    impl Remote for Server {
-        async fn info(&self) -> Result<DatabaseInfo, RemoteError>;
+    impl CouchDb for Server {
+        fn url(&self) -> &str;
         async fn changes(&self, since: &Seq, limit: usize, wait: Option<Duration>) -> Result<Changes, RemoteError>;
         async fn list<'a, 'b, 'c>(&'a self, start: &'b str, end: Option<&'c str>, limit: usize) -> Result<Vec<(DocId, Rev)>, RemoteError>;
         async fn lookup(&self, ids: &[DocId]) -> Result<Vec<Presence>, RemoteError>;
         async fn fetch(&self, wanted: &[(DocId, Wanted)], ancestry: bool) -> Result<Vec<RemoteDoc>, RemoteError>;
-        async fn store(&self, docs: &[RemoteDoc]) -> Result<Vec<Rejection>, RemoteError>;
+        fn feed(&self) -> &dyn ChangesFeed;
+        async fn page_style(&self) -> PageStyle;
+    }
+    #[async_trait]
+    impl Central for Server {
+        async fn info(&self) -> Result<DatabaseInfo, RemoteError>;
         async fn get(&self, id: &str) -> Result<Option<Fields>, RemoteError>;
         async fn put(&self, id: &str, doc: &Fields) -> Result<bool, RemoteError>;
+        async fn store(&self, docs: &[RemoteDoc]) -> Result<Vec<Rejection>, RemoteError>;
+        async fn is_admin(&self) -> Result<bool, RemoteError>;
+        async fn create(&self) -> Result<bool, RemoteError>;
+        async fn delete(&self) -> Result<(), RemoteError>;
+        async fn security(&self) -> Result<Value, RemoteError>;
+        async fn set_security(&self, security: &Value) -> Result<(), RemoteError>;
+        async fn compact(&self) -> Result<(), RemoteError>;
     }
 }
 
@@ -69,14 +83,7 @@ fn peer(mut local: MockLocal, most: usize) -> (Peer, Requests) {
         }
     });
 
-    let membership = Membership {
-        identity: Default::default(),
-        format: Default::default(),
-        proof: None,
-        marker: None,
-        marker_token: None,
-        witnesses: Vec::new(),
-    };
+    let membership = Membership::new(Default::default(), Default::default(), None);
     local.expect_membership().returning(move || Ok(Some(membership.clone())));
     let witnesses = [(DocId::new("note.md"), "1-a".parse().unwrap())];
     local.expect_set_membership().withf(move |new| new.witnesses == witnesses).returning(|_| Ok(()));
@@ -88,8 +95,9 @@ fn peer(mut local: MockLocal, most: usize) -> (Peer, Requests) {
         Ok(tree)
     });
     let device = Device { node: "node".into(), name: "name".into(), vault: "vault".into() };
-    let options = PeerOptions { device, secrets: Default::default(), all_chunks: true };
-    let peer = Peer::new(Arc::new(server), Arc::new(local), options);
+    let options =
+        PeerOptions { device, secrets: Default::default(), all_chunks: true, accepts_unencrypted: false };
+    let peer = Peer::new(Arc::new(Couch(Arc::new(server))), Arc::new(local), options);
     *activity.lock() = peer.activity().clone();
     (peer, requests)
 }

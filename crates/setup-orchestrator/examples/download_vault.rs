@@ -19,7 +19,7 @@ use couchdb::{Authentication, Database};
 use datastructure::{DocId, Entry, Family, LocalDoc, Metadata, Milestone, Namespace, RemoteDoc, Seq};
 use local_store::Store;
 use replicator::RemoteError;
-use replicator::ports::Remote;
+use replicator::ports::{Central, CouchDb};
 use setup_orchestrator::ports::{BoxError, SetupState, Steps};
 use setup_orchestrator::{Choices, FetchMethod, PAUSE_FILE, Setup, Suspension};
 use streaming_fetch::ports::{BatchWriter, Decoder, WriteResult};

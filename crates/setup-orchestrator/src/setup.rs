@@ -62,6 +62,12 @@ impl Setup<'_> {
         if self.state.flag().map_err(SetupError::State)? { Err(SetupError::Unfinished) } else { Ok(()) }
     }
 
+    /// Lifts the suspension that a pause or a failed initialisation has left, if sync may run again. Call it only
+    /// while no initialisation is under way.
+    pub fn resume(&self) -> Result<(), SetupError> {
+        self.may_sync().map(|()| self.state.suspend(Suspension::NONE))
+    }
+
     /// The choices of the unfinished setup, if there is one. Choices without the flag are leftovers.
     pub fn unfinished(&self) -> Result<Option<Choices>, SetupError> {
         if !self.state.flag().map_err(SetupError::State)? {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use reconciler::{Cause, Report, Scope};
+use livesync::{Cause, CollectRequest, Consent, FetchRequest, Report, Scope, StatusRequest};
 
 use crate::device::{Outcome, Process};
 use crate::outline::{NOTES, note_of, places_of};
@@ -35,15 +35,15 @@ impl World {
         // These write missing files again, so they would bring back the old path of a move that was not sent yet.
         let never_moves_lists = index >= NOTES;
         match self.below(24) {
-            _ if device.has_lost_store.load(Ordering::Relaxed) => Command::Fetch,
+            _ if device.must_fetch.load(Ordering::Relaxed) => Command::Fetch,
             0 => Command::Fetch,
             // What a program writes to a replaced file that is left out goes to the trash.
             2 | 3 if never_moves_lists && device.files.lock().is_at_rest() => Command::Filter,
             4 | 5 if never_moves_lists => Command::LoseStore,
-            6 | 7 if self.forgets && !device.only_pulls => {
+            6 | 7 if self.forgets && !device.config.pull_only => {
                 Command::Collect { expires_deletions: self.below(4) == 0 }
             }
-            8 | 9 if !device.only_pulls => Command::Resolve { copies_others: self.below(2) == 0 },
+            8 | 9 if !device.config.pull_only => Command::Resolve { copies_others: self.below(2) == 0 },
             10..=13 => Command::SyncSome,
             choice => Command::Sync { allows_deletions: choice > 20 },
         }
@@ -54,7 +54,7 @@ impl World {
         let (device, process) = (&self.devices[index], Process::start(self, index)?);
         Ok(match command {
             Command::Sync { allows_deletions } => {
-                format!("syncs: {}", describe(&process.sync(Scope::Everything, allows_deletions).await?))
+                format!("syncs: {}", describe(&process.sync(allows_deletions).await?))
             }
             Command::SyncSome => {
                 let paths: Vec<_> = device.files.lock().files.keys().cloned().collect();
@@ -62,39 +62,49 @@ impl World {
                 let heard = paths.into_iter().filter(|_| self.below(2) == 0);
                 let scope =
                     Scope::Paths(heard.flat_map(|path| places_of(&path).unwrap_or(vec![path])).collect());
-                format!("syncs: {}", describe(&process.sync(scope, false).await?))
+                format!("syncs: {}", describe(&process.client.round(scope).await?))
             }
             Command::Fetch => {
-                let mut report = process.fetch().await?;
+                device.must_fetch.store(true, Ordering::Relaxed);
+                let report = process.call(FetchRequest::default()).await?;
                 device.has_lost_store.store(false, Ordering::Relaxed);
-                report.extend(process.sync(Scope::Everything, false).await?);
+                device.must_fetch.store(false, Ordering::Relaxed);
                 format!("fetches: {}", describe(&report))
             }
             Command::Collect { expires_deletions } => {
                 self.has_expired_deletions.fetch_or(expires_deletions, Ordering::Relaxed);
-                format!("collects {} chunks", process.collect_garbage(expires_deletions).await?)
+                // The simulated server compacts at moments of its own.
+                let (consent, skip_compaction) = (Consent::Given, true);
+                let expire_deleted_before = expires_deletions.then_some(i64::MAX);
+                let request =
+                    CollectRequest { consent, history_since: None, expire_deleted_before, skip_compaction };
+                format!("collects {} chunks", process.call(request).await?.collected)
             }
             Command::Resolve { copies_others } => {
-                let release = |bytes: &[u8]| self.users.lock().release(bytes);
                 format!(
                     "resolves {:?}",
-                    process.resolve(|path| note_of(path).is_none(), copies_others, release).await?
+                    process.resolve(|path| note_of(path).is_none(), copies_others).await?
                 )
             }
             Command::Filter => {
                 let filter = [None, None, Some("lists/"), Some("d/")][self.below(4)];
                 device.files.lock().filter = filter;
-                let report = process.sync(Scope::Everything, false).await?;
-                process.free_space()?;
-                process.sync(Scope::Everything, false).await?;
+                let report = process.sync(false).await?;
+                drop(process);
+                device.free_space()?;
+                Process::start(self, index)?.sync(false).await?;
                 format!("filters: {filter:?}, {}", describe(&report))
             }
             Command::LoseStore => {
                 device.files.lock().filter = None;
-                let report = process.sync(Scope::Everything, false).await?;
+                let report = process.sync(false).await?;
                 let is_in_step = report.problems.iter().all(|problem| problem.cause == Cause::Conflict);
-                if is_in_step && device.files.lock().is_at_rest() && !process.has_local_changes()? {
+                if is_in_step
+                    && device.files.lock().is_at_rest()
+                    && process.call(StatusRequest).await?.changes.is_empty()
+                {
                     device.has_lost_store.store(true, Ordering::Relaxed);
+                    device.must_fetch.store(true, Ordering::Relaxed);
                     device.disk.wipe();
                     return Ok(format!("loses: its store, {}", describe(&report)));
                 }

@@ -1,22 +1,15 @@
-//! One device. Each command is a process of its own, on the real crates.
+//! One device. Each command is a process of its own: a real [`Client`] on a simulated disk, vault, link and clock.
 
 use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use async_trait::async_trait;
-use codec::{Format, Secrets};
-use datastructure::{DocId, Milestone};
-use gc::ports::{BoxError, Direction};
-use livesync::{Choices, Collection, State};
-use local_store::Store;
+use livesync::*;
+use local_store::{Memory, Store};
 use parking_lot::Mutex;
+use reconciler::Digest;
 use reconciler::ports::{Ledger, Stat};
-use reconciler::{
-    Cause, Digest, Mode, Reconciler, Report, Resolution, Round, RoundOptions, Scope, Settings, live_versions,
-};
-use replicator::ports::Replica;
-use replicator::{Access, LockChange, Peer, PeerOptions, Survey, establish, examine};
+use replicator::{Couch, Remote};
 
 use crate::faults::{Disk, Fuse};
 use crate::server::Link;
@@ -29,67 +22,80 @@ pub struct Device {
     pub files: Arc<Mutex<Files>>,
     pub fuse: Arc<Fuse>,
     pub disk: Arc<Disk>,
+    pub config: Config,
     /// Whether one of its commands is running.
     pub is_busy: AtomicBool,
-    pub all_chunks: bool,
-    pub keep_both: bool,
-    pub only_pulls: bool,
+    /// Whether its user has chosen a side of a conflict, and is waiting for the others to be discarded.
+    pub is_resolving: AtomicBool,
     /// Whether its store is lost, and it has not fetched since.
     pub has_lost_store: AtomicBool,
+    /// Whether its last fetch failed.
+    pub must_fetch: AtomicBool,
 }
 
 /// A device's running command.
 pub struct Process {
     world: Arc<World>,
     index: usize,
-    state: Arc<State>,
-    link: Arc<Link>,
-    options: PeerOptions,
+    pub client: Client,
 }
 
-impl Process {
-    pub fn start(world: &Arc<World>, index: usize) -> Outcome<Self> {
-        let device = &world.devices[index];
-        let state = Arc::new(State::new(Store::on(device.disk.memory())?)?);
-        let name = replicator::Device {
-            node: format!("node{index}"),
-            name: format!("device {index}"),
-            vault: String::new(),
-        };
-        let options =
-            PeerOptions { device: name, secrets: Secrets::default(), all_chunks: device.all_chunks };
-        Ok(Self {
-            world: world.clone(),
-            index,
+struct Clock(Arc<World>, usize);
+
+impl Environment for Clock {
+    fn now_ms(&self) -> i64 {
+        self.0.devices[self.1].files.lock().now_ms()
+    }
+
+    fn random(&self) -> Result<u128, livesync::Error> {
+        Ok(self.0.random.lock().u128(..))
+    }
+}
+
+impl World {
+    fn client(
+        self: &Arc<Self>,
+        index: usize,
+        config: Config,
+        disk: Arc<Memory>,
+        vault: MemoryVault,
+        remote: Arc<dyn Remote>,
+    ) -> Outcome<Client> {
+        let (root, state) = (self.scratch.path().to_owned(), State::new(Store::on(disk)?)?);
+        let (secrets, environment) =
+            (self.server.lock().secrets.clone(), Arc::new(Clock(self.clone(), index)));
+        Ok(Client::assemble(Parts {
+            root,
+            config,
+            secrets,
             state,
-            link: Arc::new(Link { world: world.clone(), device: index }),
-            options,
-        })
+            vault: Arc::new(vault),
+            remote,
+            environment,
+        })?)
     }
 
-    /// Creates the database, or joins it afresh as `fetch` does.
-    pub async fn join(&self, creates: bool) -> Outcome<()> {
-        let (format, secrets) = (Format::default(), Secrets::default());
-        let examined = match creates {
-            true => {
-                establish(&*self.link, &self.options.device, &format, secrets, LockChange::Unlock, 0).await?
-            }
-            false => examine(&*self.link, secrets, &format).await?,
-        };
-        self.state.reset()?;
-        Ok(self.peer().join(&examined)?)
+    /// The files that a backup made now would bring back.
+    pub async fn back_up_and_unpack(self: &Arc<Self>) -> Outcome<Files> {
+        let folder = tempfile::tempdir()?;
+        let (file, files) = (folder.path().join("backup"), Arc::<Mutex<Files>>::default());
+        Process::start(self, 0)?.call(BackupRequest { file: file.clone() }).await?;
+        let vault =
+            MemoryVault { files: files.clone(), fuse: Arc::default(), before_changes: Box::new(|| ()) };
+        let config = Config { chunks: Chunks::All, pull_only: true, ..Config::default() };
+        self.client(0, config, Arc::default(), vault, Arc::new(BackupFile::open(&file)?))?
+            .unpack(&quiet())
+            .await?;
+        Ok(std::mem::take(&mut files.lock()))
     }
+}
 
-    /// What `fetch` does before its first ordinary round.
-    pub async fn fetch(&self) -> Outcome<Report> {
-        self.join(false).await?;
-        Ok(self.round_in(Mode::Joining(Choices::default()), false).await?.run(Scope::Everything).await?)
-    }
-
+impl Device {
     /// Deletes the files that a filter leaves out and that hold no edit, as a user who wants the space would.
     pub fn free_space(&self) -> Outcome<()> {
-        let files = &mut *self.world.devices[self.index].files.lock();
-        for synced in self.state.records()?.into_iter().filter_map(|(_, record)| record.synced) {
+        let (records, files) =
+            (State::new(Store::on(self.disk.memory())?)?.records()?, &mut *self.files.lock());
+        for synced in records.into_iter().filter_map(|(_, record)| record.synced) {
             let is_spare = |(bytes, stat): &(Vec<u8>, Stat)| {
                 files.open != Some(stat.inode) && Digest::of(&bytes[..]).ok() == Some(synced.digest)
             };
@@ -99,119 +105,69 @@ impl Process {
         }
         Ok(())
     }
+}
 
-    pub fn has_local_changes(&self) -> Outcome<bool> {
-        Ok(!self.reconciler().local_changes(&*self.peer().codec()?, &*self.state)?.0.is_empty())
+impl Process {
+    pub fn start(world: &Arc<World>, index: usize) -> Outcome<Self> {
+        let (device, struck) = (&world.devices[index], world.clone());
+        let before_changes = Box::new(move || struck.strike(index));
+        let vault = MemoryVault { files: device.files.clone(), fuse: device.fuse.clone(), before_changes };
+        let remote = Arc::new(Couch(Arc::new(Link { world: world.clone(), device: index })));
+        let client = world.client(index, device.config.clone(), device.disk.memory(), vault, remote)?;
+        Ok(Self { world: world.clone(), index, client })
     }
 
-    pub async fn sync(&self, scope: Scope, allows_deletions: bool) -> Outcome<Report> {
-        Ok(self.round(allows_deletions).await?.run(scope).await?)
+    pub async fn call<C: Call>(&self, request: C) -> Result<C::Output, livesync::Error> {
+        self.client.call(request, &quiet()).await
     }
 
-    /// Ends one conflict, and gives the content of the sides that the user chose to discard.
+    pub async fn sync(&self, allow_deletions: bool) -> Outcome<Report> {
+        Ok(self.call(SyncRequest { allow_deletions, dry_run: false }).await?)
+    }
+
+    /// Tries to end one conflict, by keeping every side or else one at random, and gives its path.
     pub async fn resolve(
         &self,
         is_wanted: impl Fn(&str) -> bool,
-        copy_others: bool,
-        mut discarding: impl FnMut(&[u8]),
-    ) -> Outcome<Option<DocId>> {
-        let round = self.round(false).await?;
-        round.run(Scope::Everything).await?;
-        for id in self.state.changed_since(0)?.0 {
-            let mut sides = live_versions(&self.state.tree(&id)?);
-            if sides.len() > 1 && is_wanted(id.as_str()) {
-                let kept = sides.swap_remove(self.world.random.lock().usize(..sides.len()));
-                let discarded = round
-                    .read(sides.into_iter().filter(|_| !copy_others).map(|side| side.file).collect())
-                    .await?;
-                // A side whose chunks were collected under it cannot be judged until another device revives them.
-                let Ok(discarded) = discarded.into_iter().collect::<Result<Vec<_>, _>>() else {
-                    return Ok(Some(id));
-                };
-                discarded.iter().for_each(|bytes| discarding(bytes));
-                match round.resolve(&id, Resolution { keep: kept.rev().clone(), copy_others }).await? {
-                    Ok(()) | Err(Cause::MissingChunk(_)) => {}
-                    Err(cause) => return Err(cause.into()),
-                }
-                round.run(Scope::Everything).await?;
-                return Ok(Some(id));
-            }
+        keeps_both: bool,
+    ) -> Outcome<Option<String>> {
+        self.sync(false).await?;
+        let mut conflicts = self.call(ConflictsRequest::default()).await?.into_iter();
+        let Some(Conflict { path, sides }) = conflicts.find(|conflict| is_wanted(&conflict.path)) else {
+            return Ok(None);
+        };
+        let resolve = async {
+            let keep = if keeps_both { Keep::Both } else { self.choose(&path, sides).await? };
+            self.call(ResolveRequest { path: path.clone(), keep }).await
+        };
+        let outcome = resolve.await;
+        self.world.devices[self.index].is_resolving.store(false, Ordering::Relaxed);
+        match outcome {
+            // A side's chunks were collected under it, or the conflict has changed since the user looked.
+            Ok(_)
+            | Err(
+                livesync::Error::Path(_) | livesync::Error::Precondition(_) | livesync::Error::NotFound(_),
+            ) => Ok(Some(path)),
+            Err(error) => Err(error.into()),
         }
-        Ok(None)
     }
 
-    pub async fn collect_garbage(&self, expires_deletions: bool) -> Outcome<u64> {
-        let (round, state) = (self.round(false).await?, self.state.clone());
-        let collection =
-            Collection { round, state, all_chunks: self.options.all_chunks, with_history: false, now_ms: 0 };
-        let retention = gc::Retention {
-            history_since: None,
-            expire_deleted_before: expires_deletions.then_some(i64::MAX),
-        };
-        let options = gc::Options { retention, compact: false, ..gc::Options::default() };
-        let gc = gc::Gc {
-            remote: &Replication(&collection.round),
-            inventory: &collection,
-            sweeper: &collection,
-            options,
-        };
-        Ok(gc.apply(gc.plan(&gc::Unattended::Always).await?, drop).await?.collected)
-    }
-
-    fn peer(&self) -> Peer {
-        Peer::new(self.link.clone(), self.state.clone(), self.options.clone())
-    }
-
-    fn reconciler(&self) -> Reconciler {
-        let (world, index, device) = (self.world.clone(), self.index, &self.world.devices[self.index]);
-        let before_changes = Box::new(move || world.strike(index));
-        let vault = MemoryVault { files: device.files.clone(), fuse: device.fuse.clone(), before_changes };
-        let settings = Settings { keep_both: device.keep_both, ..Settings::default() };
-        Reconciler::new(Arc::new(vault), self.state.clone(), settings)
-    }
-
-    async fn round(&self, allows_deletions: bool) -> Outcome<Round> {
-        let mode = if self.world.devices[self.index].only_pulls { Mode::PullOnly } else { Mode::TwoWay };
-        self.round_in(mode, allows_deletions).await
-    }
-
-    async fn round_in(&self, mode: Mode, allows_deletions: bool) -> Outcome<Round> {
-        let (reconciler, device) = (self.reconciler(), &self.world.devices[self.index]);
-        let (now_ms, random) = (device.files.lock().now_ms(), self.world.random.lock().u128(..));
-        let options = RoundOptions {
-            mode,
-            knows_its_files: !device.has_lost_store.load(Ordering::Relaxed),
-            is_deletion_allowed: Arc::new(move |_| allows_deletions),
-            ..RoundOptions::new(now_ms, random)
-        };
-        let access = if mode == Mode::TwoWay { Access::Write } else { Access::Read };
-        Ok(reconciler.round(self.peer().connect(access, now_ms).await?, options))
-    }
-}
-
-struct Replication<'a>(&'a Round);
-
-#[async_trait]
-impl gc::ports::Remote for Replication<'_> {
-    async fn replicate(&self, direction: Direction) -> Result<(), BoxError> {
-        match direction {
-            Direction::Both => drop(self.0.run(Scope::Everything).await?),
-            Direction::Pull => self.0.pull().await?,
-            Direction::Push => {}
+    /// The user reads every side and the file itself, and gives up the lines of all but one side.
+    async fn choose(&self, path: &str, mut sides: Vec<Side>) -> Result<Keep, livesync::Error> {
+        let (device, kept) =
+            (&self.world.devices[self.index], sides.swap_remove(self.world.below(sides.len())));
+        device.is_resolving.store(true, Ordering::Relaxed);
+        let into = self.world.scratch.path().join(format!("read-{}", self.index));
+        let failed = |source| livesync::Error::File { path: into.clone(), source };
+        for Side { rev, .. } in sides {
+            std::fs::write(&into, "").map_err(failed)?;
+            self.call(ReadRequest { path: path.to_owned(), rev: Some(rev), into: into.clone() }).await?;
+            self.world.users.lock().release(&std::fs::read(&into).map_err(failed)?);
         }
-        Ok(())
-    }
-
-    async fn milestone(&self) -> Result<Option<Milestone>, BoxError> {
-        Ok(Survey::read(&*self.0.session().remote).await?.milestone)
-    }
-
-    /// The simulated server compacts at moments of its own.
-    async fn compact(&self) -> Result<(), BoxError> {
-        Err("not asked for".into())
-    }
-
-    async fn is_compacting(&self) -> Result<bool, BoxError> {
-        Ok(false)
+        let files = device.files.lock();
+        let own =
+            files.files.iter().filter(|(name, _)| !kept.mine && name.as_str().eq_ignore_ascii_case(path));
+        own.for_each(|(_, (bytes, _))| self.world.users.lock().release(bytes));
+        Ok(Keep::Revision(kept.rev))
     }
 }

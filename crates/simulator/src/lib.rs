@@ -1,10 +1,11 @@
 //! Devices that edit, rename, delete, crash, collect garbage, change filters, lose their stores, fetch and sync, all
 //! drawn from one seed. One of them may only pull.
 //!
-//! The planner, the replicator, the codec, garbage collection and the store's logic are the real ones. The server,
-//! the disks and the clocks are simulated, and one device can act in the middle of another's request.
+//! Each device is the real client, on an encrypted and obfuscated database. The server, the disks and the clocks are
+//! simulated, and one device can act in the middle of another's request. At the end a backup is made, and one more
+//! client clones that.
 //!
-//! A run fails unless the devices converge and no metadata names a missing chunk. Its users keep two kinds of file:
+//! A run fails unless all those converge and no metadata names a missing chunk. Its users keep two kinds of file:
 //!
 //! - In task lists their edits never overlap. Each list must end exactly as they meant it: at the place that it was
 //!   moved to, with every line once, in its last wording, under its parent and in its writer's order. A conflict is
@@ -40,10 +41,13 @@ pub struct Run {
 
 /// Plays one seed. The same seed gives the same run.
 pub fn run(seed: u64) -> Run {
-    let world = world::World::new(seed);
+    let world = match tempfile::tempdir() {
+        Ok(scratch) => world::World::new(seed, scratch),
+        Err(error) => return Run { trace: Vec::new(), verdict: Err(error.to_string()) },
+    };
     let play = || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
-        runtime.map_err(|error| error.to_string())?.block_on(world.play())
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        runtime.map_err(|error| error.to_string())?.block_on(world.play()).map_err(|error| error.to_string())
     };
     let verdict = std::thread::scope(|threads| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(threads, play);

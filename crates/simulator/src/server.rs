@@ -5,25 +5,97 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use datastructure::{DocId, Document, Fields, History, RemoteBody, RemoteDoc, Rev, RevTree, Seq};
-use replicator::RemoteError;
-use replicator::ports::{Change, Changes, DatabaseInfo, Presence, Rejection, Remote, Wanted};
+use codec::{Codec, Format, Secrets};
+use datastructure::{
+    ChunkId, DocId, Document, Entry, Family, Fields, History, RemoteBody, RemoteDoc, Rev, RevTree, Seq,
+};
+use replicator::ports::{Change, Changes, CouchDb, DatabaseInfo, Presence, Rejection, Wanted};
+use replicator::{Central, RemoteError};
+use serde_json::{Value, json};
+use streaming_fetch::ports::{ChangesFeed, Response};
+use streaming_fetch::{Failure, FeedRequest, PageStyle};
 
 use crate::world::World;
 
+/// Pages are short, so that a crash can fall between two of them.
+const PAGE_ROWS: usize = 12;
+
+pub fn format() -> Format {
+    Format { encrypt: true, obfuscate: true, ..Format::default() }
+}
+
 #[derive(Default)]
 pub struct Server {
-    pub documents: BTreeMap<DocId, (u64, RevTree<RemoteBody>)>,
+    pub secrets: Secrets,
+    /// For the checks alone, once there is a salt.
+    codec: Option<Codec>,
+    documents: BTreeMap<DocId, (u64, RevTree<RemoteBody>)>,
     local: BTreeMap<String, Fields>,
     seq: u64,
-    /// Chunks that have ever been collected. Metadata may lose a race with that, and be mended later.
+    /// Chunks that have ever been collected. Metadata may lose a race with that, and be repaired later.
     collected: HashSet<DocId>,
     /// Metadata that was published before a chunk of its own.
-    pub premature: Vec<String>,
+    premature: Vec<String>,
 }
 
 impl Server {
-    pub fn presence(&self, id: &str) -> Presence {
+    pub fn new(passphrase: String) -> Self {
+        Self { secrets: Secrets { passphrase: Some(passphrase.into()), id_key: None }, ..Self::default() }
+    }
+
+    /// Fails if any metadata came before its chunks, or names one that is missing now.
+    pub fn check_chunks(&self) -> Result<(), String> {
+        let leaves = self.documents.keys().flat_map(|id| self.revisions(id, &Wanted::Leaves));
+        let missing =
+            leaves.flat_map(|leaf| self.missing_chunks(&leaf)).map(|chunk| format!("{chunk} is missing"));
+        self.premature.iter().cloned().chain(missing).next().map_or(Ok(()), Err)
+    }
+
+    fn missing_chunks(&self, doc: &RemoteDoc) -> Vec<ChunkId> {
+        let codec = self.codec.as_ref().filter(|_| !doc.tombstone && doc.id.family() != Family::Chunk);
+        match codec.and_then(|codec| codec.decode(doc.clone()).ok()).map(|doc| doc.body) {
+            Some(Entry::File(file)) if !file.deleted => file
+                .children
+                .into_iter()
+                .filter(|chunk| self.presence(chunk.as_str()) != Presence::Live)
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn revisions(&self, id: &DocId, wanted: &Wanted) -> Vec<RemoteDoc> {
+        let Some((_, tree)) = self.documents.get(id) else { return Vec::new() };
+        let nodes = match wanted {
+            Wanted::Leaves => tree.leaves(),
+            Wanted::Revision(rev) => tree.get(rev).into_iter().collect(),
+        };
+        let doc = |node: &datastructure::Node<RemoteBody>| {
+            Some(Document {
+                id: id.clone(),
+                history: tree.history(&node.rev),
+                tombstone: node.tombstone,
+                body: node.body.clone()?,
+            })
+        };
+        nodes.into_iter().filter_map(doc).collect()
+    }
+
+    /// Up to `limit` rows, where the next page starts, and how many rows are left.
+    fn feed(&self, since: &Seq, limit: usize) -> (Vec<Change>, Seq, usize) {
+        let since = since.as_since().parse().unwrap_or(self.seq);
+        let mut changed: Vec<_> = self.documents.iter().filter(|(_, (seq, _))| *seq > since).collect();
+        changed.sort_by_key(|(_, (seq, _))| *seq);
+        let pending = changed.drain(changed.len().min(limit)..).count();
+        let last_seq = changed.last().filter(|_| pending > 0).map_or(self.seq, |(_, (seq, _))| *seq);
+        let row = |(id, (_, tree)): (&DocId, &(u64, RevTree<RemoteBody>))| Change {
+            id: id.clone(),
+            leaves: tree.leaves().into_iter().map(|leaf| leaf.rev.clone()).collect(),
+            deleted: tree.live_leaves().is_empty(),
+        };
+        (changed.into_iter().map(row).collect(), Seq::new(last_seq.to_string()), pending)
+    }
+
+    fn presence(&self, id: &str) -> Presence {
         match self.documents.get(id).and_then(|(_, tree)| tree.winner()) {
             None => Presence::Absent,
             Some(winner) if winner.tombstone => Presence::Dead(winner.rev.clone()),
@@ -43,11 +115,10 @@ impl Server {
     }
 
     fn store(&mut self, doc: &RemoteDoc) {
-        let is_live_file = !doc.tombstone && !doc.body.0.contains_key("deleted");
-        for chunk in children(&doc.body).filter(|_| is_live_file) {
-            if self.presence(chunk) != Presence::Live && !self.collected.contains(chunk) {
-                self.premature.push(format!("{} {} names {chunk}", doc.id, doc.rev()));
-            }
+        for chunk in
+            self.missing_chunks(doc).into_iter().filter(|chunk| !self.collected.contains(chunk.as_str()))
+        {
+            self.premature.push(format!("{} {} names {chunk}", doc.id, doc.rev()));
         }
         self.collected.extend(doc.tombstone.then(|| doc.id.clone()));
         let (seq, tree) = self.documents.entry(doc.id.clone()).or_default();
@@ -56,15 +127,6 @@ impl Server {
             *seq = self.seq;
         }
     }
-}
-
-pub fn children(body: &RemoteBody) -> impl Iterator<Item = &str> {
-    body.0
-        .get("children")
-        .and_then(|children| children.as_array())
-        .into_iter()
-        .flatten()
-        .filter_map(|id| id.as_str())
 }
 
 pub struct Link {
@@ -81,7 +143,7 @@ impl Link {
                 .write()
                 .map_err(|error| RemoteError::Unreachable(error.to_string()))
         };
-        if self.world.devices[self.device].only_pulls {
+        if self.world.devices[self.device].config.pull_only {
             self.world.surprises.lock().push("a device that only pulls wrote to the server".to_owned());
         }
         pass()?;
@@ -91,7 +153,7 @@ impl Link {
 }
 
 #[async_trait]
-impl Remote for Link {
+impl Central for Link {
     async fn info(&self) -> Result<DatabaseInfo, RemoteError> {
         let server = self.world.server.lock();
         let documents =
@@ -108,24 +170,78 @@ impl Remote for Link {
         })
     }
 
-    async fn changes(&self, since: &Seq, limit: usize, _: Option<Duration>) -> Result<Changes, RemoteError> {
+    async fn store(&self, docs: &[RemoteDoc]) -> Result<Vec<Rejection>, RemoteError> {
+        self.world.interlude(self.device).await;
+        self.write(|server| docs.iter().for_each(|doc| server.store(doc)))?;
+        Ok(Vec::new())
+    }
+
+    async fn get(&self, id: &str) -> Result<Option<Fields>, RemoteError> {
         let server = self.world.server.lock();
-        let since = since.as_since().parse().unwrap_or(server.seq);
-        let mut changed: Vec<_> = server.documents.iter().filter(|(_, (seq, _))| *seq > since).collect();
-        changed.sort_by_key(|(_, (seq, _))| *seq);
-        // Short pages, so that a crash can fall between two of them.
-        let has_more = changed.drain(changed.len().min(limit).min(12)..).count() > 0;
-        let last_seq = changed.last().filter(|_| has_more).map_or(server.seq, |(_, (seq, _))| *seq);
-        let row = |(id, (_, tree)): (&DocId, &(u64, RevTree<RemoteBody>))| Change {
-            id: id.clone(),
-            leaves: tree.leaves().into_iter().map(|leaf| leaf.rev.clone()).collect(),
-            deleted: tree.live_leaves().is_empty(),
-        };
-        Ok(Changes {
-            rows: changed.into_iter().map(row).collect(),
-            last_seq: Seq::new(last_seq.to_string()),
-            has_more,
+        let winner = || Some(server.documents.get(id)?.1.winner()?.body.clone()?.0);
+        Ok(server.local.get(id).cloned().or_else(winner))
+    }
+
+    async fn put(&self, id: &str, doc: &Fields) -> Result<bool, RemoteError> {
+        self.write(|server| {
+            if id.starts_with("_local/") {
+                if let Some(salt) = doc.get("pbkdf2salt") {
+                    server.codec = Codec::new(format(), server.secrets.clone(), salt.as_str()).ok();
+                }
+                server.local.insert(
+                    id.to_owned(),
+                    doc.clone().into_iter().chain([("_id".to_owned(), id.into())]).collect(),
+                );
+            } else {
+                server.store(&Document {
+                    id: DocId::new(id),
+                    history: History::root([1; 16]),
+                    tombstone: false,
+                    body: RemoteBody(doc.clone()),
+                });
+            }
+            true
         })
+    }
+
+    async fn is_admin(&self) -> Result<bool, RemoteError> {
+        Ok(false)
+    }
+
+    async fn create(&self) -> Result<bool, RemoteError> {
+        for_admins()
+    }
+
+    async fn delete(&self) -> Result<(), RemoteError> {
+        for_admins()
+    }
+
+    async fn security(&self) -> Result<Value, RemoteError> {
+        for_admins()
+    }
+
+    async fn set_security(&self, _: &Value) -> Result<(), RemoteError> {
+        for_admins()
+    }
+
+    async fn compact(&self) -> Result<(), RemoteError> {
+        for_admins()
+    }
+}
+
+fn for_admins<T>() -> Result<T, RemoteError> {
+    Err(RemoteError::Denied("the account is no admin".to_owned()))
+}
+
+#[async_trait]
+impl CouchDb for Link {
+    fn url(&self) -> &str {
+        "simulated"
+    }
+
+    async fn changes(&self, since: &Seq, limit: usize, _: Option<Duration>) -> Result<Changes, RemoteError> {
+        let (rows, last_seq, pending) = self.world.server.lock().feed(since, limit.min(PAGE_ROWS));
+        Ok(Changes { rows, last_seq, has_more: pending > 0 })
     }
 
     async fn list(
@@ -150,52 +266,45 @@ impl Remote for Link {
         Ok(ids.iter().map(|id| server.presence(id.as_str())).collect())
     }
 
-    async fn fetch(&self, wanted: &[(DocId, Wanted)], ancestry: bool) -> Result<Vec<RemoteDoc>, RemoteError> {
-        let (server, mut docs) = (self.world.server.lock(), Vec::new());
-        for (id, wanted) in wanted {
-            let Some((_, tree)) = server.documents.get(id) else { continue };
-            let nodes = match wanted {
-                Wanted::Leaves => tree.leaves(),
-                Wanted::Revision(rev) => tree.get(rev).into_iter().collect(),
-            };
-            docs.extend(nodes.into_iter().filter_map(|node| {
-                let history = if ancestry { tree.history(&node.rev) } else { node.rev.clone().into() };
-                Some(Document {
-                    id: id.clone(),
-                    history,
-                    tombstone: node.tombstone,
-                    body: node.body.clone()?,
-                })
-            }));
-        }
-        Ok(docs)
-    }
-
-    async fn store(&self, docs: &[RemoteDoc]) -> Result<Vec<Rejection>, RemoteError> {
-        self.world.interlude(self.device).await;
-        self.write(|server| docs.iter().for_each(|doc| server.store(doc)))?;
-        Ok(Vec::new())
-    }
-
-    async fn get(&self, id: &str) -> Result<Option<Fields>, RemoteError> {
+    async fn fetch(&self, wanted: &[(DocId, Wanted)], _: bool) -> Result<Vec<RemoteDoc>, RemoteError> {
         let server = self.world.server.lock();
-        let winner = || Some(server.documents.get(id)?.1.winner()?.body.clone()?.0);
-        Ok(server.local.get(id).cloned().or_else(winner))
+        Ok(wanted.iter().flat_map(|(id, wanted)| server.revisions(id, wanted)).collect())
     }
 
-    async fn put(&self, id: &str, doc: &Fields) -> Result<bool, RemoteError> {
-        self.write(|server| {
-            if id.starts_with("_local/") {
-                server.local.insert(id.to_owned(), doc.clone());
-            } else {
-                server.store(&Document {
-                    id: DocId::new(id),
-                    history: History::root([1; 16]),
-                    tombstone: false,
-                    body: RemoteBody(doc.clone()),
-                });
-            }
-            true
+    fn feed(&self) -> &dyn ChangesFeed {
+        self
+    }
+
+    async fn page_style(&self) -> PageStyle {
+        PageStyle::Normal
+    }
+}
+
+#[async_trait]
+impl ChangesFeed for Link {
+    async fn changes(
+        &self,
+        FeedRequest { since, limit, chunks, .. }: &FeedRequest,
+    ) -> Result<Response, Failure> {
+        let limit = if *chunks { PAGE_ROWS.min(*limit as usize) } else { usize::MAX };
+        let (mut rows, last_seq, pending) = self.world.server.lock().feed(since, limit);
+        rows.retain(|row| *chunks || row.id.family() != Family::Chunk);
+        let row = |Change { id, leaves, .. }| json!({ "id": id, "changes": Value::from_iter(leaves.iter().map(|rev| json!({ "rev": rev }))) });
+        let results = Value::from_iter(rows.into_iter().map(row));
+        let body = format!(r#"{{"results":{results},"last_seq":{},"pending":{pending}}}"#, json!(last_seq));
+        Ok(Response {
+            status: 200,
+            retry_after: None,
+            body: Box::pin(futures_util::stream::iter([Ok(body.into())])),
         })
+    }
+
+    async fn revisions(&self, wanted: &[(DocId, Rev)]) -> Result<Vec<RemoteDoc>, Failure> {
+        Ok(self
+            .fetch(
+                &Vec::from_iter(wanted.iter().map(|(id, rev)| (id.clone(), Wanted::Revision(rev.clone())))),
+                true,
+            )
+            .await?)
     }
 }

@@ -4,67 +4,62 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use datastructure::{DocId, VaultPath};
-use reconciler::{Cause, Scope};
-use replicator::ports::Presence;
+use datastructure::VaultPath;
+use livesync::{Cause, Conflicts};
 
 use crate::command::Command;
 use crate::device::{Outcome, Process};
 use crate::outline::{NOTES, Outlines, heading, item_of, note_of};
-use crate::server::children;
 use crate::user::lines;
+use crate::vault::Files;
 use crate::world::World;
 
 const SWEEPS: usize = 8;
 const CONFLICTS: usize = 50;
 
 impl World {
-    pub async fn judge(self: &Arc<Self>) -> Result<(), String> {
+    pub async fn judge(self: &Arc<Self>) -> Outcome<()> {
         for (index, device) in self.devices.iter().enumerate() {
             device.files.lock().open = None;
             device.files.lock().filter = None;
-            if device.has_lost_store.load(Ordering::Relaxed) {
-                self.perform(index, Command::Fetch).await.map_err(|error| error.to_string())?;
+            if device.must_fetch.load(Ordering::Relaxed) {
+                self.perform(index, Command::Fetch).await?;
             }
         }
-        let conflicted = self.come_to_rest().await.map_err(|error| error.to_string())?;
-        if let Some(surprise) = self.surprises.lock().first().or(self.server.lock().premature.first()) {
+        let conflicted = self.come_to_rest().await?;
+        Ok(self.check(&conflicted, &self.back_up_and_unpack().await?)?)
+    }
+
+    fn check(&self, conflicted: &[String], unpacked: &Files) -> Result<(), String> {
+        if let Some(surprise) = self.surprises.lock().first() {
             return Err(surprise.clone());
         }
-        let server = self.server.lock();
-        for (id, (_, tree)) in &server.documents {
-            let bodies = tree.live_leaves().into_iter().filter_map(|leaf| leaf.body.as_ref());
-            if let Some(chunk) = bodies
-                .filter(|body| !body.0.contains_key("deleted"))
-                .flat_map(children)
-                .find(|chunk| server.presence(chunk) != Presence::Live)
-            {
-                return Err(format!("{id} names {chunk}, which is missing"));
-            }
-        }
+        self.server.lock().check_chunks()?;
         // Two devices that make the same file under two cases of one name each keep their own spelling.
-        let folder = |device: &crate::device::Device| -> BTreeMap<_, _> {
-            device
-                .files
-                .lock()
+        let folder = |files: &Files| -> BTreeMap<_, _> {
+            files
                 .files
                 .iter()
                 .map(|(path, (bytes, _))| (path.as_str().to_lowercase(), lines(bytes)))
                 .collect()
         };
-        let folders: Vec<_> = self.devices.iter().map(folder).collect();
+        let folders: Vec<_> = self
+            .devices
+            .iter()
+            .map(|device| folder(&device.files.lock()))
+            .chain([folder(unpacked)])
+            .collect();
         if let Some(other) = folders.iter().position(|folder| *folder != folders[0]) {
             let differs = |path: &&String| folders[0].get(*path) != folders[other].get(*path);
-            return Err(format!(
-                "devices 0 and {other} differ in {:?}",
-                folders[0].keys().chain(folders[other].keys()).find(differs)
-            ));
+            let path = folders[0].keys().chain(folders[other].keys()).find(differs);
+            return Err(format!("folders 0 and {other} differ in {path:?}"));
         }
         for note in 0..NOTES {
             let is_its = |path: &str| note_of(path) == Some(note);
             let copies: Vec<_> = folders[0].iter().filter(|(path, _)| is_its(path)).collect();
-            let had_conflict = conflicted.iter().any(|id| is_its(id.as_str()))
-                || (copies.len() > 1 && self.devices.iter().any(|device| device.keep_both))
+            let had_conflict = conflicted.iter().any(|path| is_its(path))
+                || (copies.len() > 1
+                    && self.devices.iter().any(|device| device.config.conflicts == Conflicts::KeepBoth))
                 || (copies.len() > 1 && self.has_expired_deletions.load(Ordering::Relaxed));
             let mut outlines = self.outlines.lock();
             match copies[..] {
@@ -88,16 +83,16 @@ impl World {
             .map_or(Ok(()), |line| Err(format!("line {} is lost", &line[..4])))
     }
 
-    /// Each conflict is ended by keeping both sides, so that whatever survives is in a file. Returns the documents that had one.
-    async fn come_to_rest(self: &Arc<Self>) -> Outcome<Vec<DocId>> {
+    /// Each conflict is ended by keeping both sides, so that whatever survives is in a file. Returns the paths that had one.
+    async fn come_to_rest(self: &Arc<Self>) -> Outcome<Vec<String>> {
         let mut conflicted = Vec::new();
         for _ in 0..CONFLICTS {
             self.sync_until_quiet().await?;
-            let Some(id) = Process::start(self, 0)?.resolve(|_| true, true, |_| ()).await? else {
+            let Some(path) = Process::start(self, 0)?.resolve(|_| true, true).await? else {
                 return Ok(conflicted);
             };
-            self.note(format!("both sides of {id} are kept"));
-            conflicted.push(id);
+            self.note(format!("both sides of {path} are kept"));
+            conflicted.push(path);
         }
         Err("the conflicts do not end".into())
     }
@@ -123,7 +118,7 @@ impl World {
             self.pass_time();
             for index in 0..self.devices.len() {
                 self.part_twins(index)?;
-                let report = Process::start(self, index)?.sync(Scope::Everything, true).await?;
+                let report = Process::start(self, index)?.sync(true).await?;
                 let problems = report.problems.iter().filter(|problem| problem.cause != Cause::Conflict);
                 unrest.extend(
                     report

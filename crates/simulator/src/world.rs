@@ -6,14 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use fastrand::Rng;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use livesync::{Chunks, Config, Conflicts, FetchRequest, quiet};
 use parking_lot::Mutex;
-use reconciler::Scope;
+use tempfile::TempDir;
 
 use crate::command::Command;
-use crate::device::{Device, Process};
+use crate::device::{Device, Outcome, Process};
 use crate::faults::{Disk, Fault, Fuse};
 use crate::outline::Outlines;
-use crate::server::Server;
+use crate::server::{Server, format};
 use crate::user::Users;
 use crate::vault::Files;
 
@@ -23,6 +24,8 @@ const YEAR: i64 = 365 * 24 * 60 * 60;
 pub struct World {
     pub server: Mutex<Server>,
     pub devices: Vec<Device>,
+    /// Stands in for every vault's folder, in which a client looks for the pause file and the trash.
+    pub scratch: TempDir,
     pub users: Mutex<Users>,
     pub outlines: Mutex<Outlines>,
     /// Whether the server compacts, and devices collect garbage.
@@ -40,30 +43,30 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64) -> Arc<Self> {
+    pub fn new(seed: u64, scratch: TempDir) -> Arc<Self> {
         let mut random = Rng::with_seed(seed);
         let count = random.usize(3..=4);
         let devices = (0..count).map(|index| {
             let (fuse, mut files) = (Arc::new(Fuse::default()), Files::default());
             files.skew = [0, 0, -3_600, YEAR][random.usize(..4)];
             let (disk, files) = (Arc::new(Disk::new(fuse.clone())), Arc::new(files.into()));
-            Device {
-                files,
-                fuse,
-                disk,
-                is_busy: false.into(),
-                all_chunks: random.u32(..4) == 0,
-                keep_both: random.u32(..10) == 0,
-                only_pulls: index == 3 && random.bool(),
-                has_lost_store: false.into(),
-            }
+            let config = Config {
+                node_id: format!("node{index}"),
+                chunks: if random.u32(..4) == 0 { Chunks::All } else { Chunks::OnDemand },
+                conflicts: if random.u32(..10) == 0 { Conflicts::KeepBoth } else { Conflicts::Report },
+                pull_only: index == 3 && random.bool(),
+                ..Config::default()
+            };
+            let (is_busy, is_resolving, has_lost_store, must_fetch) = Default::default();
+            Device { files, fuse, disk, config, is_busy, is_resolving, has_lost_store, must_fetch }
         });
         let devices = devices.collect();
-        let (server, users, outlines, is_stormy, trace, surprises) = Default::default();
+        let (users, outlines, is_stormy, trace, surprises) = Default::default();
         let (forgets, tenths_in_lists, random) = (random.bool(), random.u32(1..=10), random.into());
         Arc::new(Self {
-            server,
+            server: Server::new(format!("passphrase {seed}")).into(),
             devices,
+            scratch,
             users,
             outlines,
             forgets,
@@ -76,15 +79,11 @@ impl World {
         })
     }
 
-    pub async fn play(self: &Arc<Self>) -> Result<(), String> {
+    pub async fn play(self: &Arc<Self>) -> Outcome<()> {
         self.outlines.lock().create(&mut self.devices[0].files.lock(), &mut self.random.lock());
-        for index in 0..self.devices.len() {
-            let start = async {
-                let process = Process::start(self, index)?;
-                process.join(index == 0).await?;
-                process.sync(Scope::Everything, false).await
-            };
-            start.await.map_err(|error| error.to_string())?;
+        Process::start(self, 0)?.client.initialise(&format(), &quiet()).await?;
+        for index in 1..self.devices.len() {
+            Process::start(self, index)?.call(FetchRequest::default()).await?;
         }
         self.is_stormy.store(true, Ordering::Relaxed);
         let mut cut_off = None;
@@ -148,7 +147,9 @@ impl World {
 
     fn edit(&self, index: usize) {
         // Without a store, an edit that undoes another could not be told from a stale copy.
-        if self.devices[index].only_pulls || self.devices[index].has_lost_store.load(Ordering::Relaxed) {
+        let Device { config, has_lost_store, is_resolving, .. } = &self.devices[index];
+        if config.pull_only || has_lost_store.load(Ordering::Relaxed) || is_resolving.load(Ordering::Relaxed)
+        {
             return;
         }
         let (files, random) = (&mut self.devices[index].files.lock(), &mut self.random.lock());
@@ -162,9 +163,8 @@ impl World {
     async fn command(self: &Arc<Self>, index: usize) {
         let device = &self.devices[index];
         let command = self.choose_command(index);
-        // The real `fetch` raises a flag that keeps a partial database from being used, and this one does not.
         // A file that is deleted and made anew between two complete syncs counts as edited, also under a filter.
-        let fault = (!matches!(command, Command::Fetch | Command::Filter) && self.below(3) == 0)
+        let fault = (!matches!(command, Command::Filter) && self.below(3) == 0)
             .then(|| Fault { after: self.below(40) as u32, is_crash: self.below(3) > 0 });
         self.note(format!("device {index} starts, with fault {fault:?}"));
         device.is_busy.store(true, Ordering::Relaxed);

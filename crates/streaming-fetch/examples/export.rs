@@ -16,7 +16,7 @@ use codec::settings::RemoteSettings;
 use codec::{Codec, Format, Secrets};
 use couchdb::{Authentication, Database};
 use datastructure::{DocId, Entry, LocalDoc, Milestone, RemoteBody, RemoteDoc, Seq};
-use replicator::ports::Remote;
+use replicator::ports::{Central, CouchDb};
 use serde_json::json;
 use streaming_fetch::ports::{BatchWriter, BoxError, Decoder, WriteResult};
 use streaming_fetch::{Options, PageStyle, StreamingFetch};

@@ -38,11 +38,13 @@ impl StreamingFetch<'_> {
         for wanted in wanted.chunks(self.options.batch_docs.max(1)) {
             let docs = self.feed.revisions(wanted).await?;
             require_all(wanted, &docs)?;
-            let decode_all =
-                move |decoder: &dyn Decoder| docs.into_iter().map(|doc| decode(decoder, doc)).collect();
-            batch.docs.extend::<Vec<_>>(self.off_task(decode_all).await?);
+            batch.docs.extend(self.decode_all(docs).await?);
         }
         Ok(batch)
+    }
+
+    pub(crate) async fn decode_all(&self, docs: Vec<RemoteDoc>) -> Result<Vec<LocalDoc>, Failure> {
+        self.off_task(move |decoder| docs.into_iter().map(|doc| decode(decoder, doc)).collect()).await
     }
 
     async fn off_task<T: Send + 'static>(

@@ -5,7 +5,7 @@ use datastructure::Seq;
 
 use crate::framing::{Frame, Frames, Terminator};
 use crate::ports::{BatchWriter, ChangesFeed, Decoder};
-use crate::{Failure, FeedRequest, PageStyle, Stage};
+use crate::{Failure, FeedRequest, PageStyle, Stage, feed_start};
 
 /// The most rows that one page asks for, unless chunks are left out.
 pub const PAGE_ROWS: u64 = 10_000;
@@ -17,11 +17,11 @@ const ALL_ROWS: u64 = 1_000_000_000_000_000;
 pub struct StreamingFetch<'a> {
     /// Where rows come from.
     pub feed: &'a dyn ChangesFeed,
-    /// What makes them readable.
+    /// Decrypts and decodes their documents.
     pub decoder: Arc<dyn Decoder>,
-    /// Where they go.
+    /// Stores the documents and the checkpoint.
     pub writer: &'a dyn BatchWriter,
-    /// How.
+    /// The kind of page, and the size of batches.
     pub options: Options,
 }
 
@@ -74,9 +74,10 @@ impl StreamingFetch<'_> {
     /// Fetches everything after `since`. After a failure or a drop, run it again from the last checkpoint.
     pub async fn run(
         &self,
-        mut since: Seq,
+        since: Seq,
         mut report: impl FnMut(&Progress) + Send,
     ) -> Result<Fetched, Failure> {
+        let mut since = feed_start(since);
         let Options { page_style, chunks, seq_interval, .. } = self.options;
         let (page_style, most_rows) =
             if chunks { (page_style, PAGE_ROWS) } else { (PageStyle::Normal, ALL_ROWS) };
@@ -131,7 +132,7 @@ impl StreamingFetch<'_> {
     }
 
     /// Asks for one row, since releases disagree on what `limit=0` means.
-    async fn probe(&self, since: Seq) -> Result<(u64, Terminator), Failure> {
+    pub(crate) async fn probe(&self, since: Seq) -> Result<(u64, Terminator), Failure> {
         let request = FeedRequest {
             style: PageStyle::Normal,
             since,

@@ -12,7 +12,7 @@ use crate::framing::{Frame, Frames, Terminator};
 use crate::{Failure, FeedRequest, Stage, StreamingFetch};
 
 /// With the two queues, the reader and the writer, at most seven batches are in memory.
-const PREPARING: usize = 3;
+pub(crate) const PREPARING: usize = 3;
 
 enum Item<T> {
     Rows(T),
@@ -89,20 +89,24 @@ impl StreamingFetch<'_> {
                 Item::Rows(batch) => batch,
                 Item::End(terminator) => return Ok(terminator),
             };
-            if !batch.docs.is_empty() {
-                let written = self.writer.write(batch.docs).await;
-                for result in written.map_err(|error| storage("could not store a batch").caused_by(error))? {
-                    let failure =
-                        |error| storage("could not store the document").about(result.id).caused_by(error);
-                    result.outcome.map_err(failure)?;
-                }
-            }
-            if let Some(seq) = &batch.seq {
-                self.checkpoint(seq).await?;
-            }
-            committed(batch.rows, batch.bytes);
+            let (rows, bytes) = (batch.rows, batch.bytes);
+            self.store(batch).await?;
+            committed(rows, bytes);
         }
         Err(Failure::transient("the changes feed ended before its last_seq"))
+    }
+
+    /// Writes a batch, inspects every result, and only then moves the checkpoint.
+    pub(crate) async fn store(&self, batch: Batch) -> Result<(), Failure> {
+        if !batch.docs.is_empty() {
+            let written = self.writer.write(batch.docs).await;
+            for result in written.map_err(|error| storage("could not store a batch").caused_by(error))? {
+                let failure =
+                    |error| storage("could not store the document").about(result.id).caused_by(error);
+                result.outcome.map_err(failure)?;
+            }
+        }
+        if let Some(seq) = &batch.seq { self.checkpoint(seq).await } else { Ok(()) }
     }
 
     pub(crate) async fn checkpoint(&self, seq: &Seq) -> Result<(), Failure> {

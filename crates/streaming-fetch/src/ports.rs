@@ -39,6 +39,16 @@ pub trait ChangesFeed: Send + Sync {
     async fn revisions(&self, wanted: &[(DocId, Rev)]) -> Result<Vec<RemoteDoc>, Failure>;
 }
 
+/// The remote database by id, for [`StreamingFetch::list`](crate::StreamingFetch::list). Both calls only read.
+#[async_trait]
+pub trait Listing: Send + Sync {
+    /// Up to `limit` ids of live documents, from `start` up to but not including `end`, in byte order.
+    async fn ids(&self, start: &str, end: Option<&str>, limit: usize) -> Result<Vec<DocId>, Failure>;
+
+    /// Every leaf of these documents with its ancestry, tombstones included, in any order.
+    async fn leaves(&self, ids: &[DocId]) -> Result<Vec<RemoteDoc>, Failure>;
+}
+
 /// Decrypts, decompresses and validates.
 pub trait Decoder: Send + Sync {
     /// Runs on blocking threads, several at once. An error stops the fetch and must not quote the document.

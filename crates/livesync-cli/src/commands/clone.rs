@@ -2,8 +2,8 @@ use std::path::{Path, PathBuf};
 
 use livesync::STATE_DIR;
 
+use super::connection::JoinArgs;
 use super::fetch::ChoiceArgs;
-use super::invitation::InvitationArgs;
 use crate::context::Context;
 use crate::failure::{Exit, Result};
 use crate::output::{safe, say};
@@ -20,7 +20,7 @@ use crate::{report, secrets};
                         livesync clone https://couch.example.com/notes backup --pull-only")]
 pub struct Args {
     #[command(flatten)]
-    invitation: InvitationArgs,
+    join: JoinArgs,
     /// Never write to the server
     #[arg(long)]
     pull_only: bool,
@@ -29,14 +29,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
-    let mut invitation = args.invitation.invitation()?;
-    invitation.settings.extend(args.pull_only.then(|| ("pull-only".to_owned(), vec!["true".to_owned()])));
-    let dir = args.invitation.dir(context).unwrap_or_else(|| default_dir(invitation.database()));
+    let mut remote = args.join.settings()?;
+    remote.overrides.extend(args.pull_only.then(|| ("pull-only".to_owned(), vec!["true".to_owned()])));
+    let dir = args.join.dir(context).unwrap_or_else(|| default_dir(remote.database()));
     loop {
-        match Bar::during(async |observer| {
-            invitation.clone_into(&dir, args.choices.choices(), observer).await
-        })
-        .await
+        match Bar::during(async |observer| remote.clone_into(&dir, args.choices.choices(), observer).await)
+            .await
         {
             Ok((client, report)) => {
                 if !context.json {
@@ -44,7 +42,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
                 }
                 return report::summarise(context, &report);
             }
-            Err(error) => secrets::supply(&mut invitation.credentials, error.into(), false)?,
+            Err(error) => secrets::supply(&mut remote.credentials, error.into(), false)?,
         }
     }
 }

@@ -1,8 +1,8 @@
 use livesync::{CollectRequest, Collected, Compaction, Consent, ErrorKind, now_ms};
 
-use crate::context::Context;
+use crate::context::{Context, call};
 use crate::failure::{Exit, Result};
-use crate::output::{confirm, count, hint, out, safe, say, size};
+use crate::output::{can_ask, confirm, count, hint, out, safe, say, size};
 
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 const ABOUT_DEVICES: &str =
@@ -39,6 +39,8 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let ago = |days: u32| now_ms() - i64::from(days) * DAY_MS;
+    // One handle serves the question and its answer, since it holds the plan in between.
+    let handle = context.open().await?;
     let collect = async |consent| {
         let request = CollectRequest {
             consent,
@@ -47,14 +49,15 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
             skip_compaction: args.no_compact,
         };
         // The check of the devices is a collection's only precondition.
-        context.call(request).await.map_err(|failure| match failure.kind {
+        call(&handle, request).await.map_err(|failure| match failure.kind {
             ErrorKind::Precondition => failure.hint(ABOUT_DEVICES),
             _ => failure,
         })
     };
     let is_unattended = args.yes || args.if_devices_agree;
+    let mut consent = if args.if_devices_agree { Consent::IfDevicesAgree } else { Consent::Given };
     if args.dry_run || !is_unattended {
-        let plan = collect(Consent::DryRun).await?;
+        let plan = collect(if args.dry_run || !can_ask() { Consent::DryRun } else { Consent::Ask }).await?;
         warn(&plan);
         let summary = format!(
             "{} of {} are unused, and {} would be forgotten.",
@@ -71,9 +74,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         }
         say!("{summary}");
         confirm("Collect them?", false)?;
+        consent = Consent::Confirmed(plan.plan.unwrap_or_default());
     }
-    let collected =
-        collect(if args.if_devices_agree { Consent::IfDevicesAgree } else { Consent::Given }).await?;
+    let collected = collect(consent).await?;
     if is_unattended {
         warn(&collected);
     }

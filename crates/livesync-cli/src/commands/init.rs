@@ -1,4 +1,4 @@
-use super::invitation::InvitationArgs;
+use super::connection::JoinArgs;
 use crate::context::Context;
 use crate::failure::{Exit, Result};
 use crate::output::{safe, say};
@@ -13,31 +13,30 @@ use crate::{report, secrets};
 #[command(after_help = "Example:\n  livesync init https://couch.example.com/notes ~/notes")]
 pub struct Args {
     #[command(flatten)]
-    invitation: InvitationArgs,
+    join: JoinArgs,
     /// Do not encrypt, so the server can read everything
     #[arg(long)]
     no_encryption: bool,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
-    let (mut invitation, dir) =
-        (args.invitation.invitation()?, args.invitation.dir(context).unwrap_or(".".into()));
+    let (mut remote, dir) = (args.join.settings()?, args.join.dir(context).unwrap_or(".".into()));
     let is_new_folder = !dir.exists();
     loop {
-        match Bar::during(async |observer| invitation.init(&dir, !args.no_encryption, observer).await).await {
+        match Bar::during(async |observer| remote.init(&dir, !args.no_encryption, observer).await).await {
             Ok((client, report)) => {
                 if !context.json {
                     let origin = if is_new_folder { ", a new and empty folder," } else { "" };
                     say!(
                         "{}{origin} now syncs with the database {}.",
                         safe(client.root().display()),
-                        safe(invitation.database())
+                        safe(remote.database())
                     );
                     say!("`livesync setup-uri` invites another device.");
                 }
                 return report::summarise(context, &report);
             }
-            Err(error) => secrets::supply(&mut invitation.credentials, error.into(), true)?,
+            Err(error) => secrets::supply(&mut remote.credentials, error.into(), true)?,
         }
     }
 }

@@ -1,4 +1,4 @@
-use livesync::{Expected, PutRequest, Rev, ShownRequest, Written, transfer_file};
+use livesync::{BaseRequest, Expected, PutRequest, Rev, Written, transfer_file};
 
 use crate::context::Context;
 use crate::failure::{Exit, Result};
@@ -32,7 +32,7 @@ pub async fn run(Args { path, rev, new, append, allow_empty }: Args, context: &C
     let (path, mut content) = (context.vault_path(&path)?, transfer_file(&context.root()?)?);
     // The input may take a while, and a daemon may bring another device's edit meanwhile.
     let is_plain = rev.is_none() && !new && !append;
-    let base = if is_plain { context.call(ShownRequest { path: path.clone() }).await? } else { None };
+    let base = if is_plain { context.call(BaseRequest { path: path.clone() }).await? } else { None };
     if can_ask() {
         say!("Type the content, and end it with Ctrl-D. Ctrl-C changes nothing.");
     }

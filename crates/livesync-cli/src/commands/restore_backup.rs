@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use livesync::restore_to_folder;
 
-use super::invitation::ConnectionArgs;
+use super::connection::ConnectionArgs;
 use crate::context::Context;
 use crate::failure::{Exit, Result};
 use crate::output::{count, say};
@@ -47,11 +47,11 @@ pub async fn run(
             }
         }
     }
-    let mut invitation = connection.invitation(&target)?;
+    let mut remote = connection.settings(&target)?;
     let restored = loop {
-        match Bar::during(async |observer| invitation.restore_backup(&file, observer).await).await {
+        match Bar::during(async |observer| remote.restore_backup(&file, observer).await).await {
             Ok(restored) => break restored,
-            Err(error) => secrets::supply(&mut invitation.credentials, error.into(), false)?,
+            Err(error) => secrets::supply(&mut remote.credentials, error.into(), false)?,
         }
     };
     context.print(&restored, |restored| {

@@ -1,5 +1,5 @@
 use console::style;
-use livesync::daemon::Connection;
+use livesync::daemon::SyncState;
 use livesync::{Cause, ErrorKind, ExplainRequest, Explanation, Problem, Status, StatusRequest};
 
 use crate::context::Context;
@@ -36,7 +36,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let status = context.call(StatusRequest).await?;
     context.print(&status, show)?;
     let is_syncing =
-        status.daemon.as_ref().map_or(!args.require_daemon, |daemon| daemon.state == Connection::Online);
+        status.daemon.as_ref().map_or(!args.require_daemon, |daemon| daemon.state == SyncState::Online);
     Ok(if !is_syncing || status.paused || status.unfinished || status.interrupted.is_some() {
         Exit::Failed
     } else {
@@ -71,10 +71,10 @@ fn show(status: &Status) -> Result<()> {
         None => out!("Daemon  not running"),
         Some(daemon) => {
             let state = match daemon.state {
-                Connection::Starting => style("starting").yellow(),
-                Connection::Online => style("online").green(),
-                Connection::Offline => style("offline").red(),
-                Connection::Stopped => style("stopped").red(),
+                SyncState::Starting => style("starting").yellow(),
+                SyncState::Online => style("online").green(),
+                SyncState::Offline => style("offline").red(),
+                SyncState::Stopped => style("stopped").red(),
             };
             let reason =
                 daemon.reason.as_ref().map(|reason| format!(": {}", safe(reason))).unwrap_or_default();

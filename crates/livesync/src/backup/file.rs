@@ -4,25 +4,28 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use datastructure::{Fields, RemoteDoc, limits};
+use datastructure::{DocId, RemoteDoc, limits};
+use replicator::Exported;
 use ring::digest::{Context, SHA256};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use crate::{BackedUp, Error};
+use crate::Error;
 
 const MAGIC: &str = "livesync-backup ";
 /// A higher one is refused.
 const FORMAT_VERSION: i64 = 1;
 const BUFFER_BYTES: usize = 256 << 10;
+pub(crate) const BATCH_DOCS: usize = 1_000;
+pub(crate) const BATCH_BYTES: usize = 2 << 20;
 
-/// One line of a backup.
-pub(crate) enum Item {
-    /// A `_local` document, with its `_id` and without its `_rev`. They come first.
-    Local(Fields),
-    /// A revision that has been built on.
-    Ancestor(RemoteDoc),
-    Leaf(RemoteDoc),
+/// The size of a backup.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BackedUp {
+    /// Revisions and `_local` documents.
+    pub documents: u64,
+    /// Bytes.
+    pub bytes: u64,
 }
 
 /// Writes beside the target, which is replaced only by a whole backup.
@@ -51,7 +54,7 @@ impl Writer {
         Ok(writer)
     }
 
-    pub fn push(&mut self, item: &Item) -> Result<(), Error> {
+    pub fn push(&mut self, item: &Exported) -> Result<(), Error> {
         fn tagged(tag: &str, value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
             let mut line = tag.as_bytes().to_vec();
             serde_json::to_writer(&mut line, value)?;
@@ -59,9 +62,9 @@ impl Writer {
             Ok(line)
         }
         let line = match item {
-            Item::Local(doc) => tagged("local ", doc),
-            Item::Ancestor(doc) => tagged("ancestor ", doc),
-            Item::Leaf(doc) => tagged("leaf ", doc),
+            Exported::Local(doc) => tagged("local ", doc),
+            Exported::Ancestor(doc) => tagged("ancestor ", doc),
+            Exported::Leaf(doc) => tagged("leaf ", doc),
         };
         self.documents += 1;
         self.line(&line.map_err(|error| Error::at(&self.path)(error.into()))?)
@@ -121,6 +124,22 @@ impl Reader {
         self.line.len()
     }
 
+    /// The next request's worth of leaves, without the version document.
+    pub fn next_leaves(&mut self) -> Result<Option<Vec<RemoteDoc>>, Error> {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while batch.len() < BATCH_DOCS && bytes < BATCH_BYTES {
+            match self.next().transpose()? {
+                Some(Exported::Leaf(doc)) if doc.id.as_str() != DocId::VERSION => {
+                    bytes += self.item_bytes();
+                    batch.push(doc);
+                }
+                Some(_) => {}
+                None => break,
+            }
+        }
+        Ok((!batch.is_empty()).then_some(batch))
+    }
+
     /// Reads the next document's line, or checks the last line.
     fn advance(&mut self) -> Result<bool, Error> {
         let Some(before) = self.digest.clone() else { return Ok(false) };
@@ -148,19 +167,19 @@ impl Reader {
         Ok(())
     }
 
-    fn item(&self) -> Option<Item> {
+    fn item(&self) -> Option<Exported> {
         let (tag, json) = self.line.split_at(self.line.iter().position(|byte| *byte == b' ')?);
         match tag {
-            b"local" => serde_json::from_slice(json).map(Item::Local).ok(),
-            b"ancestor" => serde_json::from_slice(json).map(Item::Ancestor).ok(),
-            b"leaf" => serde_json::from_slice(json).map(Item::Leaf).ok(),
+            b"local" => serde_json::from_slice(json).map(Exported::Local).ok(),
+            b"ancestor" => serde_json::from_slice(json).map(Exported::Ancestor).ok(),
+            b"leaf" => serde_json::from_slice(json).map(Exported::Leaf).ok(),
             _ => None,
         }
     }
 }
 
 impl Iterator for Reader {
-    type Item = Result<Item, Error>;
+    type Item = Result<Exported, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
         match self.advance() {

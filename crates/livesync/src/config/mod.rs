@@ -1,5 +1,6 @@
 //! `.livesync/config.toml`: everything about a vault that is no secret.
 
+mod credentials;
 mod text;
 
 use std::path::PathBuf;
@@ -9,7 +10,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use vault_fs::Selection;
 
+pub use self::credentials::Credentials;
+
 pub(crate) const FILE: &str = "config.toml";
+pub(crate) const SECRETS_FILE: &str = "secrets.json";
 /// The layout of the state folder and of what its files hold. A higher one is refused.
 const FORMAT_VERSION: u32 = 1;
 /// The plug-in's name for [`Config::accept_unencrypted`].
@@ -78,7 +82,7 @@ pub enum Auth {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Chunks {
-    /// None: they are fetched when a file is written.
+    /// No chunks: they are fetched when a file is written.
     #[default]
     OnDemand,
     /// A full replica.

@@ -1,13 +1,14 @@
+use crate::State;
+use crate::catalog::Catalog;
+use crate::rounds::Rounds;
 use datastructure::{DocId, Rev};
 use reconciler::ports::Ledger;
-use reconciler::{Report, Resolution, Scope, Version, live_versions};
+use reconciler::{ActionKind, Report, Resolution, Scope, Version, live_versions};
 use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
-use crate::{Client, Error, Observer};
-
-/// Larger files are not compared line by line.
-const DIFF_BYTES: u64 = 16 << 20;
+use crate::{Error, Observer};
 
 /// The open conflicts, as of the last sync.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -45,7 +46,7 @@ pub struct Side {
     pub diff: Option<String>,
 }
 
-/// Ends a file's conflict on every device. What is discarded goes to the trash for good.
+/// Ends a file's conflict on every device. What is discarded goes to `trash/kept`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ResolveRequest {
     /// The file.
@@ -67,15 +68,20 @@ pub enum Keep {
     Both,
 }
 
-impl Client {
-    /// See [`ConflictsRequest`].
+pub(crate) struct Conflicts<'a> {
+    pub catalog: &'a Catalog,
+    pub rounds: &'a Rounds,
+    pub state: &'a Arc<State>,
+}
+
+impl Conflicts<'_> {
     pub async fn conflicts(
         &self,
         ConflictsRequest { path, diff }: ConflictsRequest,
         _: &Observer,
     ) -> Result<Vec<Conflict>, Error> {
         let ids: Vec<_> = match path {
-            Some(path) => vec![self.document(&path)?.0],
+            Some(path) => vec![self.catalog.document(&path)?.0],
             None => self.state.pending()?.into_iter().map(|(id, _)| id).collect(),
         };
         let mut conflicts = Vec::new();
@@ -85,7 +91,7 @@ impl Client {
             let mut sides = Vec::new();
             for (index, version) in versions.iter().enumerate() {
                 let (rev, file) = (version.rev().clone(), &version.file);
-                let diff = if diff && index > 0 { self.diff(first, version).await? } else { None };
+                let diff = if diff && index > 0 { self.catalog.diff(first, version).await? } else { None };
                 sides.push(Side {
                     rev,
                     mine: has_mine && index == 0,
@@ -101,23 +107,26 @@ impl Client {
         Ok(conflicts)
     }
 
-    /// See [`ResolveRequest`].
     pub async fn resolve(
         &self,
         ResolveRequest { path, keep }: ResolveRequest,
         observer: &Observer,
     ) -> Result<Report, Error> {
-        self.ensure_writable()?;
-        let _turn = self.turn.lock().await;
-        let (id, _) = self.document(&path)?;
-        let (shown, _) = self.sides(&id)?;
-        let round = self.begin(self.round_options(observer)?).await?;
-        let scope = Scope::Paths(shown.iter().filter_map(|version| version.file.vault_path().ok()).collect());
+        self.rounds.ensure_writable()?;
+        let _lock = self.rounds.lock().await;
+        let (id, _) = self.catalog.document(&path)?;
+        let (known, _) = self.sides(&id)?;
+        let round = self.rounds.begin(self.rounds.options(observer)?).await?;
+        let scope = Scope::Paths(known.iter().filter_map(|version| version.file.vault_path().ok()).collect());
         // An edit to the file becomes this device's side.
-        let mut report = self.run_until_settled(&round, scope.clone()).await?;
+        let mut report = self.rounds.run_until_settled(&round, scope.clone()).await?;
 
         let (versions, has_mine) = self.sides(&id)?;
-        let is_news = |version: &Version| shown.iter().all(|seen| seen.rev() != version.rev());
+        let is_news = |version: &Version| known.iter().all(|seen| seen.rev() != version.rev());
+        // A new version of this device's own side is the user's edit, unless it has just arrived.
+        let is_downloaded = report.actions.iter().any(|action| {
+            action.kind == ActionKind::Download && action.path.as_str().to_lowercase() == path.to_lowercase()
+        });
         let unsent = report
             .problems
             .iter()
@@ -126,7 +135,7 @@ impl Client {
             return Err(Error::Path(problem.clone()));
         }
         let chosen = match (&keep, &versions[..]) {
-            (_, [] | [_]) if shown.len() > 1 => {
+            (_, [] | [_]) if known.len() > 1 => {
                 let discarded = report.kept.iter().find(|kept| kept.path.as_str() == path);
                 if let Some(discarded) = discarded.filter(|_| keep != Keep::Theirs) {
                     return Err(Error::NotFound(format!(
@@ -137,7 +146,7 @@ impl Client {
                 None
             }
             (_, [] | [_]) => return Err(Error::NotFound(format!("{path} has no conflict"))),
-            _ if shown.len() > 1 && versions.iter().skip(1).any(is_news) => {
+            _ if known.len() > 1 && versions.iter().skip(usize::from(!is_downloaded)).any(is_news) => {
                 return Err(Error::Precondition(format!(
                     "another device has changed {path} again; look at the conflict once more"
                 )));
@@ -159,7 +168,7 @@ impl Client {
         if let Some(rev) = chosen {
             let resolution = Resolution { keep: rev.clone(), copy_others: keep == Keep::Both };
             round.resolve(&id, resolution).await?.map_err(|cause| Error::Path(cause.at(&path)))?;
-            report.extend(self.run_until_settled(&round, scope).await?);
+            report.extend(self.rounds.run_until_settled(&round, scope).await?);
         }
         report.problems.retain(|problem| problem.path == path);
         Ok(report)
@@ -168,22 +177,10 @@ impl Client {
     /// A document's live versions, and whether the first is the one in this folder.
     fn sides(&self, id: &DocId) -> Result<(Vec<Version>, bool), Error> {
         let mut versions = live_versions(&self.state.tree(id)?);
-        let shown = self.state.record(id)?.synced.map(|synced| synced.rev);
-        let is_mine = |version: &Version| Some(version.rev()) == shown.as_ref();
+        let base = self.state.record(id)?.synced.map(|synced| synced.rev);
+        let is_mine = |version: &Version| Some(version.rev()) == base.as_ref();
         versions.sort_by_key(|version| !is_mine(version));
         let has_mine = versions.first().is_some_and(is_mine);
         Ok((versions, has_mine))
-    }
-
-    /// The lines by which two versions differ, if both are text that can still be read.
-    pub(crate) async fn diff(&self, old: &Version, new: &Version) -> Result<Option<String>, Error> {
-        let files = vec![old.file.clone(), new.file.clone()];
-        if files.iter().any(|file| file.deleted || file.size > DIFF_BYTES) {
-            return Ok(None);
-        }
-        let texts =
-            self.reader()?.read(files).await?.into_iter().map(|bytes| String::from_utf8(bytes.ok()?).ok());
-        let texts: Option<Vec<_>> = texts.map(|text| text.filter(|text| !text.contains('\0'))).collect();
-        Ok(replicator::task::blocking(move || texts.map(|texts| merge::diff(&texts[0], &texts[1]))).await)
     }
 }

@@ -1,5 +1,8 @@
 //! The milestone: who uses the database, and who may.
 
+use crate::guards::Guards;
+use crate::rounds::Rounds;
+use replicator::Peer;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
@@ -7,7 +10,7 @@ use datastructure::Milestone;
 use replicator::{Access, LockChange};
 use serde::{Deserialize, Serialize};
 
-use crate::{Client, Error, Observer, now_ms};
+use crate::{Error, Observer};
 
 /// The devices and the lock, after a change to the lock if one is given.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -56,57 +59,60 @@ pub struct DeviceEntry {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct EncryptHiddenNamesRequest;
 
-impl Client {
-    /// See [`DevicesRequest`].
+pub(crate) struct Members<'a> {
+    pub guards: &'a Guards,
+    pub peer: &'a Peer,
+    pub rounds: &'a Rounds,
+}
+
+impl Members<'_> {
     pub async fn devices(
         &self,
         DevicesRequest { change }: DevicesRequest,
         _: &Observer,
     ) -> Result<Devices, Error> {
         let milestone = match change {
-            None => replicator::Survey::read(&self.remote()).await?.milestone.unwrap_or_default(),
+            None => self.peer.remote().control_docs().await?.milestone.unwrap_or_default(),
             Some(change) => {
-                self.ensure_writable()?;
-                let _turn = self.turn.lock().await;
-                self.ensure_no_attempt()?;
-                self.setup().may_sync()?;
+                self.rounds.ensure_writable()?;
+                let _lock = self.rounds.lock().await;
+                self.guards.admit()?;
                 // State from a database that has since been replaced is not fit to merge, whoever says so.
-                self.peer.connect(Access::Read, now_ms()).await?;
-                self.peer.announce(Some(change), now_ms()).await?
+                self.peer.connect(Access::Read, self.rounds.now_ms()).await?;
+                self.peer.announce(Some(change), self.rounds.now_ms()).await?
             }
         };
         Ok(self.devices_in(&milestone))
     }
 
-    /// See [`ForgetRequest`].
     pub async fn forget(
         &self,
         ForgetRequest { device }: ForgetRequest,
         observer: &Observer,
     ) -> Result<Devices, Error> {
-        self.ensure_writable()?;
-        let _turn = self.turn.lock().await;
-        let round = self.begin(self.round_options(observer)?).await?;
-        let listed = self.devices_in(&round.session().survey.milestone.clone().unwrap_or_default());
+        self.rounds.ensure_writable()?;
+        let _lock = self.rounds.lock().await;
+        let round = self.rounds.begin(self.rounds.options(observer)?).await?;
+        let listed = self.devices_in(&round.session().control.milestone.clone().unwrap_or_default());
         let milestone = self.peer.forget(retired(&listed.devices, device.trim())?).await?;
         Ok(self.devices_in(&milestone))
     }
 
-    /// See [`EncryptHiddenNamesRequest`].
     pub async fn encrypt_hidden_names(
         &self,
         _: EncryptHiddenNamesRequest,
         observer: &Observer,
     ) -> Result<(), Error> {
-        self.ensure_writable()?;
-        let _turn = self.turn.lock().await;
-        let format = self.begin(self.round_options(observer)?).await?.session().codec.format().clone();
+        self.rounds.ensure_writable()?;
+        let _lock = self.rounds.lock().await;
+        let format =
+            self.rounds.begin(self.rounds.options(observer)?).await?.session().codec.format().clone();
         if !(format.encrypt && format.obfuscate && format.cipher == codec::Cipher::V2) {
             return Err(Error::Precondition(
                 "only a database with V2 encryption and path obfuscation can hide names".to_owned(),
             ));
         }
-        Ok(self.peer.encrypt_hidden_names(now_ms()).await?)
+        Ok(self.peer.encrypt_hidden_names(self.rounds.now_ms()).await?)
     }
 
     fn devices_in(&self, milestone: &Milestone) -> Devices {

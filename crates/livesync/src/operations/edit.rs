@@ -1,8 +1,14 @@
 //! Changing one file for a script. It is changed in the vault and then synced, like any other edit.
 
+use crate::State;
+use crate::catalog::Catalog;
+use crate::rounds::Rounds;
+use reconciler::Settings;
+use replicator::Peer;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use datastructure::{ContentKind, Rev, VaultPath};
@@ -12,8 +18,8 @@ use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
 use vault_fs::STATE_DIR;
 
-use super::files::current;
-use crate::{Client, Error, Observer, now_ms};
+use crate::catalog::current;
+use crate::{Error, Observer};
 
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -26,7 +32,7 @@ pub struct PutRequest {
     pub from: PathBuf,
     /// What must be there now.
     pub expected: Expected,
-    /// The revision that the content was made from, if a daemon may have replaced it since. See [`ShownRequest`].
+    /// The revision that the content was made from, if a daemon may have replaced it since. See [`BaseRequest`].
     pub base: Option<Rev>,
     /// Whether the content goes after what the file has.
     pub append: bool,
@@ -36,7 +42,7 @@ pub struct PutRequest {
 
 /// The revision that a file was last in step with, if any.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ShownRequest {
+pub struct BaseRequest {
     /// The file.
     pub path: VaultPath,
 }
@@ -53,7 +59,7 @@ pub struct RemoveRequest {
 /// A condition on the file that is changed. A change that races past it makes a conflict, and overwrites nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Expected {
-    /// None.
+    /// There is no condition.
     #[default]
     Anything,
     /// There is no such file.
@@ -94,7 +100,7 @@ pub fn transfer_file(root: &Path) -> Result<tempfile::NamedTempFile, Error> {
 /// What a request does to its file.
 #[derive(PartialEq, Eq)]
 enum Edit {
-    /// With content that was made from this revision, or else from the one that is shown.
+    /// With content that was made from this revision, or else from the one that the file was last in step with.
     Replace(Option<Rev>),
     Append,
     Remove,
@@ -103,8 +109,16 @@ enum Edit {
 /// A file in the vault: its spelling there, and its state.
 type Existing = (VaultPath, Stat);
 
-impl Client {
-    /// See [`PutRequest`].
+pub(crate) struct Editor<'a> {
+    pub catalog: &'a Catalog,
+    pub peer: &'a Peer,
+    pub rounds: &'a Rounds,
+    pub settings: &'a Settings,
+    pub state: &'a Arc<State>,
+    pub vault: &'a Arc<dyn Vault>,
+}
+
+impl Editor<'_> {
     pub async fn put(
         &self,
         PutRequest { path, from, expected, base, append, allow_empty }: PutRequest,
@@ -112,7 +126,7 @@ impl Client {
     ) -> Result<Written, Error> {
         let mut content = File::open(&from).map_err(Error::at(&from))?;
         let size = content.metadata().map_err(Error::at(&from))?.len();
-        let (codec, settings) = (self.peer.codec()?, self.config.reconciler_settings());
+        let (codec, settings) = (self.peer.codec()?, self.settings);
         let refused = |cause: Cause| Error::Path(cause.at(&path));
         settings.check_size(size).map_err(refused)?;
         let mut pieces = codec.split(path.as_str(), size, &content);
@@ -132,16 +146,10 @@ impl Client {
             .await
     }
 
-    /// See [`ShownRequest`].
-    pub async fn shown(
-        &self,
-        ShownRequest { path }: ShownRequest,
-        _: &Observer,
-    ) -> Result<Option<Rev>, Error> {
-        Ok(self.state.record(&self.id_of(&path)?)?.synced.map(|synced| synced.rev))
+    pub async fn base(&self, BaseRequest { path }: BaseRequest, _: &Observer) -> Result<Option<Rev>, Error> {
+        Ok(self.state.record(&self.catalog.id_of(&path)?)?.synced.map(|synced| synced.rev))
     }
 
-    /// See [`RemoveRequest`].
     pub async fn remove(
         &self,
         RemoveRequest { path, expected }: RemoveRequest,
@@ -165,21 +173,21 @@ impl Client {
         observer: &Observer,
         stage: impl FnOnce(Option<&Existing>) -> Result<Option<Staged>, Error>,
     ) -> Result<Written, Error> {
-        self.ensure_writable()?;
+        self.rounds.ensure_writable()?;
         let refused = |cause: Cause| Error::Path(cause.at(path));
-        self.folder.exclusion(path).map_or(Ok(()), |cause| Err(refused(cause)))?;
-        let _turn = self.turn.lock().await;
+        self.vault.exclusion(path).map_or(Ok(()), |cause| Err(refused(cause)))?;
+        let _lock = self.rounds.lock().await;
         // The watcher would take this very edit for a file that is still being written.
         let options = reconciler::RoundOptions {
             being_written: std::sync::Arc::new(|_| false),
-            ..self.round_options(observer)?
+            ..self.rounds.options(observer)?
         };
-        let (round, scope) = (self.begin(options).await?, Scope::Only(path.clone()));
-        let (id, was_here) = (self.id_of(path)?, self.existing(path)?.is_some());
+        let (round, scope) = (self.rounds.begin(options).await?, Scope::Only(path.clone()));
+        let (id, was_here) = (self.catalog.id_of(path)?, self.existing(path)?.is_some());
 
         let syncs_first = match edit {
             _ if *expected != Expected::Anything => true,
-            // The script has seen only what this device showed, so its edit must be merged with the rest.
+            // The script has seen only what this folder had, so its edit must be merged with the rest.
             Edit::Replace(_) => false,
             // If the file was moved or deleted elsewhere, the new text belongs with the old.
             Edit::Append => {
@@ -189,7 +197,7 @@ impl Client {
             Edit::Remove => true,
         };
         let mut report = if syncs_first {
-            self.run_until_settled(&round, scope.clone()).await?
+            self.rounds.run_until_settled(&round, scope.clone()).await?
         } else {
             Report::default()
         };
@@ -218,20 +226,20 @@ impl Client {
         let origin = match edit {
             Edit::Append => Origin::OldFile,
             Edit::Replace(Some(base)) if *expected == Expected::Anything => Origin::Revision(base),
-            _ => Origin::Shown,
+            _ => Origin::Base,
         };
         round.edit(&id, old, new, origin)?.map_err(refused)?;
         // An edit of a file that is gone elsewhere may have to follow it to its new path.
         round.pull_for(Some(&id)).await?;
         let is_gone = was_here && current(&self.state.tree(&id)?).is_none();
         let scope = if is_gone { Scope::Paths(vec![path.clone()]) } else { scope };
-        report.extend(self.run_until_settled(&round, scope).await?);
+        report.extend(self.rounds.run_until_settled(&round, scope).await?);
         report.problems.retain(|problem| problem.path == path.as_str());
         Ok(Written { rev: self.state.tree(&id)?.winner().map(|winner| winner.rev.clone()), report })
     }
 
     fn check_expected(&self, path: &VaultPath, expected: &Expected) -> Result<(), Error> {
-        let tree = self.state.tree(&self.id_of(path)?)?;
+        let tree = self.state.tree(&self.catalog.id_of(path)?)?;
         let found =
             current(&tree).map_or(Expected::Absent, |version| Expected::Revision(version.rev().clone()));
         if *expected == Expected::Anything || (*expected == found && !tree.is_conflicted()) {
@@ -246,29 +254,35 @@ impl Client {
 
     /// The file may stand under another case of the name.
     fn existing(&self, path: &VaultPath) -> Result<Option<Existing>, Error> {
-        let place = self.state.record(&self.id_of(path)?)?.synced.map_or(path.clone(), |synced| synced.path);
-        let found = self.folder.probe(&place).map_err(|cause| Error::Path(cause.at(path)))?;
+        let place =
+            self.state.record(&self.catalog.id_of(path)?)?.synced.map_or(path.clone(), |synced| synced.path);
+        let found = self.vault.probe(&place).map_err(|cause| Error::Path(cause.at(path)))?;
         Ok(found.map(|found| (place, found.stat)))
     }
 
     /// Stages `content`, after what `kept` holds.
     fn stage(&self, kept: Option<&Existing>, content: &mut File) -> io::Result<Staged> {
-        let mut staging = self.folder.stage()?;
+        let mut staging = self.vault.stage()?;
         if let Some((path, _)) = kept {
-            let mut old = File::open(self.root.join(path.as_str()))?;
-            io::copy(&mut old, &mut staging)?;
+            let (mut old, mut last) = (BufReader::new(self.vault.open(path)?), None);
+            while let bytes @ [.., end] = old.fill_buf()? {
+                staging.write_all(bytes)?;
+                let length = bytes.len();
+                last = Some(*end);
+                old.consume(length);
+            }
             // Obsidian ends a note without a line break, and appended lines must not run into its last one.
             let is_lines = codec::content_kind(path.as_str()) == ContentKind::Text
                 && byte_at(content, SeekFrom::End(-1)) == Some(b'\n')
                 && !matches!(byte_at(content, SeekFrom::Start(0)), Some(b'\r' | b'\n'));
-            if is_lines && byte_at(&mut old, SeekFrom::End(-1)) != Some(b'\n') {
+            if is_lines && last != Some(b'\n') {
                 let is_crlf = byte_at(content, SeekFrom::End(-2)) == Some(b'\r');
                 staging.write_all(if is_crlf { b"\r\n" } else { b"\n" })?;
             }
         }
         content.rewind()?;
         io::copy(content, &mut staging)?;
-        staging.finish(now_ms())
+        staging.finish(self.rounds.now_ms())
     }
 }
 

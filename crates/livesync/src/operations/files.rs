@@ -1,15 +1,20 @@
 //! Reading files from the local database, as of the last sync.
 
+use crate::State;
+use crate::catalog::Catalog;
+use crate::catalog::current;
+use crate::catalog::prefixed;
+use crate::guards::Guards;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use datastructure::{DocId, Entry, Metadata, Namespace, Rev, RevTree};
-use reconciler::{Checked, Sink, Version, live_versions};
-use replicator::ports::Replica;
+use datastructure::{DocId, Metadata, Namespace, Rev};
+use reconciler::{Checked, Sink, Version};
 use serde::{Deserialize, Serialize};
 
-use crate::{Client, Error, Observer};
+use crate::{Error, Observer};
 
 /// The files that the database holds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -78,19 +83,19 @@ impl Listed {
     }
 }
 
-/// The winner, unless it is a deletion that lost to an edit.
-pub(crate) fn current(tree: &RevTree<Entry>) -> Option<Version> {
-    live_versions(tree).into_iter().find(|version| !version.file.deleted)
+pub(crate) struct Files<'a> {
+    pub catalog: &'a Catalog,
+    pub guards: &'a Guards,
+    pub state: &'a Arc<State>,
 }
 
-impl Client {
-    /// See [`ListRequest`].
+impl Files<'_> {
     pub async fn list(
         &self,
         ListRequest { prefix, all }: ListRequest,
         _: &Observer,
     ) -> Result<Vec<Listed>, Error> {
-        self.ensure_complete()?;
+        self.guards.ensure_complete()?;
         let prefix = prefixed(&prefix);
         let is_wanted = |file: &Metadata| {
             file.path.starts_with(&prefix) && (all || file.namespace() == Namespace::split(&prefix).0)
@@ -107,9 +112,8 @@ impl Client {
         Ok(files)
     }
 
-    /// See [`InfoRequest`].
     pub async fn info(&self, InfoRequest { path }: InfoRequest, _: &Observer) -> Result<Info, Error> {
-        let (id, tree) = self.document(&path)?;
+        let (id, tree) = self.catalog.document(&path)?;
         let version = current(&tree).ok_or_else(|| deleted(&path))?;
         Ok(Info {
             file: Listed::new(&version, tree.is_conflicted()),
@@ -126,80 +130,20 @@ impl Client {
         })
     }
 
-    /// See [`ReadRequest`].
     pub async fn read(
         &self,
         ReadRequest { path, rev, into }: ReadRequest,
         _: &Observer,
     ) -> Result<Listed, Error> {
-        let (id, tree) = self.document(&path)?;
+        let (id, tree) = self.catalog.document(&path)?;
         let version = match rev {
             None => current(&tree).ok_or_else(|| deleted(&path))?,
-            Some(rev) => self.revision(&id, &tree, &rev).await?,
+            Some(rev) => self.catalog.revision(&id, &tree, &rev).await?,
         };
-        let written = self.reader()?.read_into(vec![version.file.clone()], IntoFile(into)).await?;
+        let written = self.catalog.reader()?.read_into(vec![version.file.clone()], IntoFile(into)).await?;
         written.into_iter().try_for_each(|result| result.map_err(|cause| Error::Path(cause.at(&path))))?;
         Ok(Listed::new(&version, tree.is_conflicted()))
     }
-
-    /// The document of a path as a user names it, deleted or not.
-    pub(crate) fn document(&self, path: &str) -> Result<(DocId, RevTree<Entry>), Error> {
-        let (id, tree) =
-            self.find(path)?.ok_or_else(|| Error::NotFound(format!("the database has no file {path}")))?;
-        match tree.winner().and_then(|winner| winner.body.as_ref()) {
-            Some(Entry::Unreadable(cause)) => {
-                Err(Error::Path(reconciler::Cause::Undecodable(cause.clone()).at(path)))
-            }
-            _ => Ok((id, tree)),
-        }
-    }
-
-    /// The same, even if it cannot be read.
-    pub(crate) fn find(&self, path: &str) -> Result<Option<(DocId, RevTree<Entry>)>, Error> {
-        self.ensure_complete()?;
-        let prefixed = prefixed(path);
-        let (codec, mut found) = (self.peer.codec()?, Vec::new());
-        if codec.can_derive_ids() {
-            for id in codec.doc_id_candidates(&prefixed) {
-                found.push((id.clone(), self.state.tree(&id)?));
-            }
-        } else {
-            let has_the_path = |tree: &RevTree<Entry>| {
-                live_versions(tree).iter().any(|version| version.file.path == prefixed)
-            };
-            self.state.trees(|id, tree| found.extend(has_the_path(&tree).then_some((id, tree))))?;
-        }
-        found.retain(|(_, tree)| tree.winner().is_some());
-        found.sort_by_key(|(_, tree)| current(tree).is_none());
-        Ok(found.into_iter().next())
-    }
-
-    /// Any revision of a file, from the server if its metadata is not held here.
-    pub(crate) async fn revision(
-        &self,
-        id: &DocId,
-        tree: &RevTree<Entry>,
-        rev: &Rev,
-    ) -> Result<Version, Error> {
-        if tree.get(rev).is_none() {
-            return Err(Error::NotFound(format!("the file has no revision {rev}")));
-        }
-        if self.state.entry(id, rev)?.is_none() {
-            self.peer.reader()?.pull_revisions(vec![(id.clone(), rev.clone())]).await?;
-        }
-        match self.state.entry(id, rev)? {
-            Some(Entry::File(file)) => Ok(Version { history: tree.history(rev), file: file.into() }),
-            _ => Err(Error::NotFound(format!(
-                "revision {rev} is no longer available: the server has compacted it away"
-            ))),
-        }
-    }
-}
-
-/// A path, or the start of one, as metadata records it.
-fn prefixed(typed: &str) -> String {
-    let namespace = if typed.starts_with('.') { Namespace::Hidden } else { Namespace::Vault };
-    [namespace.prefix(), typed].concat()
 }
 
 fn deleted(path: &str) -> Error {

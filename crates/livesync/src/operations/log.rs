@@ -1,16 +1,15 @@
+use crate::State;
+use crate::catalog::Catalog;
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::sync::Arc;
 
-use datastructure::{ChunkId, DocId, Entry, Metadata, Namespace, Node, Rev, RevTree};
-use reconciler::ports::Ledger;
-use reconciler::{ContentKey, Version};
-use replicator::Session;
-use replicator::ports::Replica;
+use datastructure::{Entry, Metadata, Namespace, Node, Rev};
+use reconciler::Version;
 use serde::{Deserialize, Serialize};
 
-use super::files::current;
-use crate::history::histories;
-use crate::{Client, Error, Observer};
+use crate::catalog::current;
+use crate::catalog::histories;
+use crate::{Error, Observer};
 
 /// The history of a file, a folder or the vault, newest first, as far as this device or the server still has it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -49,22 +48,25 @@ pub struct Logged {
     pub diff: Option<String>,
 }
 
-impl Client {
-    /// See [`LogRequest`].
+pub(crate) struct Log<'a> {
+    pub catalog: &'a Catalog,
+    pub state: &'a Arc<State>,
+}
+
+impl Log<'_> {
     pub async fn log(&self, request: LogRequest, _: &Observer) -> Result<Vec<Logged>, Error> {
         let LogRequest { path, rev, at, deleted, limit, diff } = request;
-        let file = self.find(&path)?;
-        let mut documents = self.documents_at(&path)?;
+        let file = self.catalog.find(&path)?;
+        let mut documents = self.catalog.documents_at(&path)?;
         documents.retain(|(_, tree)| !deleted || current(tree).is_none());
         if at.is_none() {
             documents.sort_by_key(|(_, tree)| Reverse(tree.leaves().into_iter().filter_map(time_of).max()));
             documents.truncate(limit);
         }
         let depth = if at.is_some() || rev.is_some() { usize::MAX } else { limit.saturating_add(1) };
-        let session = self.peer.reader()?;
+        let session = self.catalog.reader()?.session().clone();
         let documents =
-            histories(&session, &self.state, documents.into_iter().map(|(id, _)| id).collect(), depth)
-                .await?;
+            histories(&session, self.state, documents.into_iter().map(|(id, _)| id).collect(), depth).await?;
 
         let mut revisions = Vec::new();
         for (_, tree) in &documents {
@@ -85,6 +87,7 @@ impl Client {
 
         let versions: Vec<_> = revisions.iter().map(|(tree, node)| Version::of(tree, node)).collect();
         let lost = self
+            .catalog
             .lost_chunks(&session, versions.iter().flatten().map(|version| &*version.file).collect())
             .await?;
         let mut log = Vec::new();
@@ -100,71 +103,15 @@ impl Client {
                 diff: None,
             };
             if let Some(version) = version {
-                entry.available = self.lost_chunk(&version.file, &lost)?.is_none();
+                entry.available = self.catalog.lost_chunk(&version.file, &lost)?.is_none();
                 let parent = tree.lineage(&node.rev).nth(1).and_then(|parent| Version::of(tree, parent));
                 if let Some(parent) = parent.filter(|_| diff && file.is_some() && entry.available) {
-                    entry.diff = self.diff(&parent, &version).await?;
+                    entry.diff = self.catalog.diff(&parent, &version).await?;
                 }
             }
             log.push(entry);
         }
         Ok(log)
-    }
-
-    /// The chunks of these files that neither the server nor this device has.
-    pub(crate) async fn lost_chunks(
-        &self,
-        session: &Session,
-        files: Vec<&Metadata>,
-    ) -> Result<HashSet<ChunkId>, Error> {
-        let chunks: HashSet<_> = files.into_iter().flat_map(Metadata::chunks).cloned().collect();
-        let mut lost = HashSet::new();
-        for id in session.missing_chunks(chunks).await? {
-            lost.extend(self.state.chunk(&id)?.is_none().then_some(id));
-        }
-        if !lost.is_empty() {
-            let wanted = lost.clone();
-            self.state
-                .search_collected(&|id| wanted.contains(id), &mut |piece| _ = lost.remove(&piece.id))?;
-        }
-        Ok(lost)
-    }
-
-    /// One of the `lost` chunks that keeps a file from being read.
-    pub(crate) fn lost_chunk(
-        &self,
-        file: &Metadata,
-        lost: &HashSet<ChunkId>,
-    ) -> Result<Option<ChunkId>, Error> {
-        match file.chunks().find(|id| lost.contains(*id)) {
-            Some(id) if !self.state.has_base(ContentKey::of(file))? => Ok(Some(id.clone())),
-            _ => Ok(None),
-        }
-    }
-
-    /// The document of a file, or those of the vault's files in a folder, deleted ones included.
-    pub(crate) fn documents_at(&self, path: &str) -> Result<Vec<(DocId, RevTree<Entry>)>, Error> {
-        let mut documents: Vec<_> = self.find(path)?.into_iter().collect();
-        if documents.iter().any(|(_, tree)| current(tree).is_some()) {
-            return Ok(documents);
-        }
-        self.state.trees(|id, tree| {
-            let file = tree.leaves().into_iter().find_map(Node::file);
-            let file = file.filter(|file| {
-                file.namespace() == Namespace::Vault
-                    || (self.config.hidden && file.namespace() == Namespace::Hidden)
-            });
-            let is_below = |file: datastructure::VaultPath| {
-                path.is_empty() || (file.is_within(path) && file.as_str() != path)
-            };
-            if file.is_some_and(|file| file.vault_path().is_ok_and(is_below)) {
-                documents.push((id, tree));
-            }
-        })?;
-        if documents.is_empty() && !path.is_empty() {
-            return Err(Error::NotFound(format!("the database has no file or folder {path}")));
-        }
-        Ok(documents)
     }
 }
 

@@ -1,38 +1,47 @@
-//! What a [`Client`](crate::Client) can be asked, one subject to a file.
+//! What can be asked of an open vault, one subject to a module.
+//!
+//! Each module has its requests, their answers, and one struct that borrows the parts of the client that it needs.
+//! `client/requests.rs` lends them, so no operation can reach a part that is not listed there.
 
-mod collect;
-mod conflicts;
-mod devices;
-mod edit;
-mod files;
-mod give_up;
-mod log;
-mod mender;
-mod repair;
-mod restore;
-mod share;
-mod status;
-mod sync;
-mod usage;
-mod verify;
+pub(crate) mod backup;
+pub(crate) mod conflicts;
+pub(crate) mod devices;
+pub(crate) mod edit;
+pub(crate) mod fetch;
+pub(crate) mod files;
+pub(crate) mod gc;
+pub(crate) mod log;
+pub(crate) mod rebuild;
+pub(crate) mod rekey;
+pub(crate) mod repair;
+pub(crate) mod restore;
+pub(crate) mod share;
+pub(crate) mod status;
+pub(crate) mod sync;
+pub(crate) mod usage;
+pub(crate) mod verify;
 
-pub use crate::backup::{BackedUp, BackupRequest};
-pub use collect::{CollectRequest, Collected, Consent};
-pub use conflicts::{Conflict, ConflictsRequest, Keep, ResolveRequest, Side};
-pub use devices::{DeviceEntry, Devices, DevicesRequest, EncryptHiddenNamesRequest, ForgetRequest};
-pub use edit::{Expected, PutRequest, RemoveRequest, ShownRequest, Written, transfer_file};
-pub use files::{Info, InfoRequest, ListRequest, Listed, ReadRequest};
-pub use gc::Compaction;
-pub use log::{LogRequest, Logged};
-pub use repair::{RepairRequest, Repaired, Unrepaired};
-pub use restore::{RestoreRequest, Restored};
-pub use share::{SharedSettingsRequest, shareable};
-pub use status::{ExplainRequest, Explanation, Status, StatusRequest};
-pub use sync::SyncRequest;
-pub use usage::{Share, Usage, UsageRequest};
-pub(crate) use verify::label;
-pub use verify::{Verified, VerifyRequest};
+pub(crate) mod exports {
+    pub use gc::Compaction;
 
-pub use crate::fetch::FetchRequest;
-pub use crate::rebuild::{RebuildRequest, Stakes, StakesRequest};
-pub use crate::rekey::{RekeyPlan, RekeyPlanRequest, RekeyReport, RekeyRequest};
+    pub use super::backup::BackupRequest;
+    pub use super::conflicts::{Conflict, ConflictsRequest, Keep, ResolveRequest, Side};
+    pub use super::devices::{
+        DeviceEntry, Devices, DevicesRequest, EncryptHiddenNamesRequest, ForgetRequest,
+    };
+    pub use super::edit::{BaseRequest, Expected, PutRequest, RemoveRequest, Written, transfer_file};
+    pub use super::fetch::FetchRequest;
+    pub use super::files::{Info, InfoRequest, ListRequest, Listed, ReadRequest};
+    pub use super::gc::{CollectRequest, Collected, Consent};
+    pub use super::log::{LogRequest, Logged};
+    pub use super::rebuild::{RebuildRequest, Stakes, StakesRequest};
+    pub use super::rekey::{RekeyPlan, RekeyPlanRequest, RekeyReport, RekeyRequest};
+    pub use super::repair::{RepairRequest, Repaired, Unrepaired};
+    pub use super::restore::{RestoreRequest, Restored};
+    pub use super::share::{SharedSettingsRequest, shareable};
+    pub use super::status::{ExplainRequest, Explanation, Status, StatusRequest};
+    pub use super::sync::SyncRequest;
+    pub use super::usage::{Share, Usage, UsageRequest};
+    pub use super::verify::{Verified, VerifyRequest};
+    pub use crate::backup::BackedUp;
+}

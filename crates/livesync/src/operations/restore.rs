@@ -1,3 +1,7 @@
+use crate::State;
+use crate::catalog::Catalog;
+use crate::rounds::Rounds;
+use reconciler::Settings;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -7,9 +11,9 @@ use reconciler::{Cause, ContentKey, Problem, Report, RoundOptions, Scope};
 use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
 
-use super::files::current;
-use crate::history::histories;
-use crate::{Client, Error, Observer, now_ms};
+use crate::catalog::current;
+use crate::catalog::histories;
+use crate::{Error, Observer};
 
 /// Brings back an earlier state as new revisions, so that a restore can itself be undone.
 ///
@@ -59,20 +63,29 @@ enum Wish<'a> {
     Unknown(Cause),
 }
 
-impl Client {
-    /// See [`RestoreRequest`].
+pub(crate) struct Restorer<'a> {
+    pub catalog: &'a Catalog,
+    pub rounds: &'a Rounds,
+    pub settings: &'a Settings,
+    pub state: &'a Arc<State>,
+    pub vault: &'a Arc<dyn Vault>,
+}
+
+impl Restorer<'_> {
     pub async fn restore(&self, request: RestoreRequest, observer: &Observer) -> Result<Restored, Error> {
-        self.ensure_writable()?;
-        let _turn = self.turn.lock().await;
-        let round =
-            self.begin(RoundOptions { dry_run: request.dry_run, ..self.round_options(observer)? }).await?;
+        self.rounds.ensure_writable()?;
+        let _lock = self.rounds.lock().await;
+        let round = self
+            .rounds
+            .begin(RoundOptions { dry_run: request.dry_run, ..self.rounds.options(observer)? })
+            .await?;
         // What is on the disk now must be a revision, or it could not be got back.
         let before = if request.dry_run {
             round.run(Scope::Everything).await?
         } else {
-            self.run_until_settled(&round, Scope::Everything).await?
+            self.rounds.run_until_settled(&round, Scope::Everything).await?
         };
-        let mut restored = Restored { undo_at: now_ms(), ..Restored::default() };
+        let mut restored = Restored { undo_at: self.rounds.now_ms(), ..Restored::default() };
 
         let is_within = |path: &str| {
             request.path.is_empty() || path == request.path || path.starts_with(&format!("{}/", request.path))
@@ -86,7 +99,7 @@ impl Client {
                 .extend(before.problems.iter().filter(is_held).map(|problem| problem.path.clone()));
             if !request.dry_run && !restored.restored.is_empty() {
                 round.undo_held_deletions(is_within)?;
-                restored.report = self.run(&round, Scope::Everything).await?;
+                restored.report = self.rounds.run(&round, Scope::Everything).await?;
             }
         }
         let is_plain = request.rev.is_none() && request.at.is_none() && !request.deleted;
@@ -113,8 +126,8 @@ impl Client {
         let deleted = files.iter().filter(|(_, file)| file.deleted && request.allow_deletions);
         let allowed: HashSet<_> = deleted.map(|(_, file)| file.bare_path().to_owned()).collect();
         let is_deletion_allowed = Arc::new(move |path: &str| allowed.contains(path));
-        let options = RoundOptions { is_deletion_allowed, ..self.round_options(observer)? };
-        let round = self.reconciler.round(round.session().clone(), options);
+        let options = RoundOptions { is_deletion_allowed, ..self.rounds.options(observer)? };
+        let round = self.rounds.on(round.session().clone(), options);
         let failed: HashMap<_, _> = if only_shows {
             self.unrestorable(round.session(), &files).await?
         } else {
@@ -132,7 +145,7 @@ impl Client {
         restored.restored.dedup();
         restored.removed.sort();
         if !only_shows {
-            restored.report.extend(self.run(&round, Scope::Everything).await?);
+            restored.report.extend(self.rounds.run(&round, Scope::Everything).await?);
             restored.can_be_undone = failed.len() < wanted;
             restored.undo_needs_consent = round.is_mass_deletion(&undo).await?;
         }
@@ -146,11 +159,12 @@ impl Client {
         files: &[(DocId, Metadata)],
     ) -> Result<HashMap<DocId, Cause>, Error> {
         let files: Vec<_> = files.iter().filter(|(_, file)| !file.deleted).collect();
-        let lost = self.lost_chunks(session, files.iter().map(|(_, file)| file).collect()).await?;
+        let lost = self.catalog.lost_chunks(session, files.iter().map(|(_, file)| file).collect()).await?;
         let mut failed = HashMap::new();
         for (id, file) in files {
-            failed
-                .extend(self.lost_chunk(file, &lost)?.map(|chunk| (id.clone(), Cause::MissingChunk(chunk))));
+            failed.extend(
+                self.catalog.lost_chunk(file, &lost)?.map(|chunk| (id.clone(), Cause::MissingChunk(chunk))),
+            );
         }
         Ok(failed)
     }
@@ -165,16 +179,17 @@ impl Client {
         let again = |file: &Metadata| Metadata { mtime, deleted: false, ..file.clone() };
         if let Some(rev) = &request.rev {
             let (id, tree) = self
+                .catalog
                 .find(&request.path)?
                 .ok_or_else(|| Error::NotFound(format!("the database has no file {}", request.path)))?;
-            let file = self.revision(&id, &tree, rev).await?.file;
+            let file = self.catalog.revision(&id, &tree, rev).await?.file;
             if !session.codec.is_addressed(&id, &file.path) {
                 return Err(Error::NotFound(format!("revision {rev} holds another file's document")));
             }
             return Ok(vec![(id, Metadata { deleted: file.deleted, ..again(&file) })]);
         }
         let undeletes = request.deleted || request.at.is_none();
-        let mut documents = self.documents_at(&request.path)?;
+        let mut documents = self.catalog.documents_at(&request.path)?;
         let is_one_file = documents.len() == 1;
         documents.retain(|(_, tree)| {
             let is_later = |at| tree.winner().and_then(Node::file).is_none_or(|file| file.mtime > at);
@@ -191,8 +206,8 @@ impl Client {
 
         let (ids, depth) =
             (documents.into_iter().map(|(id, _)| id).collect(), if undeletes { 3 } else { usize::MAX });
-        let (mut files, created) = (Vec::new(), session.survey.identity().created);
-        for (id, tree) in histories(session, &self.state, ids, depth).await? {
+        let (mut files, created) = (Vec::new(), session.control.identity().created);
+        for (id, tree) in histories(session, self.state, ids, depth).await? {
             let now = current(&tree).map(|version| version.file);
             match request
                 .at
@@ -230,8 +245,8 @@ impl Client {
 
     /// A restore deletes only what this device syncs, since the user sees nothing else here.
     fn reason_to_spare(&self, session: &replicator::Session, id: &DocId, file: &Metadata) -> Option<Cause> {
-        let limit = self.config.reconciler_settings().max_file_bytes;
-        let excluded = file.vault_path().ok().and_then(|path| self.folder.exclusion(&path));
+        let limit = self.settings.max_file_bytes;
+        let excluded = file.vault_path().ok().and_then(|path| self.vault.exclusion(&path));
         excluded
             .or(limit.filter(|limit| file.size > *limit).map(Cause::TooLarge))
             .or((!session.codec.is_addressed(id, &file.path)).then_some(Cause::Misaddressed))

@@ -1,4 +1,13 @@
+use crate::State;
+use crate::guards::Guards;
+use crate::rounds::Rounds;
+use reconciler::Reconciler;
+use reconciler::Settings;
+use replicator::Peer;
+use std::path::Path;
 use std::path::PathBuf;
+use std::sync::Arc;
+use vault_fs::Trash;
 
 use datastructure::VaultPath;
 use reconciler::ports::{Ledger, Vault};
@@ -10,9 +19,9 @@ use setup_orchestrator::PAUSE_FILE;
 use setup_orchestrator::ports::SetupState;
 use vault_fs::FLAG_FILES;
 
-use crate::daemon::Health;
-use crate::rebuild::attempt::Attempt;
-use crate::{Client, Error, Observer};
+use crate::attempt::Attempt;
+use crate::health::Health;
+use crate::{Error, Observer};
 
 /// The state of the vault. It asks the server nothing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -45,7 +54,7 @@ pub struct Status {
     pub changes: Vec<Action>,
     /// The paths that need attention.
     pub problems: Vec<Problem>,
-    /// The versions that are in the trash for good.
+    /// The versions that are in `trash/kept`.
     pub kept: Vec<String>,
 }
 
@@ -70,19 +79,30 @@ pub struct Explanation {
     pub in_step: bool,
 }
 
-impl Client {
-    /// See [`StatusRequest`].
+pub(crate) struct Inspector<'a> {
+    pub guards: &'a Guards,
+    pub peer: &'a Peer,
+    pub reconciler: &'a Reconciler,
+    pub root: &'a Path,
+    pub rounds: &'a Rounds,
+    pub settings: &'a Settings,
+    pub state: &'a Arc<State>,
+    pub trash: &'a Trash,
+    pub vault: &'a Arc<dyn Vault>,
+}
+
+impl Inspector<'_> {
     pub async fn status(&self, _: StatusRequest, _: &Observer) -> Result<Status, Error> {
         self.state.ensure_no_gaps()?;
         let membership = self.state.membership()?;
-        let unfinished = self.ensure_complete().is_err();
-        let daemon = self.live.get().map(|live| live.health());
+        let unfinished = self.guards.ensure_complete().is_err();
+        let daemon = self.rounds.live.get().map(|live| live.health());
         let mut problems: Vec<_> =
             self.state.pending()?.into_iter().flat_map(|(_, problems)| problems).collect();
         problems.retain(|problem| problem.cause != Cause::Changing);
 
         let mut changes = Vec::new();
-        if !unfinished && self.folder.is_mounted() {
+        if !unfinished && self.vault.is_mounted() {
             let (reconciler, codec, state) =
                 (self.reconciler.clone(), self.peer.codec()?, self.state.clone());
             let skipped;
@@ -100,40 +120,37 @@ impl Client {
 
         let flag_files = FLAG_FILES.into_iter().filter(|name| *name != PAUSE_FILE);
         Ok(Status {
-            vault: self.root.clone(),
-            remote: self.database.url().to_owned(),
+            vault: self.root.to_owned(),
+            remote: self.peer.remote().address().to_owned(),
             encrypted: membership.is_some_and(|membership| membership.format.encrypt),
-            pull_only: self.config.pull_only,
+            pull_only: self.rounds.pull_only,
             daemon,
-            paused: self.is_paused().unwrap_or(true),
+            paused: self.guards.is_paused().unwrap_or(true),
             unfinished,
-            interrupted: Attempt::load(&self.root)?.map(|attempt| attempt.command().to_owned()),
+            interrupted: Attempt::load(self.root)?.map(|attempt| attempt.command().to_owned()),
             flag_files: flag_files.filter(|name| self.root.join(name).exists()).map(str::to_owned).collect(),
-            synced_at: self.state.value("synced-at")?,
+            synced_at: self.state.synced_at()?,
             changes,
             problems,
-            kept: vault_fs::Trash::new(&self.root).kept(),
+            kept: self.trash.kept(),
         })
     }
 
-    /// See [`ExplainRequest`].
     pub async fn explain(
         &self,
         ExplainRequest { path }: ExplainRequest,
         _: &Observer,
     ) -> Result<Explanation, Error> {
-        let found = self.folder.probe(&path);
+        let found = self.vault.probe(&path);
         let exists = self.root.join(path.as_str()).symlink_metadata().is_ok();
         let mut pending = self.state.pending()?.into_iter().flat_map(|(_, problems)| problems);
         let pending = pending.find(|problem| problem.path == path.as_str()).map(|problem| problem.cause);
-        let too_large = found
-            .as_ref()
-            .ok()
-            .and_then(|found| self.config.reconciler_settings().check_size(found.as_ref()?.stat.size).err());
-        let cause = self.folder.exclusion(&path).or(found.err()).or(pending).or(too_large);
+        let too_large =
+            found.as_ref().ok().and_then(|found| self.settings.check_size(found.as_ref()?.stat.size).err());
+        let cause = self.vault.exclusion(&path).or(found.err()).or(pending).or(too_large);
         let in_step = exists
             && cause.is_none()
-            && !self.reconciler.may_have_changed(&*self.peer.codec()?, &*self.state, &path)?;
+            && !self.reconciler.may_have_changed(&*self.peer.codec()?, &**self.state, &path)?;
         Ok(Explanation { path, cause, exists, in_step })
     }
 }

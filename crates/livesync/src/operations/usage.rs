@@ -1,18 +1,21 @@
 //! Why the database is as large as it is. Only a sample of the chunks is read.
 
+use crate::State;
+use crate::rounds::Rounds;
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use datastructure::{ChunkId, ContentKind, DocId, Entry, Metadata, Node, RemoteDoc, RevTree, Seq};
+use datastructure::{ChunkId, ContentKind, DocId, Entry, Metadata, Node, RevTree, Seq};
+use futures_util::TryStreamExt;
 use gc::{Retention, reachability};
 use reconciler::RoundOptions;
-use replicator::ports::Wanted;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::files::{Listed, current};
-use crate::{Client, Collection, Error, Observer};
+use super::files::Listed;
+use super::gc::inventory::Collection;
+use crate::catalog::current;
+use crate::{Error, Observer};
 
 const LARGEST: usize = 10;
 /// Unused chunks are named by nothing that knows their size, so this many are read.
@@ -64,12 +67,21 @@ enum Use {
     History,
 }
 
-impl Client {
-    /// See [`UsageRequest`].
+pub(crate) struct Meter<'a> {
+    pub rounds: &'a Rounds,
+    pub state: &'a Arc<State>,
+}
+
+impl Meter<'_> {
     pub async fn usage(&self, _: UsageRequest, observer: &Observer) -> Result<Usage, Error> {
-        let _turn = self.turn.lock().await;
-        let collection =
-            self.collection(RoundOptions { dry_run: true, ..self.round_options(observer)? }, true).await?;
+        let _lock = self.rounds.lock().await;
+        let collection = Collection::begin(
+            self.rounds,
+            self.state,
+            RoundOptions { dry_run: true, ..self.rounds.options(observer)? },
+            true,
+        )
+        .await?;
         collection.round.pull().await?;
         let (mut usage, mut uses) = (Usage::default(), HashMap::new());
         let encrypted = collection.round.session().codec.format().encrypt;
@@ -114,7 +126,7 @@ impl Client {
         usage.unused.bytes += usage.unused.chunks * mean_size(&collection, sample).await?;
 
         // The estimates only divide up what the server reports.
-        let info = &collection.round.session().survey.info;
+        let info = &collection.round.session().control.info;
         let shares = [&mut usage.live, &mut usage.history, &mut usage.deleted, &mut usage.unused];
         let estimated: f64 = shares.iter().map(|share| share.bytes as f64).sum();
         for share in shares {
@@ -156,17 +168,13 @@ fn key(id: &str) -> u64 {
 }
 
 async fn mean_size(collection: &Collection, sample: Vec<ChunkId>) -> Result<u64, Error> {
-    let (count, total) = (sample.len().max(1) as u64, Arc::new(AtomicU64::new(0)));
-    let sum = total.clone();
-    let add = move |docs: Vec<RemoteDoc>| {
-        let sizes = docs.iter().filter_map(|doc| Some(doc.body.0.get("data")?.as_str()?.len() as u64));
-        sum.fetch_add(sizes.sum(), Ordering::Relaxed);
-        Ok::<_, Error>(())
-    };
-    collection
-        .round
-        .session()
-        .fetch_each(sample.into_iter().map(|id| (DocId::from(id), Wanted::Leaves)).collect(), add)
-        .await?;
-    Ok(total.load(Ordering::Relaxed) / count)
+    let (session, count, mut total) = (collection.round.session(), sample.len().max(1), 0);
+    let mut batches = session.leaves(sample.into_iter().map(DocId::from).collect())?;
+    while let Some(docs) = batches.try_next().await? {
+        total += docs
+            .iter()
+            .map(|doc| if let Entry::Chunk(chunk) = &doc.body { chunk.data.len() } else { 0 })
+            .sum::<usize>();
+    }
+    Ok((if session.codec.format().encrypt { total * 4 / 3 } else { total } / count) as u64)
 }

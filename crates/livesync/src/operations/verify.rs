@@ -1,13 +1,18 @@
+use crate::State;
+use crate::catalog::label;
+use crate::catalog::listed_documents;
+use crate::rounds::Rounds;
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use datastructure::{DocId, Entry, Family, Namespace};
+use datastructure::{DocId, Entry, Namespace};
 use reconciler::ports::{Ledger, Vault};
-use reconciler::{Cause, Digest, Phase, Problem, Progress, Round, RoundOptions, Synced, Version};
+use reconciler::{Cause, Phase, Problem, Progress, Round, RoundOptions, Synced, Version};
 use replicator::ports::{Presence, Replica};
 use replicator::task::blocking;
 use serde::{Deserialize, Serialize};
 
-use crate::{Client, Error, Observer};
+use crate::{Error, Observer};
 
 const FILES_AT_ONCE: usize = 5_000;
 
@@ -37,29 +42,23 @@ pub(crate) struct Fault {
     pub problem: Problem,
 }
 
-impl Client {
-    /// See [`VerifyRequest`].
+pub(crate) struct Verifier<'a> {
+    pub rounds: &'a Rounds,
+    pub state: &'a Arc<State>,
+    pub vault: &'a Arc<dyn Vault>,
+}
+
+impl Verifier<'_> {
     pub async fn verify(&self, _: VerifyRequest, observer: &Observer) -> Result<Verified, Error> {
-        let _turn = self.turn.lock().await;
-        let round = self.begin(RoundOptions { dry_run: true, ..self.round_options(observer)? }).await?;
+        let _lock = self.rounds.lock().await;
+        let round =
+            self.rounds.begin(RoundOptions { dry_run: true, ..self.rounds.options(observer)? }).await?;
         let state = self.state.clone();
         blocking(move || state.check()).await?;
-        let ids = self.listed_documents(&round).await?;
+        let ids = listed_documents(&round).await?;
         let (mut verified, faults) = self.inspect(&round, &ids, observer).await?;
         verified.problems = faults.into_iter().map(|fault| fault.problem).collect();
         Ok(verified)
-    }
-
-    /// All metadata, once the replica is known to have every leaf that the server lists.
-    pub(crate) async fn listed_documents(&self, round: &Round) -> Result<Vec<DocId>, Error> {
-        round.pull_all().await?;
-        Ok(self
-            .state
-            .changed_since(0)?
-            .0
-            .into_iter()
-            .filter(|id| matches!(id.family(), Family::Metadata(_)))
-            .collect())
     }
 
     pub(crate) async fn inspect(
@@ -69,10 +68,10 @@ impl Client {
         observer: &Observer,
     ) -> Result<(Verified, Vec<Fault>), Error> {
         let (mut verified, mut faults) = (Verified::default(), Vec::new());
-        for (lot, ids_now) in ids.chunks(FILES_AT_ONCE).enumerate() {
+        for (batch, ids_now) in ids.chunks(FILES_AT_ONCE).enumerate() {
             observer(Progress {
                 phase: Phase::Checking,
-                done: (lot * FILES_AT_ONCE) as u64,
+                done: (batch * FILES_AT_ONCE) as u64,
                 total: ids.len() as u64,
             });
             let versions = self.inspect_metadata(round, ids_now, &mut verified, &mut faults).await?;
@@ -108,22 +107,15 @@ impl Client {
                     version: Some(version),
                 }));
             }
-            let folder = self.folder.clone();
-            faults.extend(
-                blocking(move || {
-                    synced
-                        .into_iter()
-                        .filter_map(|(id, (synced, version))| {
-                            Some(Fault {
-                                problem: decay(&*folder, &synced)?.at(&synced.path),
-                                id,
-                                version: Some(version),
-                            })
-                        })
-                        .collect::<Vec<_>>()
+            let vault = self.vault.clone();
+            let fault = move |(id, (synced, version))| {
+                Some(Fault {
+                    problem: corruption(&*vault, &synced)?.at(&synced.path),
+                    id,
+                    version: Some(version),
                 })
-                .await,
-            );
+            };
+            faults.extend(blocking(move || synced.into_iter().filter_map(fault).collect::<Vec<_>>()).await);
         }
         faults.sort_by(|one, other| one.problem.path.cmp(&other.problem.path));
         verified.remarks.sort();
@@ -190,14 +182,10 @@ impl Client {
     }
 }
 
-pub(crate) fn label(version: &Version) -> String {
-    version.file.path.strip_prefix(Namespace::Hidden.prefix()).unwrap_or(&version.file.path).to_owned()
-}
-
 /// What is wrong with a file that no program has written to since it was synced.
-fn decay(vault: &dyn Vault, synced: &Synced) -> Option<Cause> {
+fn corruption(vault: &dyn Vault, synced: &Synced) -> Option<Cause> {
     let is_untouched = || vault.probe(&synced.path).ok().flatten().map(|found| found.stat) == synced.stat;
-    let cause = match vault.open(&synced.path).and_then(Digest::of) {
+    let cause = match vault.digest(&synced.path) {
         Ok(digest) if digest == synced.digest => return None,
         Ok(_) => Cause::Corrupted,
         Err(error) => Cause::unreadable(error),

@@ -1,4 +1,4 @@
-//! What garbage collection took, kept in lots for a grace period.
+//! What garbage collection took, kept in batches for a grace period.
 
 use codec::Piece;
 use datastructure::{Chunk, ChunkId, DocId};
@@ -18,27 +18,27 @@ impl State {
     ) -> Result<(), StorageError> {
         stored(|| {
             let body = json(&chunks)?;
-            let id = lot_id(now_ms, xxhash_rust::xxh3::xxh3_128(&body));
+            let id = batch_id(now_ms, xxhash_rust::xxh3::xxh3_128(&body));
             self.collected.put(&[blob(id, body)])?;
             self.store.flush()
         })
     }
 
-    pub(super) fn search_lots(
+    pub(super) fn search_batches(
         &self,
         is_wanted: &dyn Fn(&ChunkId) -> bool,
         found: &mut dyn FnMut(Piece),
     ) -> Result<(), StoreError> {
-        for lot in ids(&self.collected)? {
-            let Some(body) = read_blob(&self.collected, &lot)? else { continue };
+        for batch in ids(&self.collected)? {
+            let Some(body) = read_blob(&self.collected, &batch)? else { continue };
             let chunks = parse::<Vec<(ChunkId, Chunk)>>(&body)?.into_iter();
             chunks.filter(|(id, _)| is_wanted(id)).for_each(|(id, chunk)| found(Piece { id, chunk }));
         }
         Ok(())
     }
 
-    pub(super) fn expire_lots(&self, now_ms: i64) -> Result<(), StoreError> {
-        let (mut expired, oldest) = (ids(&self.collected)?, lot_id(now_ms - GRACE_MS, 0));
+    pub(super) fn expire_batches(&self, now_ms: i64) -> Result<(), StoreError> {
+        let (mut expired, oldest) = (ids(&self.collected)?, batch_id(now_ms - GRACE_MS, 0));
         expired.retain(|id| *id < oldest);
         if expired.is_empty() {
             return Ok(());
@@ -49,6 +49,6 @@ impl State {
 }
 
 /// These sort by time.
-fn lot_id(time_ms: i64, digest: u128) -> DocId {
+fn batch_id(time_ms: i64, digest: u128) -> DocId {
     DocId::new(format!("{:020}-{digest:032x}", time_ms.max(0)))
 }

@@ -58,11 +58,11 @@ impl Ledger for State {
         self.set_value("recent-deletions", Some(deletions))
     }
 
-    fn mark(&self) -> Result<u64, StorageError> {
+    fn reconciled_up_to(&self) -> Result<u64, StorageError> {
         Ok(self.value("mark")?.unwrap_or(0))
     }
 
-    fn set_mark(&self, mark: u64) -> Result<(), StorageError> {
+    fn set_reconciled_up_to(&self, mark: u64) -> Result<(), StorageError> {
         self.set_value("mark", Some(&mark))
     }
 
@@ -79,10 +79,10 @@ impl Ledger for State {
         is_wanted: &dyn Fn(&ChunkId) -> bool,
         found: &mut dyn FnMut(Piece),
     ) -> Result<(), StorageError> {
-        stored(|| self.search_lots(is_wanted, found))
+        stored(|| self.search_batches(is_wanted, found))
     }
 
-    fn keep_bases(&self, bases: &[(ContentKey, Vec<u8>)]) -> Result<(), StorageError> {
+    fn save_bases(&self, bases: &[(ContentKey, Vec<u8>)]) -> Result<(), StorageError> {
         let docs = bases.iter().map(|(key, body)| blob(base_id(*key), body));
         stored(|| self.ledger.put(&docs.collect::<Vec<_>>()))
     }

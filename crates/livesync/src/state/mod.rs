@@ -7,10 +7,12 @@ mod replica;
 mod upkeep;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use datastructure::{DocId, Document, History, Seq};
 use local_store::{Database, Store, StoreError};
 use parking_lot::RwLock;
+use rebuilder::Checkpoint;
 use reconciler::ports::Ledger;
 use replicator::StorageError;
 use replicator::ports::Replica;
@@ -29,8 +31,10 @@ pub struct State {
     chunks: RwLock<Arc<Database>>,
     /// Merge bases as documents, and everything else as `_local` ones. It outlives a fetch.
     ledger: Arc<Database>,
-    /// What garbage collection took, in lots whose ids begin with the time.
+    /// What garbage collection took, in batches whose ids begin with the time.
     collected: Arc<Database>,
+    /// How often the documents have been discarded, which numbers their changes anew.
+    pub(crate) resets: AtomicU64,
 }
 
 /// `?` for every error that the store and its JSON can give.
@@ -52,7 +56,14 @@ impl State {
         let (metadata, chunks, ledger) =
             (store.database(METADATA)?, store.database(CHUNKS)?, store.database(LEDGER)?);
         let collected = store.database(COLLECTED)?;
-        Ok(Self { store, collected, metadata: metadata.into(), chunks: chunks.into(), ledger })
+        Ok(Self {
+            store,
+            collected,
+            metadata: metadata.into(),
+            chunks: chunks.into(),
+            ledger,
+            resets: 0.into(),
+        })
     }
 
     /// Discards every document. The records stay, but none vouches for its file until it has been looked at again.
@@ -61,7 +72,8 @@ impl State {
             record.synced.iter_mut().for_each(|synced| synced.stat = None);
             self.set_record(&id, &record)?;
         }
-        self.set_mark(0)?;
+        self.resets.fetch_add(1, Ordering::Relaxed);
+        self.set_reconciled_up_to(0)?;
         self.set_checkpoint(&Seq::start())?;
         stored(|| {
             for (name, database) in [(METADATA, &self.metadata), (CHUNKS, &self.chunks)] {
@@ -82,6 +94,21 @@ impl State {
 
     pub(crate) fn set_value(&self, name: &str, value: Option<&impl Serialize>) -> Result<(), StorageError> {
         stored(|| self.ledger.set_local(name, value.map(json).transpose()?.as_deref()))
+    }
+
+    /// How far an unfinished fetch has come.
+    pub(crate) fn fetch_checkpoint(&self) -> Result<Option<Checkpoint>, StorageError> {
+        self.value("fetch-checkpoint")
+    }
+
+    /// The store keeps its writes in order, so the documents before it are durable with it.
+    pub(crate) fn set_fetch_checkpoint(&self, checkpoint: Option<&Checkpoint>) -> Result<(), StorageError> {
+        self.set_value("fetch-checkpoint", checkpoint).and_then(|()| self.flush())
+    }
+
+    /// When the last round that took in all changes ended, in Unix milliseconds.
+    pub(crate) fn synced_at(&self) -> Result<Option<i64>, StorageError> {
+        self.value("synced-at")
     }
 
     fn metadata(&self) -> Arc<Database> {

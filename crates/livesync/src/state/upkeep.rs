@@ -14,7 +14,7 @@ impl State {
     /// Gives space back: collected chunks after their grace period and, once the store has doubled, old bodies.
     pub fn tidy(&self, now_ms: i64) -> Result<(), StorageError> {
         stored(|| {
-            self.expire_lots(now_ms)?;
+            self.expire_batches(now_ms)?;
             if !self.store.has_doubled() {
                 return Ok(());
             }

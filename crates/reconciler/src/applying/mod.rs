@@ -25,7 +25,7 @@ const BATCH_BYTES: u64 = 64 << 20;
 /// What the new content of a [`Round::edit`](crate::Round::edit) was made from.
 pub enum Origin {
     /// The revision that the file was last in step with.
-    Shown,
+    Base,
     /// This revision. If the file has moved on since, the two changes are merged.
     Revision(Rev),
     /// The file as it is, with any bytes that were never synced.

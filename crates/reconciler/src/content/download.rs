@@ -3,12 +3,11 @@
 use std::io;
 use std::sync::Arc;
 
-use chunk_delivery::{Outcome, ReadOptions, Unavailable};
 use datastructure::{Chunk, ChunkId};
 use futures_util::{TryStreamExt, stream};
 use parking_lot::Mutex;
 use replicator::task::{blocking, overlapped};
-use replicator::{RemoteError, Session};
+use replicator::{ChunkFault, Session};
 
 use super::batching::{Batch, Part, REQUEST_CHUNKS};
 use super::spool::{Place, Spool, WORTH_SORTING, sort_key};
@@ -23,18 +22,12 @@ const LAST_WINDOW_BATCHES: usize = 16;
 
 /// One result for each id, from the replica or the server.
 pub(super) async fn download(session: &Session, ids: &[ChunkId]) -> Attempts<Arc<Chunk>> {
-    let mut outcomes = session.chunks.read(ids, ReadOptions::default()).await.into_iter();
-    let result = |id: &ChunkId| match outcomes.next().unwrap_or(Outcome::Absent) {
-        Outcome::Found(chunk) => Ok(Ok(chunk)),
-        Outcome::Absent => Ok(Err(Cause::MissingChunk(id.clone()))),
-        Outcome::Invalid(error) => Ok(Err(Cause::Damaged(format!("chunk {id}: {error}")))),
-        Outcome::Unavailable(Unavailable::Request(error)) => match error.downcast_ref::<RemoteError>() {
-            Some(error) => Err(error.clone().into()),
-            None => Err(Error::Delivery(Unavailable::Request(error))),
-        },
-        Outcome::Unavailable(other) => Err(Error::Delivery(other)),
+    let cause = |id: &ChunkId, fault| match fault {
+        ChunkFault::Missing => Cause::MissingChunk(id.clone()),
+        ChunkFault::Invalid(reason) => Cause::Damaged(format!("chunk {id}: {reason}")),
     };
-    ids.iter().map(result).collect()
+    let read = session.chunks.read(ids).await?;
+    Ok(ids.iter().zip(read).map(|(id, chunk)| chunk.map_err(|fault| cause(id, fault))).collect())
 }
 
 /// The chunks of one window. One that was not found is requested again during assembly, which reports the cause.

@@ -139,7 +139,7 @@ impl<S: Sink> Pipeline<S> {
         if let Some(ledger) = self.ledger.as_ref().filter(|_| !self.bases.is_empty())
             && self.bases.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() >= at_least
         {
-            ledger.keep_bases(&std::mem::take(&mut self.bases))?;
+            ledger.save_bases(&std::mem::take(&mut self.bases))?;
         }
         Ok(())
     }

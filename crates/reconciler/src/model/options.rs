@@ -52,7 +52,7 @@ pub struct RoundOptions {
     pub mode: Mode,
     /// Whether the ledger has a record of every file that was ever synced here, so that any other file is a new one.
     /// That is not so in a first clone, or after the store was lost.
-    pub knows_its_files: bool,
+    pub ledger_is_complete: bool,
     /// Whether the round only plans, and changes neither the vault nor the server.
     pub dry_run: bool,
     /// Whether the user has agreed to the deletion of a path, so that it is never held.
@@ -72,7 +72,7 @@ impl RoundOptions {
     pub fn new(now_ms: i64, random: u128) -> Self {
         Self {
             mode: Mode::TwoWay,
-            knows_its_files: true,
+            ledger_is_complete: true,
             dry_run: false,
             is_deletion_allowed: Arc::new(|_| false),
             being_written: Arc::new(|_| false),

@@ -215,9 +215,6 @@ pub enum Error {
     /// The vault as a whole could not be scanned or changed.
     #[error(transparent)]
     Vault(#[from] io::Error),
-    /// Chunks could not be downloaded, so it is unknown whether they exist.
-    #[error(transparent)]
-    Delivery(chunk_delivery::Unavailable),
 }
 
 impl From<StorageError> for Error {

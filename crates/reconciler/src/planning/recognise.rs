@@ -74,7 +74,7 @@ impl Recogniser<'_> {
         for (index, Observed { planned, subject }) in observed.iter().enumerate() {
             let Some((subject, file @ Seen { key: Some(key), .. })) = unexplained(subject) else { continue };
             let is_as_synced = |synced: Synced| file.has_bytes_of(&synced);
-            if self.options.knows_its_files
+            if self.options.ledger_is_complete
                 && !self.ledger.record(&planned.id)?.synced.is_some_and(is_as_synced)
             {
                 continue;

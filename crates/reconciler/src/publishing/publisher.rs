@@ -133,7 +133,7 @@ impl Publisher {
             }
         }
         if is_mergeable(file) {
-            self.ledger.keep_bases(&[(ContentKey::of(file), bytes)])?;
+            self.ledger.save_bases(&[(ContentKey::of(file), bytes)])?;
         }
         Ok(Ok(()))
     }

@@ -160,7 +160,7 @@ impl Uploader<'_> {
             steps.push((planned, synced));
         }
         let (ledger, replica) = (self.ledger.clone(), self.session.replica.clone());
-        blocking(move || ledger.keep_bases(&bases).and_then(|()| replica.flush())).await?;
+        blocking(move || ledger.save_bases(&bases).and_then(|()| replica.flush())).await?;
 
         let rejected = self.publisher.publish(docs).await?;
         steps.into_iter().try_for_each(|(planned, synced)| {

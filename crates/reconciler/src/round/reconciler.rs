@@ -55,7 +55,7 @@ impl Reconciler {
     }
 
     /// Whether a file that was set aside has been written to or has come to rest, so that a round is due.
-    pub fn has_news_of_replaced_files(&self) -> Result<bool> {
+    pub fn replaced_files_need_attention(&self) -> Result<bool> {
         ReplacedFiles::need_attention(&*self.vault, &*self.ledger)
     }
 

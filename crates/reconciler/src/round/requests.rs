@@ -106,7 +106,7 @@ impl Round {
 
     /// Turns the other sides of every conflict into files of their own, in the replica alone. It is for a replica
     /// that will never meet a server.
-    pub fn unfold_conflicts(&self) -> Result<()> {
+    pub fn split_conflicts_into_copies(&self) -> Result<()> {
         let replica = &self.session.replica;
         for id in replica.changed_since(0)?.0 {
             let mut sides = live_versions(&replica.tree(&id)?);

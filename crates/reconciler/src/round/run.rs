@@ -31,7 +31,8 @@ impl Round {
         let mut sightings = Sightings::new(&work, is_everything);
         self.add_pending(&mut work, is_everything).await?;
 
-        let (mut mark, mut replaced, mut unverified) = (ledger.mark()?, HashSet::new(), HashSet::new());
+        let (mut mark, mut replaced, mut unverified) =
+            (ledger.reconciled_up_to()?, HashSet::new(), HashSet::new());
         for pass in 0..=PASSES {
             if !self.options.dry_run {
                 self.replaced_files().collect(self.options.mode, &mut replaced).await?;
@@ -56,7 +57,7 @@ impl Round {
             self.carry_out(plan.steps).await?;
             mark = next_mark;
             if only.is_none() {
-                ledger.set_mark(mark)?;
+                ledger.set_reconciled_up_to(mark)?;
             }
 
             let has_published = self.publisher.take_has_published();
@@ -92,7 +93,7 @@ impl Round {
 
     /// As [`Self::pull`], but it first copies every leaf that the server lists, and so relies on no earlier pull.
     pub async fn pull_all(&self) -> Result<()> {
-        self.session.pull_by_listing(Vec::new(), |_, _| Ok::<_, Error>(())).await?;
+        self.session.pull_by_listing().await?;
         self.pull().await
     }
 

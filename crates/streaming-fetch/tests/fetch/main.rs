@@ -2,6 +2,7 @@
 
 mod failures;
 mod framing;
+mod listing;
 mod paging;
 mod persistence;
 mod script;

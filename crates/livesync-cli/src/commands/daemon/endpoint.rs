@@ -11,7 +11,7 @@ use hyper::service::service_fn;
 use hyper::{Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use livesync::ErrorKind;
-use livesync::daemon::{Connection, Health, Live};
+use livesync::daemon::{Health, Live, SyncState};
 use tokio::net::TcpListener;
 
 use crate::failure::{Failure, Result};
@@ -49,7 +49,7 @@ pub async fn start(address: SocketAddr, live: Arc<Live>) -> Result<()> {
 fn answer(path: &str, health: &Health) -> Response<String> {
     let (status, kind, body) = match path {
         "/health" => {
-            let status = if health.state == Connection::Online {
+            let status = if health.state == SyncState::Online {
                 StatusCode::OK
             } else {
                 StatusCode::SERVICE_UNAVAILABLE
@@ -72,7 +72,7 @@ fn answer(path: &str, health: &Health) -> Response<String> {
 fn metrics(health: &Health) -> String {
     let in_step_at = health.in_step_at.unwrap_or(0).unsigned_abs() / 1000;
     let metrics = [
-        ("online", "gauge", "Whether the daemon is syncing.", u64::from(health.state == Connection::Online)),
+        ("online", "gauge", "Whether the daemon is syncing.", u64::from(health.state == SyncState::Online)),
         ("last_in_step_timestamp_seconds", "gauge", "When it was last in step with the server.", in_step_at),
         ("problems", "gauge", "Paths that need attention.", health.problems as u64),
         ("sent_total", "counter", "Files uploaded, reconciled or deleted on the server.", health.sent),

@@ -1,0 +1,204 @@
+//! The replica's files by path, as of the last sync. Nothing here changes the vault or the server, or needs the lock.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datastructure::{ChunkId, DocId, Entry, Family, Metadata, Namespace, Node, Rev, RevTree, VaultPath};
+use reconciler::ports::Ledger;
+use reconciler::{ContentKey, Reconciler, Round, RoundOptions, Version, live_versions};
+use replicator::ports::Replica;
+use replicator::{Peer, Session};
+
+use crate::guards::Guards;
+use crate::{Error, State};
+
+/// Larger files are not compared line by line.
+const DIFF_BYTES: u64 = 16 << 20;
+
+pub(crate) struct Catalog {
+    state: Arc<State>,
+    peer: Arc<Peer>,
+    reconciler: Reconciler,
+    guards: Arc<Guards>,
+    /// Whether hidden files are synced.
+    hidden: bool,
+}
+
+impl Catalog {
+    pub fn new(
+        state: Arc<State>,
+        peer: Arc<Peer>,
+        reconciler: Reconciler,
+        guards: Arc<Guards>,
+        hidden: bool,
+    ) -> Self {
+        Self { state, peer, reconciler, guards, hidden }
+    }
+
+    /// A round that can only read content, and needs no handshake.
+    pub fn reader(&self) -> Result<Round, Error> {
+        Ok(self.reconciler.round(self.peer.reader()?, RoundOptions::new(0, 0)))
+    }
+
+    /// The document that a vault path belongs to.
+    pub fn id_of(&self, path: &VaultPath) -> Result<DocId, Error> {
+        Ok(self.reconciler.id_for(&*self.peer.codec()?, &*self.state, path)?)
+    }
+
+    /// The document of a path as a user names it, deleted or not.
+    pub fn document(&self, path: &str) -> Result<(DocId, RevTree<Entry>), Error> {
+        let (id, tree) =
+            self.find(path)?.ok_or_else(|| Error::NotFound(format!("the database has no file {path}")))?;
+        match tree.winner().and_then(|winner| winner.body.as_ref()) {
+            Some(Entry::Unreadable(cause)) => {
+                Err(Error::Path(reconciler::Cause::Undecodable(cause.clone()).at(path)))
+            }
+            _ => Ok((id, tree)),
+        }
+    }
+
+    /// The same, even if it cannot be read.
+    pub fn find(&self, path: &str) -> Result<Option<(DocId, RevTree<Entry>)>, Error> {
+        self.guards.ensure_complete()?;
+        let prefixed = prefixed(path);
+        let (codec, mut found) = (self.peer.codec()?, Vec::new());
+        if codec.can_derive_ids() {
+            for id in codec.doc_id_candidates(&prefixed) {
+                found.push((id.clone(), self.state.tree(&id)?));
+            }
+        } else {
+            let has_the_path = |tree: &RevTree<Entry>| {
+                live_versions(tree).iter().any(|version| version.file.path == prefixed)
+            };
+            self.state.trees(|id, tree| found.extend(has_the_path(&tree).then_some((id, tree))))?;
+        }
+        found.retain(|(_, tree)| tree.winner().is_some());
+        found.sort_by_key(|(_, tree)| current(tree).is_none());
+        Ok(found.into_iter().next())
+    }
+
+    /// Any revision of a file, from the server if its metadata is not held here.
+    pub async fn revision(&self, id: &DocId, tree: &RevTree<Entry>, rev: &Rev) -> Result<Version, Error> {
+        if tree.get(rev).is_none() {
+            return Err(Error::NotFound(format!("the file has no revision {rev}")));
+        }
+        if self.state.entry(id, rev)?.is_none() {
+            self.peer.reader()?.pull_revisions(vec![(id.clone(), rev.clone())]).await?;
+        }
+        match self.state.entry(id, rev)? {
+            Some(Entry::File(file)) => Ok(Version { history: tree.history(rev), file: file.into() }),
+            _ => Err(Error::NotFound(format!(
+                "revision {rev} is no longer available: the server has compacted it away"
+            ))),
+        }
+    }
+
+    /// The chunks of these files that neither the server nor this device has.
+    pub async fn lost_chunks(
+        &self,
+        session: &Session,
+        files: Vec<&Metadata>,
+    ) -> Result<HashSet<ChunkId>, Error> {
+        let chunks: HashSet<_> = files.into_iter().flat_map(Metadata::chunks).cloned().collect();
+        let mut lost = HashSet::new();
+        for id in session.missing_chunks(chunks).await? {
+            lost.extend(self.state.chunk(&id)?.is_none().then_some(id));
+        }
+        if !lost.is_empty() {
+            let wanted = lost.clone();
+            self.state
+                .search_collected(&|id| wanted.contains(id), &mut |piece| _ = lost.remove(&piece.id))?;
+        }
+        Ok(lost)
+    }
+
+    /// One of the `lost` chunks that keeps a file from being read.
+    pub fn lost_chunk(&self, file: &Metadata, lost: &HashSet<ChunkId>) -> Result<Option<ChunkId>, Error> {
+        match file.chunks().find(|id| lost.contains(*id)) {
+            Some(id) if !self.state.has_base(ContentKey::of(file))? => Ok(Some(id.clone())),
+            _ => Ok(None),
+        }
+    }
+
+    /// The document of a file, or those of the vault's files in a folder, deleted ones included.
+    pub fn documents_at(&self, path: &str) -> Result<Vec<(DocId, RevTree<Entry>)>, Error> {
+        let mut documents: Vec<_> = self.find(path)?.into_iter().collect();
+        if documents.iter().any(|(_, tree)| current(tree).is_some()) {
+            return Ok(documents);
+        }
+        self.state.trees(|id, tree| {
+            let file = tree.leaves().into_iter().find_map(Node::file);
+            let file = file.filter(|file| {
+                file.namespace() == Namespace::Vault || (self.hidden && file.namespace() == Namespace::Hidden)
+            });
+            let is_below =
+                |file: VaultPath| path.is_empty() || (file.is_within(path) && file.as_str() != path);
+            if file.is_some_and(|file| file.vault_path().is_ok_and(is_below)) {
+                documents.push((id, tree));
+            }
+        })?;
+        if documents.is_empty() && !path.is_empty() {
+            return Err(Error::NotFound(format!("the database has no file or folder {path}")));
+        }
+        Ok(documents)
+    }
+
+    /// The lines by which two versions differ, if both are text that can still be read.
+    pub async fn diff(&self, old: &Version, new: &Version) -> Result<Option<String>, Error> {
+        let files = vec![old.file.clone(), new.file.clone()];
+        if files.iter().any(|file| file.deleted || file.size > DIFF_BYTES) {
+            return Ok(None);
+        }
+        let texts =
+            self.reader()?.read(files).await?.into_iter().map(|bytes| String::from_utf8(bytes.ok()?).ok());
+        let texts: Option<Vec<_>> = texts.map(|text| text.filter(|text| !text.contains('\0'))).collect();
+        Ok(replicator::task::blocking(move || texts.map(|texts| merge::diff(&texts[0], &texts[1]))).await)
+    }
+}
+
+/// The winner, unless it is a deletion that lost to an edit.
+pub(crate) fn current(tree: &RevTree<Entry>) -> Option<Version> {
+    live_versions(tree).into_iter().find(|version| !version.file.deleted)
+}
+
+/// A path, or the start of one, as metadata records it.
+pub(crate) fn prefixed(typed: &str) -> String {
+    let namespace = if typed.starts_with('.') { Namespace::Hidden } else { Namespace::Vault };
+    [namespace.prefix(), typed].concat()
+}
+
+/// A version's path as users see it.
+pub(crate) fn label(version: &Version) -> String {
+    version.file.path.strip_prefix(Namespace::Hidden.prefix()).unwrap_or(&version.file.path).to_owned()
+}
+
+/// Documents with the bodies of up to `depth` revisions on each branch, as far as this device or the server has them.
+pub(crate) async fn histories(
+    session: &Session,
+    state: &State,
+    ids: Vec<DocId>,
+    depth: usize,
+) -> Result<Vec<(DocId, RevTree<Entry>)>, Error> {
+    let mut wanted = Vec::new();
+    for id in &ids {
+        let tree = state.tree(id)?;
+        let revs = tree
+            .leaves()
+            .into_iter()
+            .flat_map(|leaf| tree.lineage(&leaf.rev).take(depth))
+            .map(|node| node.rev.clone());
+        wanted.extend(state.unknown(id, revs.collect())?.into_iter().map(|rev| (id.clone(), rev)));
+    }
+    wanted.sort();
+    wanted.dedup();
+    session.pull_revisions(wanted).await?;
+    ids.into_iter().map(|id| Ok((id.clone(), state.whole_tree(&id)?))).collect()
+}
+
+/// All metadata, once the replica is known to have every leaf that the server lists.
+pub(crate) async fn listed_documents(round: &Round) -> Result<Vec<DocId>, Error> {
+    round.pull_all().await?;
+    let (mut ids, _) = round.session().replica.changed_since(0)?;
+    ids.retain(|id| matches!(id.family(), Family::Metadata(_)));
+    Ok(ids)
+}

@@ -1,0 +1,65 @@
+//! Turning a backup into plain files: a pull-only client clones it, with no server.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use codec::Format;
+use local_store::Store;
+use reconciler::Report;
+use replicator::task::blocking;
+use replicator::verify;
+use vault_fs::{Folder, STATE_DIR, platform};
+
+use super::{Client, Parts};
+use crate::environment::System;
+use crate::{BackupFile, Chunks, Config, Credentials, Error, Observer, State};
+
+/// Writes a backup's current files, hidden ones too, into `dir`, which must be empty or absent. Each other side
+/// of a conflict becomes a conflict copy. `accept_unencrypted` is as in [`Config`].
+pub async fn restore_to_folder(
+    backup: &Path,
+    dir: &Path,
+    credentials: &Credentials,
+    accept_unencrypted: bool,
+    observer: &Observer,
+) -> Result<Report, Error> {
+    if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
+        return Err(Error::Precondition(format!("{} is not empty", dir.display())));
+    }
+    let path = backup.to_owned();
+    let remote = Arc::new(blocking(move || BackupFile::open(&path)).await?);
+    let secrets = verify(&*remote, credentials.secrets(), &Format::default()).await?.secrets;
+    let (chunks, pull_only, hidden) = (Chunks::All, true, true);
+    let config =
+        Config { chunks, pull_only, hidden, accept_unencrypted, max_size_mb: 0, ..Config::default() };
+
+    let scratch = dir.join(STATE_DIR);
+    fs::create_dir_all(&scratch)
+        .and_then(|()| platform::make_private(&scratch))
+        .map_err(Error::at(&scratch))?;
+    let unpack = async {
+        let state = State::new(Store::open(&scratch.join("store"))?)?;
+        let vault = Arc::new(Folder::open(dir, config.selection(false)).map_err(reconciler::Error::from)?);
+        let (root, environment) = (dir.to_owned(), Arc::new(System));
+        Client::assemble(Parts { root, config, secrets, state, vault, remote, environment })?
+            .unpack(observer)
+            .await
+    };
+    let report = unpack.await;
+    fs::remove_dir_all(&scratch).map_err(Error::at(&scratch))?;
+    report
+}
+
+impl Client {
+    /// Fetches, and makes each other side of a conflict a file of its own, in this replica alone. It is for a
+    /// pull-only client that is thrown away afterwards.
+    pub async fn unpack(&self, observer: &Observer) -> Result<Report, Error> {
+        let _lock = self.rounds.lock().await;
+        let verified = verify(&**self.peer.remote(), self.peer.options().secrets, &Format::default()).await?;
+        let report = self.fetcher().set_up(&verified, None, observer).await?;
+        let round = self.rounds.begin(self.rounds.options(observer)?).await?;
+        round.split_conflicts_into_copies()?;
+        self.rounds.finish_first_round(&round, report).await
+    }
+}

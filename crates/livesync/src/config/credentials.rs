@@ -1,0 +1,150 @@
+//! `.livesync/secrets.json`, which only its owner can read.
+
+use std::path::Path;
+
+use codec::settings::{Jwt, RemoteSettings};
+use codec::{IdKey, Secrets};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use vault_fs::{STATE_DIR, platform};
+
+use super::SECRETS_FILE;
+use crate::Error;
+
+/// Everything that opens a database.
+#[derive(Clone, Default)]
+pub struct Credentials {
+    /// The CouchDB account.
+    pub user: Option<String>,
+    /// Its password.
+    pub password: Option<SecretString>,
+    /// The end-to-end passphrase.
+    pub passphrase: Option<SecretString>,
+    /// The key behind a version 13 database's ids.
+    pub id_key: Option<IdKey>,
+    /// Headers for every request, which often carry a proxy's token.
+    pub headers: Vec<(String, String)>,
+    /// Takes the place of the account.
+    pub jwt: Option<Jwt>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Stored {
+    user: Option<String>,
+    password: Option<String>,
+    passphrase: Option<String>,
+    id_key: Option<String>,
+    headers: Vec<(String, String)>,
+    jwt: Option<StoredJwt>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredJwt {
+    algorithm: String,
+    key: String,
+    kid: String,
+    subject: String,
+    minutes: u32,
+}
+
+impl Credentials {
+    /// Reads those of the vault at `root`. There may be none, if they always come from elsewhere.
+    pub fn load(root: &Path) -> Result<Self, Error> {
+        let path = root.join(STATE_DIR).join(SECRETS_FILE);
+        let text = match std::fs::read_to_string(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Self::default()),
+            text => text.map_err(Error::at(&path))?,
+        };
+        // serde's own message could quote a secret.
+        let malformed = |error: serde_json::Error| {
+            Error::Config(format!("{} is malformed at line {}", path.display(), error.line()))
+        };
+        let Stored { user, password, passphrase, id_key, headers, jwt } =
+            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(malformed)?;
+        Ok(Self {
+            user,
+            password: password.map(SecretString::from),
+            passphrase: passphrase.map(SecretString::from),
+            id_key: id_key.as_deref().map(IdKey::from_hex).transpose()?,
+            headers,
+            jwt: jwt.map(|StoredJwt { algorithm, key, kid, subject, minutes }| Jwt {
+                algorithm,
+                key: key.into(),
+                kid,
+                subject,
+                minutes,
+            }),
+        })
+    }
+
+    /// Writes them.
+    pub fn save(&self, root: &Path) -> Result<(), Error> {
+        let expose = |secret: SecretString| secret.expose_secret().to_owned();
+        let Self { user, password, passphrase, id_key, headers, jwt } = self.clone();
+        let stored = Stored {
+            user,
+            password: password.map(expose),
+            passphrase: passphrase.map(expose),
+            id_key: id_key.map(|key| key.to_hex()),
+            headers,
+            jwt: jwt.map(|Jwt { algorithm, key, kid, subject, minutes }| StoredJwt {
+                algorithm,
+                key: expose(key),
+                kid,
+                subject,
+                minutes,
+            }),
+        };
+        let path = root.join(STATE_DIR).join(SECRETS_FILE);
+        platform::write_private(&path, format!("{:#}\n", serde_json::json!(stored)).as_bytes())
+            .map_err(Error::at(&path))
+    }
+
+    /// These, with `fallback`'s for whatever is missing.
+    pub fn or(self, fallback: Self) -> Self {
+        Self {
+            user: self.user.or(fallback.user),
+            password: self.password.or(fallback.password),
+            passphrase: self.passphrase.or(fallback.passphrase),
+            id_key: self.id_key.or(fallback.id_key),
+            headers: [fallback.headers, self.headers].concat(),
+            jwt: self.jwt.or(fallback.jwt),
+        }
+    }
+
+    /// Takes an id key as a user types it: a recovery code, or the text that it was derived from.
+    pub fn set_id_key(&mut self, input: &str) -> Result<(), Error> {
+        self.id_key = Some(IdKey::from_input(input)?);
+        Ok(())
+    }
+
+    /// Puts this passphrase and id key in the place of the stored ones, unless the user keeps no secrets on the disk.
+    pub(crate) fn replace_stored_keys(
+        root: &Path,
+        Secrets { passphrase, id_key }: Secrets,
+    ) -> Result<(), Error> {
+        let path = root.join(STATE_DIR).join(SECRETS_FILE);
+        if !path.try_exists().map_err(Error::at(&path))? {
+            return Ok(());
+        }
+        Self { passphrase, id_key, ..Self::load(root)? }.save(root)
+    }
+
+    pub(crate) fn secrets(&self) -> Secrets {
+        Secrets { passphrase: self.passphrase.clone(), id_key: self.id_key.clone() }
+    }
+}
+
+impl From<RemoteSettings> for Credentials {
+    fn from(RemoteSettings { user, password, custom_headers, jwt, secrets, .. }: RemoteSettings) -> Self {
+        Self {
+            user,
+            password,
+            passphrase: secrets.passphrase,
+            id_key: secrets.id_key,
+            headers: custom_headers,
+            jwt,
+        }
+    }
+}

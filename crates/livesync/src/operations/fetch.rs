@@ -1,0 +1,214 @@
+//! Fast Setup: `setup-orchestrator` orders the steps, `rebuilder` runs the download, and the remote copies.
+
+use crate::State;
+use crate::guards::Guards;
+use crate::rounds::Rounds;
+use replicator::Peer;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rebuilder::ports::{BoxError, LocalDatabase, Source};
+use rebuilder::{Checkpoint, Failure, Fetch, Reflection};
+use reconciler::ports::Ledger;
+use reconciler::{Mode, Phase, Progress, Report, RoundOptions, Scope};
+use replicator::ports::Replica;
+use replicator::task::blocking;
+use replicator::{Access, Device, FullCopy, LockChange, Refusal, VerifiedRemote, verify};
+use serde::{Deserialize, Serialize};
+use setup_orchestrator::ports::{SetupState, Steps};
+use setup_orchestrator::{Choices, FetchMethod, Suspension};
+
+use crate::attempt::{Attempt, ensure_whole};
+use crate::{Chunks, Config, Error, Observer};
+
+/// Replaces the local database with the remote's, then brings the folder in step. It also joins a database that was
+/// rebuilt or restored.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct FetchRequest {
+    /// Without any, those of an unfinished fetch, or else the ones that lose nothing.
+    pub choices: Option<Choices>,
+}
+
+pub(crate) struct Fetcher<'a> {
+    pub guards: &'a Guards,
+    pub peer: &'a Peer,
+    pub root: &'a Path,
+    pub rounds: &'a Rounds,
+    pub state: &'a Arc<State>,
+}
+
+impl Fetcher<'_> {
+    pub async fn fetch(&self, request: FetchRequest, observer: &Observer) -> Result<Report, Error> {
+        self.rounds.ensure_mounted()?;
+        let expected = self.state.membership()?.map(|membership| membership.format).unwrap_or_default();
+        let secrets = self.peer.options().secrets;
+        let verified = verify(&**self.peer.remote(), secrets.clone(), &expected).await?;
+        if let Err(error) = ensure_whole(&verified.control) {
+            return Attempt::ensure_none(self.root).and(Err(error));
+        }
+        if expected.encrypt && expected.obfuscate && !verified.membership.format.obfuscate {
+            // Following the server here would show it the names, and let it write metadata without the key.
+            return Err(Refusal::Incompatible("usePathObfuscation").into());
+        }
+        let has_id_key = verified.codec.can_derive_ids() && verified.secrets.id_key == secrets.id_key;
+        if !self.rounds.pull_only && !has_id_key {
+            return Err(Refusal::MissingIdKey.into());
+        }
+        self.join(&verified, request.choices, observer).await
+    }
+
+    /// The setup, and then the first ordinary round.
+    pub async fn join(
+        &self,
+        verified: &VerifiedRemote,
+        choices: Option<Choices>,
+        observer: &Observer,
+    ) -> Result<Report, Error> {
+        let _lock = self.rounds.lock().await;
+        if self.peer.is_copied().await? {
+            // If the fetch stops after this, the new id has no marker, and every sync asks for a fetch.
+            let node_id = Device::new_node_id()?;
+            Config { node_id: node_id.clone(), ..Config::load(self.root)? }.save(self.root)?;
+            self.peer.set_node(node_id);
+        }
+        let report = self.set_up(verified, choices, observer).await?;
+        Attempt::give_up(self.root, &verified.control)?;
+        // Only now, as an accepted device, does it publish what the folder already held.
+        let round = self.rounds.begin(self.rounds.options(observer)?).await?;
+        self.rounds.finish_first_round(&round, report).await
+    }
+
+    /// Fills the replica and the folder, and publishes nothing. The caller holds the lock.
+    pub async fn set_up(
+        &self,
+        verified: &VerifiedRemote,
+        choices: Option<Choices>,
+        observer: &Observer,
+    ) -> Result<Report, Error> {
+        let Self { guards, peer, rounds, state, .. } = *self;
+        Ok(guards.setup().run(&Joining { guards, peer, rounds, state, verified, observer }, choices).await?)
+    }
+}
+
+struct Joining<'a> {
+    guards: &'a Guards,
+    peer: &'a Peer,
+    rounds: &'a Rounds,
+    state: &'a Arc<State>,
+    verified: &'a VerifiedRemote,
+    observer: &'a Observer,
+}
+
+impl Joining<'_> {
+    async fn copy(&self, from: &Checkpoint) -> Result<(), replicator::Error> {
+        self.peer.join(&self.verified.membership)?;
+        let progress = |done, total| (self.observer)(Progress { phase: Phase::Fetching, done, total });
+        progress(0, 0);
+        let (state, checkpoint) = (self.state.clone(), from.clone());
+        let copy = FullCopy {
+            method: from.method,
+            from: from.seq.clone(),
+            control: &self.verified.control,
+            known: self.state.records()?.into_iter().map(|(id, _)| id).collect(),
+            save: Arc::new(move |seq| state.set_fetch_checkpoint(Some(&checkpoint.at(seq)))),
+            progress: &progress,
+        };
+        self.peer.reader()?.copy(&copy).await
+    }
+}
+
+/// The layer that saw a failure has said whether to try again.
+fn classified(error: impl Into<replicator::Error>) -> Failure {
+    let error = error.into();
+    let (transient, retry_after) = match &error {
+        replicator::Error::Remote(error) => (error.is_transient(), error.retry_after()),
+        replicator::Error::FastFetch(failure) => (failure.retryable, failure.retry_after),
+        _ => (false, None),
+    };
+    Failure { transient, retry_after, error: Error::from(error).into() }
+}
+
+#[async_trait]
+impl Steps for Joining<'_> {
+    type Report = Report;
+
+    async fn fetch(&self, method: FetchMethod) -> Result<(), BoxError> {
+        Ok(Fetch { local: self, source: self }.download(method).await?)
+    }
+
+    async fn scan(&self, choices: Choices) -> Result<Report, BoxError> {
+        let scan = async {
+            let (state, codec) = (self.state.clone(), self.verified.codec.clone());
+            blocking(move || state.follow_ids(&codec)).await?;
+            let options = RoundOptions {
+                mode: Mode::Joining(choices),
+                ledger_is_complete: self.state.synced_at()?.is_some(),
+                is_deletion_allowed: Arc::new(move |_| choices.delete_extra),
+                ..self.rounds.options(self.observer)?
+            };
+            let session = self.peer.connect(Access::Read, options.now_ms).await?;
+            if self.rounds.pull_only {
+                session.choose_witnesses().await?;
+            }
+            Ok::<_, Error>(self.rounds.on(session, options).run(Scope::Everything).await?)
+        };
+        Ok(scan.await?)
+    }
+
+    async fn finalise(&self) -> Result<(), BoxError> {
+        Ok(Fetch { local: self, source: self }.finalise(Reflection::Resume).await?)
+    }
+}
+
+#[async_trait]
+impl Source for Joining<'_> {
+    async fn identity(&self) -> Result<String, Failure> {
+        let known = &self.verified.membership.identity;
+        if !known.continues_as(&self.peer.remote().control_docs().await.map_err(classified)?.identity()) {
+            return Err(classified(Refusal::Replaced));
+        }
+        // A full replica cannot build on a fetch that left the chunks out.
+        let chunks = if self.peer.options().all_chunks { Chunks::All } else { Chunks::OnDemand };
+        Ok(serde_json::json!([known, chunks]).to_string())
+    }
+
+    async fn transfer(&self, from: &Checkpoint) -> Result<(), Failure> {
+        self.copy(from).await.map_err(classified)
+    }
+
+    async fn mark_resolved(&self) -> Result<(), BoxError> {
+        if !self.rounds.pull_only {
+            self.peer
+                .announce(Some(LockChange::MarkResolved), self.rounds.now_ms())
+                .await
+                .map_err(Error::from)?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl LocalDatabase for Joining<'_> {
+    async fn checkpoint(&self) -> Result<Option<Checkpoint>, BoxError> {
+        Ok(self.state.fetch_checkpoint()?)
+    }
+
+    async fn save_checkpoint(&self, checkpoint: &Checkpoint) -> Result<(), BoxError> {
+        Ok(self.state.set_fetch_checkpoint(Some(checkpoint))?)
+    }
+
+    async fn clear_checkpoint(&self) -> Result<(), BoxError> {
+        Ok(self.state.set_fetch_checkpoint(None)?)
+    }
+
+    async fn reset(&self) -> Result<(), BoxError> {
+        let state = self.state.clone();
+        Ok(blocking(move || state.reset()).await?)
+    }
+
+    async fn resume_reflection(&self) -> Result<(), BoxError> {
+        self.guards.suspend(Suspension { reflection: false, ..self.guards.suspension() });
+        Ok(())
+    }
+}

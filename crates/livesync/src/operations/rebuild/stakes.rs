@@ -1,0 +1,179 @@
+//! What only the server has. It is read into a replica of its own, since the database need not be the one that this
+//! device joined.
+
+use crate::rounds::Rounds;
+use reconciler::Settings;
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+
+use codec::{Format, Secrets};
+use datastructure::{DocId, Entry, Family, RevTree};
+use local_store::{Memory, Store};
+use reconciler::ports::{Ledger, Vault};
+use reconciler::{Kept, Round, Version, live_versions};
+use replicator::ports::Replica;
+use replicator::task::blocking;
+use replicator::{Peer, PeerOptions, Refusal, VerifiedRemote, verify};
+use serde::{Deserialize, Serialize};
+
+use super::server::existing;
+use crate::attempt::Attempt;
+use crate::catalog::label;
+use crate::operations::backup::{OnDamage, write_backup};
+use crate::{Error, Observer, State};
+
+/// What a [`RebuildRequest`](crate::RebuildRequest) would take off the server. It changes nothing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StakesRequest;
+
+/// The answer to a [`StakesRequest`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Stakes {
+    /// Whether the old database is gone already, and an interrupted rebuild is only to be finished.
+    pub resumes: bool,
+    /// The files of which the server has a version that this folder lacks or leaves out.
+    pub only_on_server: Vec<String>,
+    /// How many documents cannot be read, so that nobody can tell what they hold.
+    pub unreadable: u64,
+}
+
+/// The versions behind [`Stakes`], and a round that can read them.
+#[derive(Default)]
+struct Endangered {
+    round: Option<Round>,
+    versions: Vec<Version>,
+    unreadable: u64,
+}
+
+pub(crate) struct OldDatabase<'a> {
+    pub peer: &'a Peer,
+    pub root: &'a Path,
+    pub rounds: &'a Rounds,
+    pub settings: &'a Settings,
+    pub state: &'a Arc<State>,
+    pub vault: &'a Arc<dyn Vault>,
+}
+
+impl OldDatabase<'_> {
+    pub async fn stakes(&self, attempt: &Attempt, observer: &Observer) -> Result<Stakes, Error> {
+        if existing(self.peer).await?.is_some_and(|control| attempt.has_made(&control)) {
+            return Ok(Stakes { resumes: true, ..Stakes::default() });
+        }
+        let Endangered { versions, unreadable, .. } = self.endangered(attempt, observer).await?;
+        let only_on_server = versions.iter().map(label).collect::<BTreeSet<_>>().into_iter().collect();
+        Ok(Stakes { resumes: false, only_on_server, unreadable })
+    }
+
+    /// Saves what only the server has in `trash/kept`.
+    pub(super) async fn keep_stakes(
+        &self,
+        attempt: &Attempt,
+        observer: &Observer,
+    ) -> Result<Vec<Kept>, Error> {
+        let Endangered { round, versions, unreadable } = self.endangered(attempt, observer).await?;
+        let kept = match round {
+            Some(round) => round.keep_in_trash(&versions).await?,
+            None => Vec::new(),
+        };
+        // What cannot become a file today may yet be read, with another setting, salt or release.
+        if (unreadable > 0 || kept.len() < versions.len())
+            && let Some(control) = existing(self.peer).await?
+        {
+            write_backup(
+                &**self.peer.remote(),
+                &attempt.kept_backup_path(self.root)?,
+                &control,
+                OnDamage::Skip,
+                observer,
+            )
+            .await?;
+        }
+        Ok(kept)
+    }
+
+    /// The database on the server, if it can be read at all. One that another passphrase seals is refused: it is
+    /// most likely the work of a `rekey`, and overwriting it would bring the leaked passphrase back.
+    pub(super) async fn verify_old(&self, format: &Format) -> Result<Option<VerifiedRemote>, Error> {
+        let without_id_key = Secrets { id_key: None, ..self.peer.options().secrets };
+        // Its settings and ids may be other than this device's.
+        for (secrets, expected) in
+            [(self.peer.options().secrets, format), (without_id_key, &Format::default())]
+        {
+            match verify(&**self.peer.remote(), secrets, expected).await {
+                Ok(verified) => return Ok(Some(verified)),
+                Err(replicator::Error::Refused(refusal @ (Refusal::WrongPassphrase | Refusal::Key(_)))) => {
+                    return Err(refusal.into());
+                }
+                Err(replicator::Error::Refused(_)) => {}
+                Err(replicator::Error::Remote(replicator::RemoteError::NoDatabase)) => break,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn endangered(&self, attempt: &Attempt, observer: &Observer) -> Result<Endangered, Error> {
+        let Some(verified) = self.verify_old(&attempt.format()?).await? else {
+            let unreadable = existing(self.peer).await?.map_or(0, |control| control.info.documents);
+            return Ok(Endangered { unreadable, ..Endangered::default() });
+        };
+        let replica = Arc::new(State::new(Store::on(Arc::new(Memory::default()))?)?);
+        let options = PeerOptions { secrets: verified.secrets, all_chunks: false, ..self.peer.options() };
+        let peer = Peer::new(self.peer.remote().clone(), replica.clone(), options);
+        peer.join(&verified.membership)?;
+        let session = peer.reader()?;
+        session.pull_by_listing().await?;
+        let round = self.rounds.on(session, self.rounds.options(observer)?).server_only();
+
+        let (mut present, mut unreadable) = (Vec::new(), 0);
+        replica.trees(|id: DocId, tree: RevTree<Entry>| {
+            let is_unreadable =
+                tree.live_leaves().iter().any(|leaf| matches!(leaf.body, Some(Entry::Unreadable(_))));
+            unreadable += u64::from(is_unreadable && id.family() != Family::Control);
+            present.extend(live_versions(&tree).into_iter().filter(|version| !version.file.deleted));
+        })?;
+        let versions = self.lacking(&round, present).await?;
+        Ok(Endangered { round: Some(round), versions, unreadable })
+    }
+
+    /// Those of `versions` that no file here equals or was built on.
+    async fn lacking(&self, round: &Round, versions: Vec<Version>) -> Result<Vec<Version>, Error> {
+        let records = self.state.records()?.into_iter();
+        let bases: HashMap<_, _> = records
+            .filter_map(|(id, record)| record.synced.map(|synced| (synced.path, (id, synced.rev))))
+            .collect();
+        let (mut lacking, mut doubtful) = (Vec::new(), Vec::new());
+        for version in versions {
+            let is_uploaded = |path: &_| {
+                let found =
+                    self.vault.probe(path).ok().flatten().filter(|_| self.vault.exclusion(path).is_none());
+                found.is_some_and(|found| self.settings.check_size(found.stat.size).is_ok())
+            };
+            let path =
+                version.file.vault_path().ok().filter(|path| path.namespace() == version.file.namespace());
+            let Some(path) = path.filter(is_uploaded) else {
+                lacking.push(version);
+                continue;
+            };
+            let is_built_on = match bases.get(&path) {
+                Some((id, rev)) => {
+                    rev == version.rev() || self.state.tree(id)?.descends_from(rev, version.rev())
+                }
+                None => false,
+            };
+            doubtful.extend((!is_built_on).then_some((version, path)));
+        }
+        let digests =
+            round.digests(doubtful.iter().map(|(version, _)| version.file.clone()).collect()).await?;
+        let folder = self.vault.clone();
+        Ok(blocking(move || {
+            for ((version, path), theirs) in doubtful.into_iter().zip(digests) {
+                let is_same = folder.digest(&path).is_ok_and(|ours| theirs == Ok(ours));
+                lacking.extend((!is_same).then_some(version));
+            }
+            lacking
+        })
+        .await)
+    }
+}
