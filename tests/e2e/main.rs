@@ -22,6 +22,7 @@ mod identity;
 mod joining;
 mod keys;
 mod large;
+mod links;
 mod markdown;
 mod mistakes;
 mod moves;

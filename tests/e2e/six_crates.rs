@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use livesync::{Client, CollectRequest, Consent, Credentials, ErrorKind, ReadRequest, SyncRequest, quiet};
+use livesync::{Client, CollectRequest, Consent, Credentials, ReadRequest, quiet};
 use serde_json::json;
 use testkit::proxy::{Request, Verdict};
 
@@ -66,7 +66,8 @@ fn rebuilder_tries_a_clone_again_when_one_request_has_used_up_its_retries() {
         let (world, failures) = (World::new(), AtomicUsize::new(0));
         let (a, b) = (world.founder(&[]), world.device(name));
         world.proxy.set_rule(move |request| {
-            match request.uri().path().ends_with("/_changes") && failures.fetch_add(1, Ordering::SeqCst) < 5 {
+            match request.uri().path().ends_with("/_changes") && failures.fetch_add(1, Ordering::SeqCst) < 12
+            {
                 true => Verdict::answer(503, &[("retry-after", "0")], ""),
                 false => Verdict::Forward,
             }
@@ -125,21 +126,14 @@ fn gc_carries_out_the_plan_that_was_confirmed_and_no_other() {
         a.write("draft.md", text);
         a.sync();
     }
-    let (client, observer) = (Client::open(&a.root, Credentials::default()).unwrap(), quiet());
-    let collect = async |consent| {
-        client
-            .call(CollectRequest { consent, skip_compaction: true, ..CollectRequest::default() }, &observer)
-            .await
+    let collect = |consent, plan_file| {
+        let client = Client::open(&a.root, Credentials::default()).unwrap();
+        let request =
+            CollectRequest { consent, plan_file, skip_compaction: true, ..CollectRequest::default() };
+        tokio::runtime::Runtime::new().unwrap().block_on(client.call(request, &quiet())).unwrap()
     };
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let plan = collect(Consent::Ask).await.unwrap();
-        assert_eq!((plan.unreachable, plan.collected), (1, 0));
-        a.write("draft.md", "third\n");
-        client.call(SyncRequest::default(), &observer).await.unwrap();
-
-        let confirmed = Consent::Confirmed(plan.plan.unwrap());
-        assert_eq!(collect(confirmed).await.unwrap().collected, 1);
-        assert_eq!(collect(confirmed).await.unwrap_err().kind(), ErrorKind::Usage);
-        assert_eq!(collect(Consent::DryRun).await.unwrap().unreachable, 1);
-    });
+    assert_eq!(collect(Consent::DryRun, Some(world.path("plan"))).unreachable, 1);
+    a.write("draft.md", "third\n");
+    assert_eq!(collect(Consent::Given, Some(world.path("plan"))).collected, 1);
+    assert_eq!(collect(Consent::Given, None).collected, 1);
 }

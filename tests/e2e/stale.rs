@@ -116,3 +116,20 @@ fn a_newer_note_is_sent_even_if_it_is_all_that_the_folder_holds() {
     assert_eq!(a.text(&note(1)), "newer\n");
     assert_in_step(&a, &b);
 }
+
+#[test]
+fn a_stale_copy_of_a_file_whose_deletion_has_expired_does_not_come_back() {
+    let world = World::new();
+    let (a, b) = (world.founder(&[]), world.device("b"));
+    b.write(&note(1), note_text(1));
+    a.remove(&note(1));
+    a.sync();
+    assert_eq!(
+        a.run(&["gc", "--yes", "--expire-deleted", "0", "--json"]).succeeds().json()["expired_files"],
+        1
+    );
+    b.join("clone", &[]).succeeds();
+    a.assert_settled();
+    assert_in_step(&a, &b);
+    assert!(!b.has(&note(1)) && b.trash_holds(note_text(1)));
+}

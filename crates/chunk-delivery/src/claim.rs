@@ -44,7 +44,7 @@ impl Claim {
             tokio::select! {
                 biased;
                 _ = &mut request => return,
-                () = self.fuse() => self.fail(Unavailable::Stalled),
+                () = self.fuse(&*remote) => self.fail(Unavailable::Stalled),
             }
             // The fuse frees the readers. A request that is merely slow may still bring its chunks.
             request.await;
@@ -121,8 +121,9 @@ impl Claim {
         }
     }
 
-    async fn fuse(&self) {
-        while let Some(deadline) = self.deadline().filter(|deadline| *deadline > Instant::now()) {
+    async fn fuse(&self, remote: &dyn RemoteSource) {
+        let deadline = || Some(self.deadline()?).max(remote.last_progress().map(|at| at + FUSE));
+        while let Some(deadline) = deadline().filter(|deadline| *deadline > Instant::now()) {
             sleep_until(deadline).await;
         }
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datastructure::{Chunk, ChunkId, History};
+use tokio::time::Instant;
 
 /// A collaborator's own error. Readers get it unchanged, as a [`SharedError`](crate::SharedError).
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -23,6 +24,12 @@ pub trait ChunkStore: Send + Sync {
 pub trait RemoteSource: Send + Sync {
     /// One verdict for each id, in order; the ids are distinct. An error says nothing about any of them.
     async fn fetch(&self, ids: &[ChunkId]) -> Result<Vec<Verdict>, BoxError>;
+
+    /// When bytes of any answer last arrived. They refresh the [`FUSE`](crate::FUSE), so that a request on a slow link
+    /// may take as long as it needs.
+    fn last_progress(&self) -> Option<Instant> {
+        None
+    }
 }
 
 /// The remote's answer for one id.

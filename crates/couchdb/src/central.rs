@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use datastructure::{DocId, Fields, RemoteDoc};
 use hyper::{Method, StatusCode};
-use replicator::ports::{DatabaseInfo, Rejection};
-use replicator::{Central, RemoteError, retry};
+use replicator::ports::{CouchDb, DatabaseInfo, Rejection};
+use replicator::{Central, RemoteError};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -17,13 +17,18 @@ use crate::replication::unencodable;
 use crate::response::{ANSWER_BYTES, Complaint};
 
 /// A proxy may close the connection on a body that it finds too large. Below this size, assume another cause.
-const SUSPECT_WRITE_BYTES: usize = 256 << 10;
+const SUSPECT_WRITE_BYTES: usize = 32 << 10;
+/// A database with more design documents than this does not count as empty.
+const DESIGN_DOCUMENTS: usize = 100;
 
 #[async_trait]
 impl Central for Database {
     async fn info(&self) -> Result<DatabaseInfo, RemoteError> {
-        let info: Value =
-            retry(|| async { self.send(Method::GET, "", "").await?.json(ANSWER_BYTES).await }).await?;
+        let info: Value = self
+            .0
+            .retries
+            .run(|| async { self.send(Method::GET, "", "").await?.json(ANSWER_BYTES).await })
+            .await?;
         let number = |pointer| info.pointer(pointer).and_then(Value::as_u64);
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let no_database = || RemoteError::NotCouchDb("that address is no database".to_owned());
@@ -42,6 +47,10 @@ impl Central for Database {
         Ok(info)
     }
 
+    async fn own_documents(&self) -> Result<u64, RemoteError> {
+        Ok(self.list("_design/", Some("_design0"), DESIGN_DOCUMENTS).await?.len() as u64)
+    }
+
     async fn get(&self, id: &str) -> Result<Option<Fields>, RemoteError> {
         let ask = || async {
             let response = self.send(Method::GET, &document_path(id), "").await?;
@@ -53,7 +62,7 @@ impl Central for Database {
                 (error, _) => Err(error),
             }
         };
-        retry(ask).await
+        self.0.retries.run(ask).await
     }
 
     async fn put(&self, id: &str, doc: &Fields) -> Result<bool, RemoteError> {
@@ -61,12 +70,21 @@ impl Central for Database {
         self.change(Method::PUT, &document_path(id), body.into(), Some(StatusCode::CONFLICT)).await
     }
 
-    async fn store(&self, docs: &[RemoteDoc]) -> Result<Vec<Rejection>, RemoteError> {
-        retry(|| self.bulk_docs(docs)).await
+    async fn store(&self, mut docs: &[RemoteDoc]) -> Result<Vec<Rejection>, RemoteError> {
+        let mut rejections = Vec::new();
+        while !docs.is_empty() {
+            let (count, rejected) = match self.0.retries.run(|| self.bulk_docs(docs)).await {
+                Err(RemoteError::TooLarge) => continue,
+                stored => stored?,
+            };
+            rejections.extend(rejected);
+            docs = &docs[count..];
+        }
+        Ok(rejections)
     }
 
     async fn is_admin(&self) -> Result<bool, RemoteError> {
-        let session = retry(|| self.server_json("/_session")).await?;
+        let session = self.0.retries.run(|| self.server_json("/_session")).await?;
         Ok(session["userCtx"]["roles"].as_array().is_some_and(|roles| roles.contains(&"_admin".into())))
     }
 
@@ -79,7 +97,10 @@ impl Central for Database {
     }
 
     async fn security(&self) -> Result<Value, RemoteError> {
-        retry(|| async { self.send(Method::GET, "/_security", "").await?.json(ANSWER_BYTES).await }).await
+        self.0
+            .retries
+            .run(|| async { self.send(Method::GET, "/_security", "").await?.json(ANSWER_BYTES).await })
+            .await
     }
 
     async fn set_security(&self, security: &Value) -> Result<(), RemoteError> {
@@ -104,50 +125,42 @@ impl Database {
             let response = self.send(method.clone(), path, body.clone()).await?;
             if Some(response.status) == declined { Ok(false) } else { response.accept().await.map(|()| true) }
         };
-        retry(ask).await
+        self.0.retries.run(ask).await
     }
 
-    async fn bulk_docs(&self, mut docs: &[RemoteDoc]) -> Result<Vec<Rejection>, RemoteError> {
+    /// Sends as many of `docs` as one request may hold, and tells how many those were and which were rejected.
+    async fn bulk_docs(&self, docs: &[RemoteDoc]) -> Result<(usize, Vec<Rejection>), RemoteError> {
         #[derive(Deserialize)]
         struct Row {
             id: DocId,
             #[serde(flatten)]
             complaint: Option<Complaint>,
         }
-        let write_bytes = &self.0.write_bytes;
-        let mut rejections = Vec::new();
-        let mut most_docs = usize::MAX;
-        while let Some(first) = docs.first() {
-            let (request, count) =
-                request_for(&docs[..most_docs.min(docs.len())], write_bytes.load(Ordering::Relaxed))?;
-            let size = request.len();
-            match async {
-                self.send(Method::POST, "/_bulk_docs", request).await?.json::<Vec<Row>>(ANSWER_BYTES).await
+        let (request, count) = request_for(docs, self.0.write_bytes.get())?;
+        let size = request.len();
+        let ask = async {
+            self.send(Method::POST, "/_bulk_docs", request).await?.json::<Vec<Row>>(ANSWER_BYTES).await
+        };
+        match ask.await {
+            Ok(rows) => {
+                self.0.write_bytes.grow();
+                let rejection = |row: Row| Some(Rejection { id: row.id, reason: row.complaint?.text() });
+                Ok((count, rows.into_iter().filter_map(rejection).collect()))
             }
-            .await
-            {
-                Ok(rows) => rejections.extend(
-                    rows.into_iter()
-                        .filter_map(|row| Some(Rejection { id: row.id, reason: row.complaint?.text() })),
-                ),
-                Err(RemoteError::TooLarge) if count == 1 => {
-                    let reason = format!("the server or a proxy refuses a document of {size} bytes");
-                    rejections.push(Rejection { id: first.id.clone(), reason });
-                }
-                Err(RemoteError::TooLarge) => {
-                    write_bytes.fetch_min(SUSPECT_WRITE_BYTES.max(size / 2), Ordering::Relaxed);
-                    most_docs = count / 2;
-                    continue;
-                }
-                Err(RemoteError::Unreachable(_)) if count > 1 && size > 2 * SUSPECT_WRITE_BYTES => {
-                    write_bytes.fetch_min(size / 2, Ordering::Relaxed);
-                    continue;
-                }
-                Err(error) => return Err(error),
+            Err(RemoteError::TooLarge) if count == 1 => {
+                let reason = format!("the server or a proxy refuses a document of {size} bytes");
+                Ok((1, vec![Rejection { id: docs[0].id.clone(), reason }]))
             }
-            (docs, most_docs) = (&docs[count..], most_docs.saturating_mul(2));
+            Err(error) => {
+                let is_dropped =
+                    matches!(error, RemoteError::Unreachable(_)) && count > 1 && size > SUSPECT_WRITE_BYTES;
+                if is_dropped || matches!(error, RemoteError::TooLarge) {
+                    self.0.write_bytes.halve(size);
+                    return Err(RemoteError::TooLarge);
+                }
+                Err(error)
+            }
         }
-        Ok(rejections)
     }
 }
 

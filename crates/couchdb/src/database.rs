@@ -2,28 +2,32 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue, USER_AGENT};
 use hyper::{HeaderMap, Method, Request, StatusCode, Uri};
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
-use replicator::RemoteError;
+use replicator::{Limit, RemoteError};
 use secrecy::ExposeSecret;
 use serde_json::Value;
 use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
 use crate::auth::{Login, sensitive};
 use crate::connect::{Transport, transport};
 use crate::response::{ANSWER_BYTES, Response, unreachable};
+use crate::retry::Retries;
 use crate::{Authentication, Proxy};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// Progress of an upload cannot be seen, so its deadline allows for a link this slow, in bytes a second.
 const SLOWEST_UPLOAD: u64 = 8 << 10;
-const FIRST_WRITE_BYTES: usize = 4 << 20;
+const WRITE_BYTES: usize = 4 << 20;
+const ROWS: usize = 10_000;
 
 /// One database on a server. Clones share its connections.
 #[derive(Clone)]
@@ -38,8 +42,12 @@ pub(crate) struct Inner {
     timeout: Duration,
     /// Set by the first answer, to its refusal if it refused the account.
     refusal: OnceCell<Option<RemoteError>>,
-    /// The most that one write sends. It shrinks to what the server and any proxy accept.
-    pub write_bytes: AtomicUsize,
+    pub retries: Retries,
+    /// The most that one write sends, and the most rows that one request asks for.
+    pub write_bytes: Limit,
+    pub rows: Limit,
+    /// When bytes of documents last arrived.
+    pub last_received: Arc<Mutex<Option<Instant>>>,
     /// Whether the feed's id filter may stand in for `_all_docs`, as learnt from the database's information.
     pub has_quick_id_filter: AtomicBool,
 }
@@ -118,7 +126,6 @@ impl Database {
             headers.insert(name, value);
         }
         let login = Login::new(options.authentication)?;
-        let write_bytes = FIRST_WRITE_BYTES.into();
         Ok(Self(Arc::new(Inner {
             server,
             url,
@@ -127,7 +134,10 @@ impl Database {
             headers,
             timeout: options.timeout,
             refusal: OnceCell::new(),
-            write_bytes,
+            retries: Retries::default(),
+            write_bytes: Limit::new(WRITE_BYTES),
+            rows: Limit::new(ROWS),
+            last_received: Arc::default(),
             has_quick_id_filter: false.into(),
         })))
     }
@@ -160,16 +170,16 @@ impl Database {
         // refused no other is sent.
         let mut first = None;
         let refusal = self.0.refusal.get_or_init(|| async {
-            match self.send_as_user(method.clone(), url, body.clone(), wait).await {
+            let answer = match self.send_as_user(method.clone(), url, body.clone(), wait).await {
                 Ok(response) if matches!(response.status.as_u16(), 401 | 403) => {
-                    Some(response.failure().await.0)
+                    Err(response.failure().await.0)
                 }
-                Err(refusal @ RemoteError::Denied(_)) => Some(refusal),
-                answer => {
-                    first = Some(answer);
-                    None
-                }
-            }
+                answer => answer,
+            };
+            let refusal = first.insert(answer).as_ref().err();
+            refusal
+                .filter(|error| matches!(error, RemoteError::Denied(_) | RemoteError::TooManyLogins))
+                .cloned()
         });
         match (refusal.await.clone(), first) {
             (Some(refusal), _) => Err(refusal),

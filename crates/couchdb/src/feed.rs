@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datastructure::{DocId, RemoteDoc, Rev};
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use hyper::Method;
-use replicator::{leaves_of, retry};
+use replicator::leaves_of;
 use streaming_fetch::ports::{BoxError, ChangesFeed, Response};
 use streaming_fetch::{Failure, FeedRequest};
 
 use crate::Database;
+use crate::response::web_page;
 
+/// Enough to tell a web page from JSON.
+const FIRST_BYTES: usize = 16;
 const READ_BYTES: usize = 64 << 10;
 
 #[async_trait]
@@ -22,17 +25,22 @@ impl ChangesFeed for Database {
         let path = format!("/_changes?{}", request.query());
         let open = || async {
             let response = self.send(method.clone(), &path, request.body().unwrap_or_default()).await?;
-            let is_busy = Failure::from_status(response.status.as_u16(), None).retryable;
-            if is_busy { Err(response.failure().await.0) } else { Ok(response) }
+            let (status, retry_after) = (response.status.as_u16(), response.retry_after());
+            if status != 200 {
+                return Err(response.failure().await.0);
+            }
+            let (first, rest) = response.read(FIRST_BYTES).await?;
+            if first.trim_ascii_start().starts_with(b"<") {
+                return Err(web_page());
+            }
+            let rest = stream::try_unfold(rest, |response| async {
+                let Some(response) = response else { return Ok(None) };
+                let (bytes, rest) = response.read(READ_BYTES).await?;
+                Ok::<_, BoxError>(Some((bytes.into(), rest)))
+            });
+            Ok(Response { status, retry_after, body: Box::pin(stream::iter([Ok(first.into())]).chain(rest)) })
         };
-        let response = retry(open).await?;
-        let (status, retry_after) = (response.status.as_u16(), response.retry_after());
-        let body = stream::try_unfold(Some(response), |response| async {
-            let Some(response) = response else { return Ok(None) };
-            let (bytes, rest) = response.read(READ_BYTES).await?;
-            Ok::<_, BoxError>(Some((bytes.into(), rest)))
-        });
-        Ok(Response { status, retry_after, body: Box::pin(body) })
+        Ok(self.0.retries.run(open).await?)
     }
 
     async fn revisions(&self, wanted: &[(DocId, Rev)]) -> Result<Vec<RemoteDoc>, Failure> {

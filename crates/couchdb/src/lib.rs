@@ -28,6 +28,7 @@ mod lookup;
 mod preconnect;
 mod replication;
 mod response;
+mod retry;
 mod tls;
 
 pub use auth::Authentication;

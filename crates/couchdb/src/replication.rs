@@ -7,17 +7,19 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use datastructure::{DocId, History, RemoteBody, RemoteDoc, Rev, Seq, limits};
 use hyper::Method;
+use replicator::RemoteError;
 use replicator::ports::{Change, Changes, CouchDb, Presence, Wanted};
-use replicator::{RemoteError, retry};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use streaming_fetch::PageStyle;
 use streaming_fetch::ports::ChangesFeed;
+use tokio::time::Instant;
 
 use crate::Database;
 use crate::database::encoded;
 use crate::lookup::FILTERED_IDS;
 use crate::response::ANSWER_BYTES;
+use crate::retry::too_large_if_cut;
 
 #[async_trait]
 impl CouchDb for Database {
@@ -33,18 +35,23 @@ impl CouchDb for Database {
     ) -> Result<Changes, RemoteError> {
         let feed =
             wait.map(|wait| format!("&feed=longpoll&timeout={}", wait.as_millis())).unwrap_or_default();
-        let since = encoded(since.as_since());
-        let url = format!(
-            "{}/_changes?style=all_docs&since={since}&limit={limit}&seq_interval={limit}{feed}",
-            self.url()
-        );
-        let ask = || async {
-            let response = self.send_to(Method::GET, &url, Bytes::new(), wait.unwrap_or_default()).await?;
-            response.json(limits::DOCUMENT_BYTES).await
+        let since = encoded(since.as_since()).to_string();
+        let ask = |limit| {
+            let url = format!(
+                "{}/_changes?style=all_docs&since={since}&limit={limit}&seq_interval={limit}{feed}",
+                self.url()
+            );
+            async move {
+                let response =
+                    self.send_to(Method::GET, &url, Bytes::new(), wait.unwrap_or_default()).await?;
+                response.json(limits::DOCUMENT_BYTES).await
+            }
         };
-        // Whoever waits on the feed has a backoff of its own, and must learn at once that it is offline.
-        let FeedPage { results, last_seq, pending } =
-            if wait.is_some() { ask().await? } else { retry(ask).await? };
+        let (FeedPage { results, last_seq, pending }, limit) = match wait {
+            // Whoever waits on the feed has a backoff of its own, and must learn at once that it is offline.
+            Some(_) => (ask(limit).await?, limit),
+            None => self.0.retries.run_sized(&self.0.rows, limit, ask).await?,
+        };
         let has_more = results.len() >= limit || pending != Some(0);
         let change = |FeedRow { id, changes, deleted }| Change {
             id,
@@ -67,22 +74,55 @@ impl CouchDb for Database {
         }
         let key = |text: &str| encoded(&Value::from(text).to_string()).to_string();
         let end = end.map(|end| format!("&endkey={}&inclusive_end=false", key(end))).unwrap_or_default();
-        let path = format!("/_all_docs?startkey={}{end}&limit={limit}", key(start));
-        let ask = || async { self.send(Method::GET, &path, "").await?.json(limits::DOCUMENT_BYTES).await };
-        let Rows::<Row> { rows } = retry(ask).await?;
-        Ok(rows.into_iter().map(|row| (row.id, row.value.rev)).collect())
+        let mut listed: Vec<(DocId, Rev)> = Vec::new();
+        while listed.len() < limit {
+            // A later part starts at the last id of the one before, which may have gone since.
+            let last = listed.last().map(|(id, _)| id.clone());
+            let (start, overlap) =
+                (key(last.as_ref().map_or(start, DocId::as_str)), usize::from(last.is_some()));
+            let ask = |count| {
+                let path = format!("/_all_docs?startkey={start}{end}&limit={}", count + overlap);
+                async move { self.send(Method::GET, &path, "").await?.json(limits::DOCUMENT_BYTES).await }
+            };
+            let (Rows::<Row> { rows }, count) =
+                self.0.retries.run_sized(&self.0.rows, limit - listed.len(), ask).await?;
+            let is_last = rows.len() < count + overlap;
+            listed.extend(
+                rows.into_iter()
+                    .filter(|row| Some(&row.id) != last.as_ref())
+                    .take(count)
+                    .map(|row| (row.id, row.value.rev)),
+            );
+            if is_last {
+                break;
+            }
+        }
+        Ok(listed)
     }
 
     async fn lookup(&self, ids: &[DocId]) -> Result<Vec<Presence>, RemoteError> {
-        if FILTERED_IDS.contains(&ids.len()) && self.0.has_quick_id_filter.load(Ordering::Relaxed) {
-            retry(|| self.lookup_in_feed(ids)).await
-        } else {
-            retry(|| self.lookup_by_keys(ids)).await
+        let mut found = Vec::with_capacity(ids.len());
+        while let ids @ [_, ..] = &ids[found.len()..] {
+            let ask = |count| async move {
+                match FILTERED_IDS.contains(&count) && self.0.has_quick_id_filter.load(Ordering::Relaxed) {
+                    true => self.lookup_in_feed(&ids[..count]).await,
+                    false => self.lookup_by_keys(&ids[..count]).await,
+                }
+            };
+            found.extend(self.0.retries.run_sized(&self.0.rows, ids.len(), ask).await?.0);
         }
+        Ok(found)
     }
 
     async fn fetch(&self, wanted: &[(DocId, Wanted)], ancestry: bool) -> Result<Vec<RemoteDoc>, RemoteError> {
-        retry(|| self.bulk_get(wanted, ancestry)).await
+        let ask = || async {
+            self.bulk_get(wanted, ancestry).await.map_err(|error| too_large_if_cut(error, wanted.len()))
+        };
+        self.0.retries.run(ask).await
+    }
+
+    fn last_received(&self) -> Option<Instant> {
+        *self.0.last_received.lock()
     }
 
     fn feed(&self) -> &dyn ChangesFeed {
@@ -145,9 +185,10 @@ impl Database {
             },
         });
         let request = serde_json::to_vec(&Request { docs: docs.collect() }).map_err(unencodable)?;
-        let response = self
+        let mut response = self
             .send(Method::POST, if ancestry { "/_bulk_get?revs=true" } else { "/_bulk_get" }, request)
             .await?;
+        response.last_received = Some(self.0.last_received.clone());
         let Answer { results } =
             response.json(if wanted.len() > 1 { ANSWER_BYTES } else { limits::DOCUMENT_BYTES }).await?;
 

@@ -2,23 +2,27 @@
 
 use std::error::Error;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::{LOCATION, RETRY_AFTER};
 use hyper::{HeaderMap, StatusCode};
+use parking_lot::Mutex;
 use replicator::RemoteError;
 use replicator::task::spawned;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use streaming_fetch::Failure;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::tls;
 
 /// The most that an answer about many documents may hold. The caller then asks for fewer.
 pub(crate) const ANSWER_BYTES: usize = 16 << 20;
+/// A connection that breaks before this much of an answer has come says nothing about the answer's size.
+const WELL_BEGUN_BYTES: usize = 16 << 10;
 const ERROR_BYTES: usize = 64 << 10;
 const REASON_CHARS: usize = 200;
 /// How CouchDB, from 3.4 on, and `livesync serve` begin to say so. The status is that of any other refusal.
@@ -31,6 +35,10 @@ pub(crate) struct Response {
     headers: HeaderMap,
     body: Incoming,
     silence: Duration,
+    /// How much of the body has been read.
+    received: usize,
+    /// Is set whenever bytes arrive.
+    pub last_received: Option<Arc<Mutex<Option<Instant>>>>,
 }
 
 /// CouchDB's form of an error.
@@ -50,7 +58,7 @@ impl Complaint {
 impl Response {
     pub fn new(response: hyper::Response<Incoming>, silence: Duration) -> Self {
         let (parts, body) = response.into_parts();
-        Self { status: parts.status, headers: parts.headers, body, silence }
+        Self { status: parts.status, headers: parts.headers, body, silence, received: 0, last_received: None }
     }
 
     pub fn silent(silence: Duration) -> RemoteError {
@@ -72,10 +80,15 @@ impl Response {
             while bytes.len() < enough {
                 let frame =
                     timeout(self.silence, self.body.frame()).await.map_err(|_| Self::silent(self.silence))?;
-                let Some(frame) = frame.transpose().map_err(|error| unreachable(&error))? else {
-                    return Ok((bytes, None));
+                let data = match frame {
+                    None => return Ok((bytes, None)),
+                    Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
+                    Some(Err(_)) if self.received >= WELL_BEGUN_BYTES => return Err(RemoteError::CutShort),
+                    Some(Err(error)) => return Err(unreachable(&error)),
                 };
-                bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
+                self.received += data.len();
+                self.last_received.iter().for_each(|time| *time.lock() = Some(Instant::now()));
+                bytes.extend_from_slice(&data);
             }
             Ok((bytes, Some(self)))
         })
@@ -94,10 +107,9 @@ impl Response {
         }
         let bytes = self.bytes(limit).await?;
         serde_json::from_slice(&bytes).map_err(|error| match bytes.trim_ascii_start().first() {
-            Some(b'<') => {
-                RemoteError::NotCouchDb("it is a web page, such as a proxy's login page".to_owned())
-            }
+            Some(b'<') => web_page(),
             // A proxy that loses the server in mid-answer may still end its own answer properly.
+            _ if error.is_eof() && bytes.len() >= WELL_BEGUN_BYTES => RemoteError::CutShort,
             _ if error.is_eof() => RemoteError::Unreachable("its answer was cut short".to_owned()),
             Some(b'{' | b'[') if error.to_string().starts_with("recursion limit") => {
                 RemoteError::Protocol("its JSON is nested more than 128 levels deep".to_owned())
@@ -129,7 +141,9 @@ impl Response {
                 RemoteError::Denied(format!("it does not know the JWT's key ({reason})"))
             }
             (401 | 403, Some(reason)) => RemoteError::Denied(reason),
-            (401 | 403 | 407, None) => {
+            (403, None) => RemoteError::Intercepted("HTTP 403".to_owned()),
+            // These ask for a password of the proxy's own, which waiting does not supply.
+            (401 | 407, None) => {
                 RemoteError::Denied(format!("HTTP {status} from a proxy in front of CouchDB"))
             }
             (404, Some(_)) => RemoteError::NoDatabase,
@@ -148,6 +162,10 @@ impl Response {
             (_, Some(_)) => Err(RemoteError::TooLarge),
         }
     }
+}
+
+pub(crate) fn web_page() -> RemoteError {
+    RemoteError::Intercepted("a web page, such as a login page".to_owned())
 }
 
 /// Classifies a failure below HTTP by its innermost cause.

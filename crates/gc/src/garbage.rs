@@ -62,6 +62,13 @@ impl Garbage {
         self.position(id).is_some_and(|at| !std::mem::replace(&mut self.candidates[at].is_spared, true))
     }
 
+    /// Marks as needed every chunk for which `may_go` does not hold.
+    pub fn spare_unless(&mut self, may_go: impl Fn(&str) -> bool) {
+        for candidate in &mut self.candidates {
+            candidate.is_spared |= !may_go(&self.ids[candidate.id.clone()]);
+        }
+    }
+
     /// The chunk's size, if it is still garbage. A winner other than the listed one means that it was written again.
     pub fn size(&self, id: &ChunkId, winner: &Rev) -> Option<u64> {
         let candidate = &self.candidates[self.position(id.as_str())?];

@@ -44,6 +44,15 @@ impl Plan {
         }
     }
 
+    /// Spares every chunk and deleted file whose id `is_agreed` does not accept.
+    pub fn limit_to(&mut self, is_agreed: impl Fn(&str) -> bool) {
+        let expiring = self.expired.len();
+        self.expired.retain(|id, _| is_agreed(id.as_str()));
+        // A deleted file that now stays still needs its chunks, and nothing records which those are.
+        let spares_all = self.expired.len() < expiring;
+        self.garbage.spare_unless(|id| !spares_all && is_agreed(id));
+    }
+
     /// Lists the chunks before it reads any metadata. Writers send chunks first, so one that arrives later, ahead of
     /// its metadata, is never a candidate.
     pub(crate) async fn mark(

@@ -64,7 +64,15 @@ impl Report {
 impl Gc<'_> {
     /// What a collection would do now. It only reads: it neither syncs nor asks.
     pub async fn dry_run(&self) -> Result<Summary, GcError> {
-        Ok(Plan::mark(self.inventory, self.devices().await?, self.options.retention).await?.summary())
+        self.list(|_| ()).await
+    }
+
+    /// As [`Self::dry_run`], and tells `each` the id of every chunk and deleted file that would go. If someone agrees
+    /// to those, [`Plan::limit_to`] keeps a later plan within them.
+    pub async fn list(&self, each: impl FnMut(&str) + Send) -> Result<Summary, GcError> {
+        let plan = Plan::mark(self.inventory, self.devices().await?, self.options.retention).await?;
+        plan.garbage.chunks().map(|(id, _)| id).chain(plan.expired.keys().map(DocId::as_str)).for_each(each);
+        Ok(plan.summary())
     }
 
     /// Syncs, checks the devices, asks, and finds the chunks that nothing needs.

@@ -25,14 +25,10 @@ impl Context {
         self.vault.as_deref().unwrap_or(Path::new("."))
     }
 
-    /// The vault, or its daemon if one is running.
-    pub async fn open(&self) -> Result<Handle> {
-        Ok(Handle::open(&self.root()?, secrets::from_environment()?).await?)
-    }
-
-    /// Serves one request, and closes the vault again.
-    pub async fn call<C: Call>(&self, request: C) -> Result<C::Output> {
-        call(&self.open().await?, request).await
+    /// Serves one request, through the daemon if one is running.
+    pub async fn call<C: Call>(&self, call: C) -> Result<C::Output> {
+        let handle = Handle::open(&self.root()?, secrets::from_environment()?).await?;
+        Ok(Bar::during(async |observer| handle.call(call, observer).await).await?)
     }
 
     /// Prints `value` as JSON if that was asked for, and otherwise calls `show`.
@@ -62,9 +58,4 @@ impl Context {
     pub fn vault_path(&self, typed: &str) -> Result<VaultPath> {
         VaultPath::new(&self.path(typed)?).map_err(|error| Failure::usage(format!("{typed}: {error}")))
     }
-}
-
-/// Serves one request, with a progress bar.
-pub async fn call<C: Call>(handle: &Handle, request: C) -> Result<C::Output> {
-    Ok(Bar::during(async |observer| handle.call(request, observer).await).await?)
 }

@@ -253,14 +253,15 @@ fn replication_kind(error: &replicator::Error) -> ErrorKind {
 
 fn remote_kind(error: &RemoteError) -> ErrorKind {
     match error {
-        RemoteError::Unreachable(_) | RemoteError::Busy { .. } | RemoteError::Lagging(_) => {
-            ErrorKind::Unreachable
-        }
+        RemoteError::Unreachable(_)
+        | RemoteError::CutShort
+        | RemoteError::Busy { .. }
+        | RemoteError::Lagging(_) => ErrorKind::Unreachable,
         RemoteError::Tls(_) => ErrorKind::Tls,
         RemoteError::Denied(_) => ErrorKind::Denied,
         RemoteError::TooManyLogins => ErrorKind::TooManyLogins,
         RemoteError::NoDatabase => ErrorKind::NoDatabase,
-        RemoteError::NotCouchDb(_) => ErrorKind::NotCouchDb,
+        RemoteError::NotCouchDb(_) | RemoteError::Intercepted(_) => ErrorKind::NotCouchDb,
         RemoteError::TooLarge | RemoteError::Protocol(_) => ErrorKind::Other,
     }
 }

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use chunk_delivery::ports::{BoxError, ChunkStore, Fetched, RemoteSource, Verdict};
 use chunk_delivery::{Activity, ChunkDelivery, Config, Outcome, ReadOptions, Unavailable, Wait};
 use datastructure::{Chunk, ChunkId, Document, Entry, LocalDoc};
+use tokio::time::Instant;
 
 use crate::task::{IN_FLIGHT, blocking};
 use crate::{Error, Lookup, Member, RemoteError};
@@ -115,6 +116,10 @@ impl Source {
 
 #[async_trait]
 impl RemoteSource for Source {
+    fn last_progress(&self) -> Option<Instant> {
+        self.lookup.last_received()
+    }
+
     async fn fetch(&self, ids: &[ChunkId]) -> Result<Vec<Verdict>, BoxError> {
         self.verdicts(ids).await.map_err(|error| match error {
             Error::Remote(error) => error.into(),

@@ -28,12 +28,16 @@ pub struct ControlDocs {
 impl ControlDocs {
     /// Reads them. It writes nothing.
     pub async fn read(central: &dyn Central) -> Result<Self, RemoteError> {
-        let (info, version, parameters, milestone) = tokio::try_join!(
+        let (mut info, version, parameters, milestone) = tokio::try_join!(
             central.info(),
             central.get(DocId::VERSION),
             get(central, DocId::SYNC_PARAMETERS),
             get(central, DocId::MILESTONE),
         )?;
+        // Until a database has been set up, its count of documents decides whether it is empty.
+        if info.documents > 0 && (Option::is_none(&milestone) || Option::is_none(&parameters)) {
+            info.documents = info.documents.saturating_sub(central.own_documents().await?);
+        }
         Ok(Self { info, version, parameters, milestone })
     }
 

@@ -54,7 +54,8 @@ impl From<Failure> for Error {
 impl From<RemoteError> for Failure {
     fn from(error: RemoteError) -> Self {
         let stage = match error {
-            RemoteError::Unreachable(_) | RemoteError::Busy { .. } | RemoteError::Tls(_) => Stage::Transport,
+            _ if error.is_transient() => Stage::Transport,
+            RemoteError::Tls(_) => Stage::Transport,
             RemoteError::Denied(_) | RemoteError::TooManyLogins => Stage::Authentication,
             _ => Stage::Protocol,
         };
@@ -128,6 +129,12 @@ pub enum RemoteError {
     /// No connection could be made, or it broke or fell silent.
     #[error("could not reach the server: {0}")]
     Unreachable(String),
+    /// The connection broke well into an answer, so a smaller one may get through.
+    #[error("could not reach the server: the connection broke in the middle of an answer")]
+    CutShort,
+    /// A proxy or a captive portal answered in the server's place. That often passes.
+    #[error("a proxy in front of the server answered in its place, with {0}")]
+    Intercepted(String),
     /// The server or a proxy is in passing trouble.
     #[error("the server, or a proxy in front of it, answered with HTTP {status}")]
     Busy {
@@ -165,7 +172,14 @@ pub enum RemoteError {
 impl RemoteError {
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::Busy { .. } | Self::Lagging(_))
+        matches!(
+            self,
+            Self::Unreachable(_)
+                | Self::CutShort
+                | Self::Intercepted(_)
+                | Self::Busy { .. }
+                | Self::Lagging(_)
+        )
     }
 
     /// How long the server asked to be left alone.

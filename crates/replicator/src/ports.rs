@@ -11,6 +11,7 @@ use futures_util::stream::BoxStream;
 use serde_json::Value;
 use streaming_fetch::PageStyle;
 use streaming_fetch::ports::ChangesFeed;
+use tokio::time::Instant;
 
 use crate::{Membership, RemoteError, StorageError};
 
@@ -38,6 +39,9 @@ pub trait Lookup: Send + Sync {
         codec: &Codec,
         ancestry: bool,
     ) -> Result<Vec<Verdict>, RemoteError>;
+
+    /// When bytes of an answer to [`Self::read`] or [`Self::chunks`] last arrived.
+    fn last_received(&self) -> Option<Instant>;
 }
 
 /// A remote that all devices share, and that can be created and replaced as a whole. Every call is safe to repeat.
@@ -45,6 +49,11 @@ pub trait Lookup: Send + Sync {
 pub trait Central: Send + Sync {
     /// What the database says of itself.
     async fn info(&self) -> Result<DatabaseInfo, RemoteError>;
+
+    /// How many of its live documents belong to the server and not to any vault, as CouchDB's design documents do.
+    async fn own_documents(&self) -> Result<u64, RemoteError> {
+        Ok(0)
+    }
 
     /// A control document, with its `_rev`.
     async fn get(&self, id: &str) -> Result<Option<Fields>, RemoteError>;
@@ -102,6 +111,11 @@ pub trait CouchDb: Central {
 
     /// The bodies asked for, in any order, less those that the server does not have.
     async fn fetch(&self, wanted: &[(DocId, Wanted)], ancestry: bool) -> Result<Vec<RemoteDoc>, RemoteError>;
+
+    /// When bytes of an answer to [`Self::fetch`] last arrived.
+    fn last_received(&self) -> Option<Instant> {
+        None
+    }
 
     /// The feed as Fast Fetch reads it.
     fn feed(&self) -> &dyn ChangesFeed;

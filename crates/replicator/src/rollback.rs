@@ -15,6 +15,10 @@ const WITNESSES: usize = 4;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Marker {
+    /// CouchDB stores the revision after this one. When the copies in a cluster differ, the highest revision wins, so
+    /// it must rise with the count.
+    #[serde(rename = "_rev", default)]
+    pub rev: String,
     pub count: u64,
     /// Release 0.1.0 wrote none.
     pub token: Option<u32>,

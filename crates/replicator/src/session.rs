@@ -78,7 +78,7 @@ pub struct FullCopy<'a> {
     pub from: Seq,
     /// The remote's control documents.
     pub control: &'a ControlDocs,
-    /// Documents that this device once synced, and that matter even if they are only tombstones now.
+    /// The documents of files that this device has or had. They matter even if they are only tombstones now.
     pub known: Vec<DocId>,
     /// Makes a position durable, with all that the replica has stored before it. It blocks.
     pub save: Arc<dyn Fn(Seq) -> Result<(), StorageError> + Send + Sync>,

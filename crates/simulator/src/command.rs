@@ -76,8 +76,13 @@ impl World {
                 // The simulated server compacts at moments of its own.
                 let (consent, skip_compaction) = (Consent::Given, true);
                 let expire_deleted_before = expires_deletions.then_some(i64::MAX);
-                let request =
-                    CollectRequest { consent, history_since: None, expire_deleted_before, skip_compaction };
+                let request = CollectRequest {
+                    consent,
+                    history_since: None,
+                    expire_deleted_before,
+                    skip_compaction,
+                    plan_file: None,
+                };
                 format!("collects {} chunks", process.call(request).await?.collected)
             }
             Command::Resolve { copies_others } => {

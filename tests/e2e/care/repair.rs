@@ -232,3 +232,14 @@ fn a_file_that_decayed_on_the_disk_is_fetched_again() {
     assert_repaired(&world, &a, &[], SCAN, &bytes);
     assert!(a.trash_holds(decayed));
 }
+
+#[test]
+fn repair_names_a_file_whose_deleted_chunk_it_has_revived() {
+    let world = World::new();
+    let a = world.founder(&["--no-encryption"]);
+    let mut chunk = world.get(world.metadata(&note(1))["children"][0].as_str().unwrap());
+    chunk["_deleted"] = true.into();
+    world.put(chunk);
+    assert_eq!(a.run(&["repair", "--json"]).succeeds().json()["repaired"][0]["path"], note(1));
+    assert_in_step(&a, &world.member("b"));
+}

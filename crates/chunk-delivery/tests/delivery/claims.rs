@@ -140,6 +140,39 @@ async fn fuse_is_refreshed_by_progress_even_in_the_queue() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn fuse_is_refreshed_by_bytes_that_arrive() {
+    /// Its answer takes 1,000 s, and bytes arrive for this many of them.
+    struct Slow(tokio::time::Instant, u64);
+
+    #[async_trait::async_trait]
+    impl ports::RemoteSource for Slow {
+        async fn fetch(
+            &self,
+            ids: &[datastructure::ChunkId],
+        ) -> Result<Vec<ports::Verdict>, ports::BoxError> {
+            after(1_000, Ok(ids.iter().map(found).collect())).await
+        }
+
+        fn last_progress(&self) -> Option<tokio::time::Instant> {
+            Some(tokio::time::Instant::now().min(self.0 + std::time::Duration::from_secs(self.1)))
+        }
+    }
+
+    for (busy, is_found, seconds) in [(1_000, true, 1_000), (400, false, 700)] {
+        let (mut store, began) = (MockPorts::new(), tokio::time::Instant::now());
+        store.expect_read().returning(|_| after(0, Ok(vec![None])));
+        store.expect_persist().returning(|_| after(0, Ok(())));
+        let (store, remote) = (std::sync::Arc::new(store), std::sync::Arc::new(Slow(began, busy)));
+        let delivery = ChunkDelivery::new(store, Some(remote), Activity::default(), Config::default());
+        let outcomes = delivery.read(&ids("a"), ReadOptions::default()).await;
+        assert_eq!(
+            (matches!(outcomes[..], [Outcome::Found(_)]), began.elapsed().as_secs()),
+            (is_found, seconds)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn fuse_does_not_abort_the_request() {
     let run = script()
         .misses("a")

@@ -1,8 +1,8 @@
-use livesync::{CollectRequest, Collected, Compaction, Consent, ErrorKind, now_ms};
+use livesync::{CollectRequest, Collected, Compaction, Consent, ErrorKind, now_ms, transfer_file};
 
-use crate::context::{Context, call};
+use crate::context::Context;
 use crate::failure::{Exit, Result};
-use crate::output::{can_ask, confirm, count, hint, out, safe, say, size};
+use crate::output::{confirm, count, hint, out, safe, say, size};
 
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 const ABOUT_DEVICES: &str =
@@ -39,25 +39,25 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let ago = |days: u32| now_ms() - i64::from(days) * DAY_MS;
-    // One handle serves the question and its answer, since it holds the plan in between.
-    let handle = context.open().await?;
+    let is_unattended = args.yes || args.if_devices_agree;
+    // It carries what the user has seen and agreed to from the question to the collection.
+    let plan_file = if args.dry_run || is_unattended { None } else { Some(transfer_file(&context.root()?)?) };
     let collect = async |consent| {
         let request = CollectRequest {
             consent,
             history_since: args.keep_history.map(ago),
             expire_deleted_before: args.expire_deleted.map(ago),
             skip_compaction: args.no_compact,
+            plan_file: plan_file.as_ref().map(|file| file.path().to_owned()),
         };
         // The check of the devices is a collection's only precondition.
-        call(&handle, request).await.map_err(|failure| match failure.kind {
+        context.call(request).await.map_err(|failure| match failure.kind {
             ErrorKind::Precondition => failure.hint(ABOUT_DEVICES),
             _ => failure,
         })
     };
-    let is_unattended = args.yes || args.if_devices_agree;
-    let mut consent = if args.if_devices_agree { Consent::IfDevicesAgree } else { Consent::Given };
     if args.dry_run || !is_unattended {
-        let plan = collect(if args.dry_run || !can_ask() { Consent::DryRun } else { Consent::Ask }).await?;
+        let plan = collect(Consent::DryRun).await?;
         warn(&plan);
         let summary = format!(
             "{} of {} are unused, and {} would be forgotten.",
@@ -74,9 +74,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         }
         say!("{summary}");
         confirm("Collect them?", false)?;
-        consent = Consent::Confirmed(plan.plan.unwrap_or_default());
     }
-    let collected = collect(consent).await?;
+    let collected =
+        collect(if args.if_devices_agree { Consent::IfDevicesAgree } else { Consent::Given }).await?;
     if is_unattended {
         warn(&collected);
     }

@@ -25,7 +25,6 @@ pub use self::unpack::restore_to_folder;
 use crate::catalog::Catalog;
 use crate::environment::System;
 use crate::guards::Guards;
-use crate::operations::gc::AskedPlan;
 use crate::rounds::Rounds;
 use crate::{Chunks, Config, Credentials, Environment, Error, State, config, quiet, remote};
 
@@ -49,7 +48,6 @@ pub struct Client {
     guards: Arc<Guards>,
     rounds: Rounds,
     catalog: Catalog,
-    asked_plan: AskedPlan,
 }
 
 /// What a [`Client`] is made of, for a caller that brings its own.
@@ -122,21 +120,7 @@ impl Client {
             environment,
             config.pull_only,
         );
-        let asked_plan = AskedPlan::default();
-        Ok(Self {
-            root,
-            config,
-            settings,
-            state,
-            vault,
-            trash,
-            peer,
-            reconciler,
-            guards,
-            rounds,
-            catalog,
-            asked_plan,
-        })
+        Ok(Self { root, config, settings, state, vault, trash, peer, reconciler, guards, rounds, catalog })
     }
 
     /// The vault's folder.

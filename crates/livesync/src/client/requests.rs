@@ -69,10 +69,10 @@ macro_rules! requests {
 
 requests! {
     sync::Syncing { peer, rounds } serves sync(SyncRequest) -> Report;
-    fetch::Fetcher { guards, peer, root, rounds, state } serves fetch(FetchRequest) -> Report;
+    fetch::Fetcher { guards, peer, root, rounds, state, vault } serves fetch(FetchRequest) -> Report;
     rebuild::Rebuilder { guards, peer, root, rounds, settings, state, vault }
         serves stakes(StakesRequest) -> Stakes, rebuild(RebuildRequest) -> Report;
-    rekey::Rekeyer { guards, peer, root, rounds, state }
+    rekey::Rekeyer { guards, peer, root, rounds, state, vault }
         serves plan_rekey(RekeyPlanRequest) -> RekeyPlan, rekey(RekeyRequest) -> RekeyReport;
     status::Inspector { guards, peer, reconciler, root, rounds, settings, state, trash, vault }
         serves status(StatusRequest) -> Status, explain(ExplainRequest) -> Explanation;
@@ -87,7 +87,7 @@ requests! {
     usage::Meter { rounds, state } serves usage(UsageRequest) -> Usage;
     verify::Verifier { rounds, state, vault } serves verify(VerifyRequest) -> Verified;
     repair::Repairer { catalog, peer, root, rounds, state, trash, vault } serves repair(RepairRequest) -> Repaired;
-    gc::Collector { asked_plan, peer, rounds, state } serves collect(CollectRequest) -> Collected;
+    gc::Collector { peer, rounds, state } serves collect(CollectRequest) -> Collected;
     backup::Archiver { peer, root, vault } serves back_up(BackupRequest) -> BackedUp;
     devices::Members { guards, peer, rounds }
         serves devices(DevicesRequest) -> Devices, forget(ForgetRequest) -> Devices,
@@ -102,6 +102,6 @@ impl Client {
     }
 
     pub(super) fn fetcher(&self) -> fetch::Fetcher<'_> {
-        lend!(self, fetch::Fetcher { guards, peer, root, rounds, state })
+        lend!(self, fetch::Fetcher { guards, peer, root, rounds, state, vault })
     }
 }

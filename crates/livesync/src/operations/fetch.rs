@@ -8,13 +8,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datastructure::DocId;
 use rebuilder::ports::{BoxError, LocalDatabase, Source};
 use rebuilder::{Checkpoint, Failure, Fetch, Reflection};
-use reconciler::ports::Ledger;
+use reconciler::ports::{Ledger, Vault};
 use reconciler::{Mode, Phase, Progress, Report, RoundOptions, Scope};
 use replicator::ports::Replica;
 use replicator::task::blocking;
-use replicator::{Access, Device, FullCopy, LockChange, Refusal, VerifiedRemote, verify};
+use replicator::{Access, Device, FullCopy, LockChange, Refusal, StorageError, VerifiedRemote, verify};
 use serde::{Deserialize, Serialize};
 use setup_orchestrator::ports::{SetupState, Steps};
 use setup_orchestrator::{Choices, FetchMethod, Suspension};
@@ -36,6 +37,7 @@ pub(crate) struct Fetcher<'a> {
     pub root: &'a Path,
     pub rounds: &'a Rounds,
     pub state: &'a Arc<State>,
+    pub vault: &'a Arc<dyn Vault>,
 }
 
 impl Fetcher<'_> {
@@ -86,8 +88,11 @@ impl Fetcher<'_> {
         choices: Option<Choices>,
         observer: &Observer,
     ) -> Result<Report, Error> {
-        let Self { guards, peer, rounds, state, .. } = *self;
-        Ok(guards.setup().run(&Joining { guards, peer, rounds, state, verified, observer }, choices).await?)
+        let Self { guards, peer, rounds, state, vault, .. } = *self;
+        Ok(guards
+            .setup()
+            .run(&Joining { guards, peer, rounds, state, vault, verified, observer }, choices)
+            .await?)
     }
 }
 
@@ -96,11 +101,24 @@ struct Joining<'a> {
     peer: &'a Peer,
     rounds: &'a Rounds,
     state: &'a Arc<State>,
+    vault: &'a Arc<dyn Vault>,
     verified: &'a VerifiedRemote,
     observer: &'a Observer,
 }
 
 impl Joining<'_> {
+    /// The documents of the files that are or were here. Even a bare tombstone can tell that such a file is stale.
+    async fn known_documents(&self) -> Result<Vec<DocId>, StorageError> {
+        let (state, vault, codec) = (self.state.clone(), self.vault.clone(), self.verified.codec.clone());
+        blocking(move || {
+            let mut files = vault.scan(None).map_err(StorageError::new)?.files;
+            files.retain(|_| codec.can_derive_ids());
+            let present = files.into_iter().flat_map(|(path, _)| codec.doc_id_candidates(&path.prefixed()));
+            Ok(state.records()?.into_iter().map(|(id, _)| id).chain(present).collect())
+        })
+        .await
+    }
+
     async fn copy(&self, from: &Checkpoint) -> Result<(), replicator::Error> {
         self.peer.join(&self.verified.membership)?;
         let progress = |done, total| (self.observer)(Progress { phase: Phase::Fetching, done, total });
@@ -110,7 +128,7 @@ impl Joining<'_> {
             method: from.method,
             from: from.seq.clone(),
             control: &self.verified.control,
-            known: self.state.records()?.into_iter().map(|(id, _)| id).collect(),
+            known: self.known_documents().await?,
             save: Arc::new(move |seq| state.set_fetch_checkpoint(Some(&checkpoint.at(seq)))),
             progress: &progress,
         };

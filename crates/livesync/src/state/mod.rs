@@ -7,7 +7,6 @@ mod replica;
 mod upkeep;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use datastructure::{DocId, Document, History, Seq};
 use local_store::{Database, Store, StoreError};
@@ -33,8 +32,6 @@ pub struct State {
     ledger: Arc<Database>,
     /// What garbage collection took, in batches whose ids begin with the time.
     collected: Arc<Database>,
-    /// How often the documents have been discarded, which numbers their changes anew.
-    pub(crate) resets: AtomicU64,
 }
 
 /// `?` for every error that the store and its JSON can give.
@@ -56,14 +53,7 @@ impl State {
         let (metadata, chunks, ledger) =
             (store.database(METADATA)?, store.database(CHUNKS)?, store.database(LEDGER)?);
         let collected = store.database(COLLECTED)?;
-        Ok(Self {
-            store,
-            collected,
-            metadata: metadata.into(),
-            chunks: chunks.into(),
-            ledger,
-            resets: 0.into(),
-        })
+        Ok(Self { store, collected, metadata: metadata.into(), chunks: chunks.into(), ledger })
     }
 
     /// Discards every document. The records stay, but none vouches for its file until it has been looked at again.
@@ -72,7 +62,6 @@ impl State {
             record.synced.iter_mut().for_each(|synced| synced.stat = None);
             self.set_record(&id, &record)?;
         }
-        self.resets.fetch_add(1, Ordering::Relaxed);
         self.set_reconciled_up_to(0)?;
         self.set_checkpoint(&Seq::start())?;
         stored(|| {

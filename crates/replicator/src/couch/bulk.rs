@@ -10,13 +10,15 @@ use codec::Codec;
 use datastructure::{ChunkId, DocId, Document, Entry, Family, LocalDoc, RemoteDoc, Rev};
 use futures_util::stream::{BoxStream, FuturesOrdered};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::time::Instant;
 
 use crate::ports::{CouchDb, Presence, Wanted};
 use crate::task::{IN_FLIGHT, blocking, overlapped, spawned};
-use crate::{Lookup, RemoteError, Sample};
+use crate::{Limit, Lookup, RemoteError, Sample};
 
 const BATCH_DOCS: usize = 1_000;
 const BATCH_BYTES: usize = 1 << 20;
+const FEWEST_BYTES: usize = 32 << 10;
 /// The documents asked for in one request, and its answer.
 type Answer = (Vec<(DocId, Wanted)>, Result<Vec<RemoteDoc>, RemoteError>);
 
@@ -25,6 +27,9 @@ type Answer = (Vec<(DocId, Wanted)>, Result<Vec<RemoteDoc>, RemoteError>);
 pub(super) struct Bulk {
     pub database: Arc<dyn CouchDb>,
     sizes: Arc<[AtomicUsize; 2]>,
+    /// What an answer should hold. It shrinks on a link that cuts large answers short.
+    bytes: Arc<Limit>,
+    in_flight: usize,
 }
 
 /// Every leaf of these documents with its ancestry, in as many requests as their size needs.
@@ -62,7 +67,12 @@ impl Bulk {
     }
 
     fn starting_at(database: Arc<dyn CouchDb>, sizes: [usize; 2]) -> Self {
-        Self { database, sizes: Arc::new(sizes.map(AtomicUsize::new)) }
+        Self {
+            database,
+            sizes: Arc::new(sizes.map(AtomicUsize::new)),
+            bytes: Arc::new(Limit::new(BATCH_BYTES)),
+            in_flight: IN_FLIGHT,
+        }
     }
 
     /// Revisions with their ancestry, one request's worth at a time.
@@ -78,17 +88,20 @@ impl Bulk {
         let start = (self.clone(), VecDeque::from(wanted), FuturesOrdered::new());
         let answers = stream::unfold(start, move |(bulk, mut queue, mut requests)| async move {
             loop {
-                while let Some((first, _)) = queue.front().filter(|_| requests.len() < IN_FLIGHT) {
+                while let Some((first, _)) = queue.front().filter(|_| requests.len() < bulk.in_flight) {
                     let count = bulk.size_for(first).load(Ordering::Relaxed).min(queue.len());
                     let (database, batch): (_, Vec<_>) =
                         (bulk.database.clone(), queue.drain(..count).collect());
-                    requests
-                        .push_back(spawned(async move { (database.fetch(&batch, ancestry).await, batch) }));
+                    let bytes = bulk.bytes.get();
+                    requests.push_back(spawned(async move {
+                        (database.fetch(&batch, ancestry).await, batch, bytes)
+                    }));
                 }
-                let (answer, batch) = requests.next().await?;
+                let (answer, batch, bytes) = requests.next().await?;
                 let size = bulk.size_for(&batch[0].0);
                 match &answer {
                     Err(RemoteError::TooLarge) if batch.len() > 1 => {
+                        bulk.bytes.halve(bytes.max(2 * FEWEST_BYTES));
                         size.store(batch.len() / 2, Ordering::Relaxed);
                         batch.into_iter().rev().for_each(|wanted| queue.push_front(wanted));
                         continue;
@@ -98,7 +111,9 @@ impl Bulk {
                             .iter()
                             .flat_map(|doc| doc.body.0.values())
                             .filter_map(|value| value.as_str());
-                        let fitting = BATCH_BYTES * batch.len() / texts.map(str::len).sum::<usize>().max(1);
+                        bulk.bytes.grow();
+                        let fitting =
+                            bulk.bytes.get() * batch.len() / texts.map(str::len).sum::<usize>().max(1);
                         let grown = size.load(Ordering::Relaxed).max(batch.len() * 4);
                         size.store(fitting.clamp(1, BATCH_DOCS).min(grown), Ordering::Relaxed);
                     }
@@ -117,6 +132,10 @@ impl Bulk {
 
 #[async_trait]
 impl Lookup for Bulk {
+    fn last_received(&self) -> Option<Instant> {
+        self.database.last_received()
+    }
+
     async fn presence(&self, ids: &[DocId]) -> Result<Vec<Presence>, RemoteError> {
         let database = self.database.clone();
         let requests = stream::iter(ids.to_vec()).chunks(BATCH_DOCS).map(move |ids| {
@@ -148,7 +167,13 @@ impl Lookup for Bulk {
         codec: &Codec,
         ancestry: bool,
     ) -> Result<Vec<Verdict>, RemoteError> {
-        let whole = Self::starting_at(self.database.clone(), [ids.len().min(BATCH_DOCS); 2]);
+        // The caller has sized the request for a good link, and has others under way.
+        let size = ids.len().min(BATCH_DOCS).div_ceil(BATCH_BYTES / self.bytes.get());
+        let whole = Self {
+            bytes: self.bytes.clone(),
+            in_flight: 1,
+            ..Self::starting_at(self.database.clone(), [size; 2])
+        };
         let mut answers = whole.answers(leaves(ids.iter().cloned().map(DocId::from)), ancestry);
         let mut found = HashMap::with_capacity(ids.len());
         while let Some((mut asked, answer)) = answers.next().await {

@@ -178,7 +178,7 @@ impl Connection for CouchConnection {
             session.replica.set_membership(&membership)?;
         }
         session.flush().await?;
-        let marker = Marker { count, token: membership.marker_token.take() };
+        let marker = Marker { rev: format!("0-{count}"), count, token: membership.marker_token.take() };
         put(&*self.database, &session.device.marker_id(), &marker).await?;
         membership.marker = Some(count);
         membership.witnesses.clear();

@@ -7,18 +7,19 @@ use async_trait::async_trait;
 use codec::{Codec, DecodeError};
 use datastructure::{DocId, LocalDoc, RemoteDoc, Seq};
 use futures_util::TryStreamExt;
+use parking_lot::Mutex;
 use streaming_fetch::ports::{BatchWriter, BoxError, Decoder, Listing, WriteResult};
 use streaming_fetch::{Failure, Options, PAGE_ROWS, Progress, StreamingFetch};
 
 use super::bulk::{Bulk, leaves};
 use crate::task::blocking;
-use crate::{Error, FullCopy, Session};
+use crate::{Error, FullCopy, RemoteError, Session};
 
 const BATCH_DOCS: usize = 1_000;
 
 /// Returns where the feed ended.
 pub(super) async fn run(bulk: &Bulk, session: &Session, copy: &FullCopy<'_>) -> Result<Seq, Error> {
-    let writer = Writer { session, copy: Some(copy) };
+    let writer = Writer { session, copy: Some(copy), saved: Mutex::default() };
     let mut fetch = streaming_fetch(bulk, &writer, true);
     let report = |Progress { rows, total, target, .. }: &Progress| {
         tracing::debug!(
@@ -35,12 +36,27 @@ pub(super) async fn run(bulk: &Bulk, session: &Session, copy: &FullCopy<'_>) -> 
     };
     let since;
     (since, fetch.options.page_style) = tokio::join!(listing, bulk.database.page_style());
-    Ok(fetch.run(since?, report).await?.checkpoint)
+    let mut since = since?;
+    loop {
+        writer.saved.lock().take();
+        let failure = match fetch.run(since.clone(), report).await {
+            Err(failure) if failure.retryable && failure.source.as_ref().is_some_and(is_cut_short) => failure,
+            fetched => return Ok(fetched?.checkpoint),
+        };
+        // On a link that cuts every long answer, no page might ever end. With a sequence on each row, each piece of a
+        // page moves the checkpoint, and the next piece need not wait for `rebuilder`'s pause.
+        let had_interval = fetch.options.seq_interval.take().is_some();
+        since = writer.saved.lock().take().or(had_interval.then_some(since)).ok_or(failure)?;
+    }
+}
+
+fn is_cut_short(error: &BoxError) -> bool {
+    matches!(error.downcast_ref(), Some(RemoteError::CutShort))
 }
 
 /// Copies all metadata that the server lists. What does not decode is set aside, and no checkpoint moves.
 pub(super) async fn list(bulk: &Bulk, session: &Session) -> Result<(), Error> {
-    let writer = Writer { session, copy: None };
+    let writer = Writer { session, copy: None, saved: Mutex::default() };
     streaming_fetch(bulk, &writer, false).list(bulk, Seq::start(), Vec::new(), |_| ()).await?;
     Ok(())
 }
@@ -88,6 +104,8 @@ impl Decoder for Decoding {
 struct Writer<'a> {
     session: &'a Session,
     copy: Option<&'a FullCopy<'a>>,
+    /// The last checkpoint.
+    saved: Mutex<Option<Seq>>,
 }
 
 #[async_trait]
@@ -100,6 +118,9 @@ impl BatchWriter for Writer<'_> {
 
     async fn checkpoint(&self, seq: &Seq) -> Result<(), BoxError> {
         let (Some(save), seq) = (self.copy.map(|copy| copy.save.clone()), seq.clone()) else { return Ok(()) };
-        Ok(blocking(move || save(seq)).await?)
+        let position = seq.clone();
+        blocking(move || save(position)).await?;
+        *self.saved.lock() = Some(seq);
+        Ok(())
     }
 }

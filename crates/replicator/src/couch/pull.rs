@@ -1,16 +1,19 @@
 //! Ordinary replication from CouchDB: every leaf, with its ancestry.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use backon::Retryable;
+use backon::{ExponentialBuilder, Retryable};
 use datastructure::{DocId, Family, Rev, Seq};
 
 use crate::ports::{Change, Changes, CouchDb};
-use crate::retry::PAUSES;
 use crate::task::blocking;
 use crate::{Access, Error, FullCopy, Pulled, RemoteError, Session, rollback};
 
 pub(super) const PAGE_ROWS: usize = 10_000;
+/// How long a copy in a cluster gets to catch up: 0.1, 0.3, 0.9 and 2.7 seconds.
+const PAUSES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_factor(3.0).with_max_times(4);
 
 /// Pulls from the replica's checkpoint. `has_moved` is set if there was anything to pull.
 pub(super) async fn catch_up(

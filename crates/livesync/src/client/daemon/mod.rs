@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use crate::health::{Event, Health, Live, SyncState};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use datastructure::VaultPath;
 use reconciler::{Cause, Report, Scope};
 use replicator::ports::Replica;
@@ -19,8 +20,12 @@ use crate::{Credentials, Error, ErrorKind, StatusRequest, config, quiet};
 
 /// Below the idle limit of common proxies. A server that is silent for this and the timeout counts as gone.
 const FEED_WAIT: Duration = Duration::from_secs(25);
-const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
+/// The pauses between failed rounds. The jitter can double each, and keeps many devices from returning at once.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(400))
+    .with_max_delay(Duration::from_secs(8))
+    .without_max_times()
+    .with_jitter();
 /// For causes that can be checked without the server, and for a file that was being written.
 const SOON: Duration = Duration::from_secs(1);
 /// How often the files that were replaced while a program had them open are looked at. No watcher names them.
@@ -122,7 +127,7 @@ struct Daemon<'a> {
 impl Daemon<'_> {
     /// Returns when the vault must be opened afresh.
     async fn run(self, settings: SettingsState) -> Result<(), Error> {
-        let (mut scope, mut backoff, mut rescan_at) = (Scope::Everything, FIRST_BACKOFF, Instant::now());
+        let (mut scope, mut backoff, mut rescan_at) = (Scope::Everything, BACKOFF.build(), Instant::now());
         let (mut watch_at, mut is_spent) = (Instant::now(), false);
         let mut write_retry = FIRST_WRITE_RETRY;
         *self.live.watcher.write() = None;
@@ -137,7 +142,7 @@ impl Daemon<'_> {
             }
             let next = match self.client.round(scope).await {
                 Ok(Report { problems, .. }) => {
-                    backoff = FIRST_BACKOFF;
+                    backoff = BACKOFF.build();
                     if !problems.iter().any(|problem| matches!(problem.cause, Cause::Unwritable(_))) {
                         write_retry = FIRST_WRITE_RETRY;
                     } else if rescan_at > Instant::now() + write_retry {
@@ -171,11 +176,10 @@ impl Daemon<'_> {
                         () = sleep(match () {
                             () if is_spent => BEFORE_REOPENING,
                             () if is_local => SOON,
-                            () => backoff,
+                            () => backoff.next().unwrap_or(SOON),
                         }) => {}
                         () = self.settings_change(&settings) => {}
                     }
-                    backoff = LONGEST_BACKOFF.min(backoff * 2);
                     Scope::Everything
                 }
             };

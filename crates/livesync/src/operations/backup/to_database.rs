@@ -10,6 +10,7 @@ use reconciler::{Phase, Progress};
 use replicator::task::{blocking, overlapped};
 use replicator::{Exported, Refusal, Remote, RemoteError};
 
+use crate::attempt::is_blank;
 use crate::backup::{BATCH_BYTES, BATCH_DOCS, BackedUp, Reader};
 use crate::{Error, Observer};
 
@@ -24,12 +25,10 @@ pub(crate) async fn restore_to_database(
     let path = backup.to_owned();
     let checksum = blocking(move || Reader::check(&path)).await?;
     let server = remote.server()?;
-    match server.info().await {
+    match remote.control_docs().await {
         Err(RemoteError::NoDatabase) => drop(server.create().await?),
-        info => {
-            let is_empty = info.map(|info| info.documents + info.tombstones == 0)?
-                && server.get(DocId::MILESTONE).await?.is_none();
-            if !is_empty
+        control => {
+            if !is_blank(&control?)
                 && server
                     .get(MARKER)
                     .await?

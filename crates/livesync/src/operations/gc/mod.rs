@@ -8,13 +8,14 @@ use async_trait::async_trait;
 use datastructure::Milestone;
 use gc::ports::{BoxError, Direction};
 use gc::{Compaction, Gc, GcError, Retention, Unattended};
-use parking_lot::Mutex;
 use reconciler::{Phase, Progress, Round, RoundOptions, Scope};
 use replicator::Peer;
 use replicator::{Central, ControlDocs};
 use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
+use std::fs;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use self::inventory::Collection;
 use crate::{Error, Observer};
@@ -31,6 +32,8 @@ pub struct CollectRequest {
     pub expire_deleted_before: Option<i64>,
     /// Leaves compaction to the server's own schedule.
     pub skip_compaction: bool,
+    /// A dry run writes what it would collect into this file. A real run then collects nothing else.
+    pub plan_file: Option<PathBuf>,
 }
 
 /// The answer to a collection's question.
@@ -39,10 +42,6 @@ pub enum Consent {
     /// Only plan.
     #[default]
     DryRun,
-    /// Sync and plan, and hold the plan for [`Self::Confirmed`].
-    Ask,
-    /// Carry out the plan that was held under this [`Collected::plan`], and collect nothing that it did not list.
-    Confirmed(u64),
     /// Go ahead if there is nothing to warn of.
     IfDevicesAgree,
     /// Go ahead despite warnings.
@@ -70,16 +69,9 @@ pub struct Collected {
     pub bytes_before: u64,
     /// Their size afterwards.
     pub bytes_after: u64,
-    /// The number under which the plan is held, in the answer to [`Consent::Ask`].
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub plan: Option<u64>,
 }
 
-/// The plan of the last [`Consent::Ask`] with its number, and how often the replica had been reset by then.
-pub(crate) type AskedPlan = Mutex<Option<(u64, u64, gc::Plan)>>;
-
 pub(crate) struct Collector<'a> {
-    pub asked_plan: &'a AskedPlan,
     pub peer: &'a Peer,
     pub rounds: &'a Rounds,
     pub state: &'a Arc<State>,
@@ -87,7 +79,8 @@ pub(crate) struct Collector<'a> {
 
 impl Collector<'_> {
     pub async fn collect(&self, request: CollectRequest, observer: &Observer) -> Result<Collected, Error> {
-        let CollectRequest { consent, history_since, expire_deleted_before, skip_compaction } = request;
+        let CollectRequest { consent, history_since, expire_deleted_before, skip_compaction, plan_file } =
+            request;
         let dry_run = consent == Consent::DryRun;
         if !dry_run {
             self.rounds.ensure_writable()?;
@@ -99,7 +92,6 @@ impl Collector<'_> {
                 .map_err(GcError::from)?;
         }
         let options = RoundOptions { dry_run, ..self.rounds.options(observer)? };
-        let (number, resets) = (options.random as u64, self.state.resets.load(Ordering::Relaxed));
         let collection = Collection::begin(self.rounds, self.state, options, history_since.is_some()).await?;
         let bytes_before = collection.round.session().control.info.file_bytes;
         let options = gc::Options {
@@ -113,31 +105,25 @@ impl Collector<'_> {
         let gc = Gc { remote: &server, inventory: &collection, sweeper: &collection, options };
         if dry_run {
             collection.round.pull_all().await?;
-            return Ok(Collected::planned(gc.dry_run().await?, bytes_before));
+            let mut hashes = Vec::new();
+            let summary = gc.list(|id| hashes.extend(hash(id))).await?;
+            plan_file.iter().try_for_each(|file| fs::write(file, &hashes).map_err(Error::at(file)))?;
+            return Ok(Collected::planned(summary, bytes_before));
         }
 
-        let asked = self.asked_plan.lock().take();
-        let plan = match (consent, asked) {
-            (Consent::Confirmed(given), Some((held, then, plan))) if (held, then) == (given, resets) => plan,
-            (Consent::Confirmed(_), _) => {
-                return Err(Error::Usage("the plan is out of date; run `livesync gc` again".to_owned()));
+        let answer = if consent == Consent::Given { Unattended::Always } else { Unattended::IfDevicesAgree };
+        let mut plan = gc.plan(&answer).await.map_err(|error| match error {
+            GcError::Declined(devices) => {
+                Error::Precondition(format!("the devices do not agree: {}", warnings(&devices).join("; ")))
             }
-            (Consent::IfDevicesAgree, _) => {
-                gc.plan(&Unattended::IfDevicesAgree).await.map_err(|error| match error {
-                    GcError::Declined(devices) => Error::Precondition(format!(
-                        "the devices do not agree: {}",
-                        warnings(&devices).join("; ")
-                    )),
-                    error => error.into(),
-                })?
-            }
-            _ => gc.plan(&Unattended::Always).await?,
-        };
-        let planned = Collected::planned(plan.summary(), bytes_before);
-        if consent == Consent::Ask {
-            *self.asked_plan.lock() = Some((number, resets, plan));
-            return Ok(Collected { plan: Some(number), ..planned });
+            error => error.into(),
+        })?;
+        if let Some(file) = &plan_file {
+            let hashes = fs::read(file).map_err(Error::at(file))?;
+            let agreed: HashSet<_> = hashes.as_chunks().0.iter().collect();
+            plan.limit_to(|id| agreed.contains(&hash(id)));
         }
+        let planned = Collected::planned(plan.summary(), bytes_before);
         let total = planned.unreachable;
         let report =
             gc.apply(plan, |done| observer(Progress { phase: Phase::Collecting, done, total })).await?;
@@ -169,9 +155,13 @@ impl Collected {
             compaction: Compaction::Skipped,
             bytes_before: bytes,
             bytes_after: bytes,
-            plan: None,
         }
     }
+}
+
+/// A plan can list half a million chunks, so its file holds only a hash of each id.
+fn hash(id: &str) -> [u8; 8] {
+    xxhash_rust::xxh3::xxh3_64(id.as_bytes()).to_le_bytes()
 }
 
 fn warnings(devices: &gc::Devices) -> Vec<String> {

@@ -14,6 +14,7 @@ use codec::{Cipher, Codec, Format, IdKey, Secrets};
 use datastructure::{Entry, Family};
 use rebuilder::Rebuild;
 use rebuilder::ports::{BoxError, Folder};
+use reconciler::ports::Vault;
 use reconciler::{Phase, Progress, Report, Round, RoundOptions, Scope, live_versions};
 use replicator::ports::{Presence, Replica};
 use replicator::{Access, Refusal, fingerprint, new_salt};
@@ -83,6 +84,7 @@ pub(crate) struct Rekeyer<'a> {
     pub root: &'a Path,
     pub rounds: &'a Rounds,
     pub state: &'a Arc<State>,
+    pub vault: &'a Arc<dyn Vault>,
 }
 
 impl Rekeyer<'_> {
@@ -151,10 +153,10 @@ impl Rekeyer<'_> {
 
         Credentials::replace_stored_keys(self.root, secrets.clone())?;
         let established = server.established.lock().take().ok_or(Refusal::NotJoined)?;
-        let Self { guards, peer, root, rounds, state } = *self;
+        let Self { guards, peer, root, rounds, state, vault } = *self;
         peer.set_secrets(secrets);
         let fetched =
-            Fetcher { guards, peer, root, rounds, state }.set_up(&established, None, observer).await?;
+            Fetcher { guards, peer, root, rounds, state, vault }.set_up(&established, None, observer).await?;
         // The attempt keeps ordinary rounds out until this one has ended.
         let round = rounds.on(peer.connect(Access::Write, now_ms()).await?, rounds.options(observer)?);
         report.extend(rounds.finish_first_round(&round, fetched).await?);

@@ -19,7 +19,7 @@ use vault_fs::Trash;
 use codec::{Piece, is_unencrypted};
 use datastructure::{DocId, Entry, Metadata, Namespace, Node, Rev};
 use reconciler::ports::{Ledger, Vault};
-use reconciler::{Cause, ContentKey, Kept, Problem, Round, Scope, Version};
+use reconciler::{Cause, ContentKey, Kept, Problem, Round, RoundOptions, Scope, Version};
 use replicator::ports::{Presence, Replica};
 use serde::{Deserialize, Serialize};
 
@@ -88,8 +88,12 @@ impl Repairer<'_> {
         let round = self.rounds.begin(self.rounds.options(observer)?).await?;
         let verifier = Verifier { rounds: self.rounds, state: self.state, vault: self.vault };
         let fallback = Fallback { round: &round, state: self.state, vault: &**self.vault };
-        let ids = listed_documents(&round).await?;
-        let (verified, faults) = verifier.inspect(&round, &ids, observer).await?;
+        // A round that may write revives chunks as it pulls, and those repairs would go unreported.
+        let reading =
+            self.rounds.begin(RoundOptions { dry_run: true, ..self.rounds.options(observer)? }).await?;
+        let (verified, faults) =
+            verifier.inspect(&reading, &listed_documents(&reading).await?, observer).await?;
+        round.pull_all().await?;
         let target = |version: &Version| round.session().codec.doc_id(&version.file.path);
         let is_misaddressed = |fault: &&Fault| fault.problem.cause == Cause::Misaddressed;
         let overwritten = faults.iter().filter(is_misaddressed).map(|fault| fault.id.clone()).collect();
