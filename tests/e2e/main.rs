@@ -6,6 +6,8 @@
 mod bases;
 mod bytes;
 mod care;
+#[cfg(feature = "real-couchdb")]
+mod cluster;
 mod commands;
 mod crashes;
 #[cfg(unix)]

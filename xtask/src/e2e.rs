@@ -18,6 +18,9 @@ pub struct Options {
     /// The size of the attachment that must pass under a 256 MB memory cap; try 1024 [default: 16]
     #[arg(long, value_name = "MB")]
     attachment: Option<u32>,
+    /// Run the cluster's test in place of the others, on this many nodes from conda-forge
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u8).range(3..), conflicts_with_all = ["runner", "couchdb", "filter"])]
+    nodes: Option<u8>,
     /// Test the release build
     #[arg(long)]
     release: bool,
@@ -29,7 +32,21 @@ pub struct Options {
 const SUITES: &[[&str; 3]] =
     &[["livesync-cli", "real-couchdb", "e2e"], ["server", "differential", "differential"]];
 
+/// The tests that start servers of their own.
+const CLUSTER: &str = "cluster::";
+
 pub fn run(options: &Options) -> Result<()> {
+    let test = |[package, feature, target]: &[&str; 3]| {
+        let mut test = cargo(&format!("test --package {package} --features {feature} --test {target}"));
+        test.args(options.release.then_some("--release")).arg("--");
+        test
+    };
+    if let Some(nodes) = options.nodes {
+        let mut test = test(&SUITES[0]);
+        test.env("LIVESYNC_E2E_COUCHDB", options.server.install()?)
+            .env("LIVESYNC_E2E_NODES", nodes.to_string());
+        return run_command(test.arg(CLUSTER));
+    }
     let server = Server::couchdb(&options.server)?;
     eprintln!(
         "CouchDB {} at {}",
@@ -41,9 +58,8 @@ pub fn run(options: &Options) -> Result<()> {
     // The tests mostly wait: for the server, the disk and timers.
     let threads = std::env::var("RUST_TEST_THREADS")
         .unwrap_or((std::thread::available_parallelism()?.get() * 3).to_string());
-    for [package, feature, target] in SUITES {
-        let mut test = cargo(&format!("test --package {package} --features {feature} --test {target}"));
-        test.args(options.release.then_some("--release")).arg("--").args(&options.filter);
+    for mut test in SUITES.iter().map(test) {
+        test.args(["--skip", CLUSTER]).args(&options.filter);
         test.env("LIVESYNC_E2E_URL", server.couch.url()).env("RUST_TEST_THREADS", &threads);
         test.envs(
             amounts

@@ -1,12 +1,13 @@
 //! Throwaway servers on loopback.
 
+use std::any::Any;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
-use testkit::{Couch, Running, free_port};
+use testkit::{Couch, Node, Running, free_port};
 
 use crate::cargo::{output, run, succeeds};
 
@@ -28,6 +29,13 @@ pub struct Options {
     couchdb: Option<String>,
 }
 
+impl Options {
+    /// Where conda-forge's build of the chosen release is installed.
+    pub fn install(&self) -> Result<PathBuf> {
+        install(self.version.as_deref().unwrap_or("3.3.1"))
+    }
+}
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Runner {
     Docker,
@@ -37,8 +45,7 @@ enum Runner {
 /// A server that is up. Dropping it removes all that was made for it.
 pub struct Server {
     pub couch: Couch,
-    _container: Option<Container>,
-    _process: Option<(Running, TempDir)>,
+    _owned: Box<dyn Any>,
 }
 
 struct Container(String);
@@ -60,11 +67,11 @@ impl Server {
             (Some(url), _) => {
                 let couch = Couch::new(url)?;
                 couch.get("_up").context("the server named by --couchdb does not answer")?;
-                Self { couch, _container: None, _process: None }
+                Self { couch, _owned: Box::new(()) }
             }
             (_, Some(Runner::Docker)) => Self::docker(version)?,
             (_, None) if engine_runs() => Self::docker(version)?,
-            _ => Self::conda(version)?,
+            _ => Self::conda(options)?,
         };
         if !server.couch.has("_users") {
             // A node that was told it is alone may get there first.
@@ -98,32 +105,12 @@ impl Server {
         let container = Container(id.trim().to_owned());
         let couch = admin_at(&address)?;
         couch.wait_until_up()?;
-        Ok(Self { couch, _container: Some(container), _process: None })
+        Ok(Self { couch, _owned: Box::new(container) })
     }
 
-    fn conda(version: Option<&str>) -> Result<Self> {
-        let prefix = install(version.unwrap_or("3.3.1"))?;
-        let (folder, port) = (TempDir::with_prefix("livesync-couchdb-")?, free_port()?);
-        let shipped = prefix.join("lib/couchdb/etc");
-        let [settings, vm_args, data] = ["local.ini", "vm.args", "data"].map(|name| folder.path().join(name));
-
-        // Without a node name, servers can run side by side and leave no epmd behind.
-        let arguments = fs::read_to_string(shipped.join("vm.args"))?;
-        let arguments = arguments.split_inclusive('\n').filter(|line| !line.starts_with("-name"));
-        fs::write(&vm_args, arguments.collect::<String>())?;
-        // The snappy in conda-forge's builds silently corrupts repetitive documents.
-        let data = data.display();
-        let ini = format!(
-            "[couchdb]\nsingle_node = true\nfile_compression = none\ndatabase_dir = {data}\nview_index_dir = {data}\n\
-             [cluster]\nq = 2\n[chttpd]\nbind_address = 127.0.0.1\nport = {port}\n[log]\nlevel = error\n\
-             [admins]\n{USER} = {PASSWORD}\n"
-        );
-        fs::write(&settings, ini)?;
-
-        let mut couchdb = Command::new(prefix.join("bin/couchdb"));
-        let files = format!("{} {}", shipped.join("default.ini").display(), settings.display());
-        couchdb.env("COUCHDB_INI_FILES", files).env("COUCHDB_ARGS_FILE", vm_args).stdin(Stdio::null());
-        Self::spawn(&mut couchdb, &format!("127.0.0.1:{port}"), folder)
+    fn conda(options: &Options) -> Result<Self> {
+        let node = Node::alone(&options.install()?)?;
+        Ok(Self { couch: node.couch.clone(), _owned: Box::new(node) })
     }
 
     fn spawn(command: &mut Command, address: &str, folder: TempDir) -> Result<Self> {
@@ -137,7 +124,7 @@ impl Server {
         if let Some(status) = process.0.try_wait()? {
             bail!("the server stopped ({status}):\n{}", fs::read_to_string(log.path())?);
         }
-        Ok(Self { couch, _container: None, _process: Some((process, folder)) })
+        Ok(Self { couch, _owned: Box::new((process, folder)) })
     }
 }
 
