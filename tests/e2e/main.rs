@@ -30,6 +30,7 @@ mod mistakes;
 mod moves;
 mod names;
 mod network;
+mod plugin;
 mod scripts;
 mod six_crates;
 mod stale;

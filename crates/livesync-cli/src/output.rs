@@ -69,6 +69,11 @@ pub fn hint(text: &str) {
     say!("{} {text}", console::style("hint:").for_stderr().cyan().bold());
 }
 
+/// Prints a warning to stderr.
+pub fn warning(text: &str) {
+    say!("{} {text}", console::style("warning:").for_stderr().yellow().bold());
+}
+
 pub fn is_terminal() -> bool {
     io::stdout().is_terminal()
 }

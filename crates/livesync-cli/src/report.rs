@@ -1,7 +1,9 @@
 //! Showing what a round did.
 
+use std::path::Path;
+
 use console::style;
-use livesync::{Action, ActionKind, Cause, Kept, Problem, Report};
+use livesync::{Action, ActionKind, Cause, EnabledPlugin, Kept, Problem, Report};
 
 use crate::context::Context;
 use crate::failure::{Exit, Result};
@@ -70,6 +72,21 @@ pub fn problems(problems: &[Problem]) {
         say!("and {} more; `livesync status` lists them", problems.len() - shown);
     }
     hints(problems);
+}
+
+/// Warns if the plug-in syncs the vault at `root` too.
+pub fn second_client(root: &Path) {
+    let database = match EnabledPlugin::find(root) {
+        Some(EnabledPlugin::SameDatabase) => "for the same database",
+        Some(EnabledPlugin::PerhapsSameDatabase) => "perhaps for the same database",
+        None => return,
+    };
+    output::warning(&format!(
+        "the LiveSync plug-in is enabled in this folder, {database}; two clients that write one folder make needless conflicts"
+    ));
+    output::hint(
+        "turn the plug-in off in this vault, under Community plugins, or give livesync a folder of its own",
+    );
 }
 
 pub fn hints(problems: &[Problem]) {

@@ -49,7 +49,7 @@ pub use client::{
 };
 pub use codec::is_unencrypted;
 pub use codec::settings::{Expiry, RemoteSettings, SettingsError};
-pub use config::{Auth, Chunks, Config, Conflicts, Credentials};
+pub use config::{Auth, Chunks, Config, Conflicts, Credentials, EnabledPlugin};
 pub use datastructure::{Rev, VaultPath};
 pub use environment::{Environment, Observer, now_ms, quiet};
 pub use error::{Error, ErrorKind};

@@ -110,7 +110,8 @@ impl NodeEntry<'_> {
         let entry = milestone.node_info.entry(node.clone()).or_default();
         (entry.device_name, entry.vault_name) = (name.clone(), vault.clone());
         entry.app_version = "livesync".to_owned();
-        entry.plugin_version = env!("CARGO_PKG_VERSION").to_owned();
+        // The plug-in would compare a bare version number with its own, and call this device outdated.
+        entry.plugin_version = concat!("livesync/", env!("CARGO_PKG_VERSION")).to_owned();
         entry.progress = progress.into();
         entry.last_connected = self.now_ms;
         entry.unknown.insert("platform".to_owned(), std::env::consts::OS.into());

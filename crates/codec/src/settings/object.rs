@@ -12,6 +12,12 @@ use crate::{Format, FormatError, IdKey, KeyError, Secrets};
 impl RemoteSettings {
     /// Reads an object whose secrets are in clear.
     pub(super) fn from_object(mut object: Fields) -> Result<Self, SettingsError> {
+        // JavaScript computes with a quoted number as with any other, so the plug-in accepts one.
+        for key in ["customChunkSize", "minimumChunkSize", "jwtExpDuration"] {
+            if let Some(number) = object.get(key).and_then(|value| value.as_str()?.trim().parse().ok()) {
+                object.insert(key.to_owned(), Value::Number(number));
+            }
+        }
         let mut settings = match active_connection(&mut object) {
             Some(connection) => Self::from_connection_string(connection)?,
             None => Self::from_flat_keys(&object)?,

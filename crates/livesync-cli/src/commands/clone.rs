@@ -40,6 +40,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
                 if !context.json {
                     say!("Cloned into {}.", safe(client.root().display()));
                 }
+                report::second_client(client.root());
                 return report::summarise(context, &report);
             }
             Err(error) => secrets::supply(&mut remote.credentials, error.into(), false)?,

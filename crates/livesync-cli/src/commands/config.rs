@@ -11,7 +11,7 @@ use crate::secrets;
 
 const SECRETS: [&str; 4] = ["user", "password", "passphrase", "id-key"];
 /// A setting of the database, and so of every device.
-const ENCRYPT_HIDDEN_NAMES: &str = "encrypt-hidden-names";
+pub const ENCRYPT_HIDDEN_NAMES: &str = "encrypt-hidden-names";
 
 /// Show or change this vault's settings
 ///

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use livesync::{ConnectionSettings, ErrorKind, RemoteSettings, SettingsError, now_ms};
+use livesync::{Config, ConnectionSettings, ErrorKind, RemoteSettings, SettingsError, now_ms};
 use secrecy::SecretString;
 
+use super::config::ENCRYPT_HIDDEN_NAMES;
 use crate::context::Context;
 use crate::failure::{Failure, Result};
 use crate::output::can_ask;
@@ -70,6 +71,10 @@ impl JoinArgs {
             );
         }
         for (key, value) in pairs {
+            if Config::key(key) == ENCRYPT_HIDDEN_NAMES {
+                return Err(Failure::usage(format!("`{ENCRYPT_HIDDEN_NAMES}` changes the database, so --set does not take it"))
+                    .hint("leave it out, and run `livesync config encrypt-hidden-names true` after `init` or `clone`"));
+            }
             match settings.overrides.iter_mut().find(|(known, _)| known == key) {
                 Some((_, values)) => values.push(value.to_owned()),
                 None => settings.overrides.push((key.to_owned(), vec![value.to_owned()])),

@@ -34,6 +34,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
                     );
                     say!("`livesync setup-uri` invites another device.");
                 }
+                report::second_client(client.root());
                 return report::summarise(context, &report);
             }
             Err(error) => secrets::supply(&mut remote.credentials, error.into(), true)?,

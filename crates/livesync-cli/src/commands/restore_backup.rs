@@ -1,11 +1,11 @@
 use std::path::{Path, PathBuf};
 
-use livesync::restore_to_folder;
+use livesync::{ActionKind, ErrorKind, Report, restore_to_folder};
 
 use super::connection::ConnectionArgs;
 use crate::context::Context;
-use crate::failure::{Exit, Result};
-use crate::output::{count, say};
+use crate::failure::{Exit, Failure, Result};
+use crate::output::{count, safe, say};
 use crate::progress::Bar;
 use crate::{report, secrets};
 
@@ -42,8 +42,8 @@ pub async fn run(
             })
             .await
             {
-                Ok(report) => return report::summarise(context, &report),
-                Err(error) => secrets::supply(&mut credentials, error.into(), false)?,
+                Ok(report) => return summarise(context, &report, &target),
+                Err(error) => secrets::supply(&mut credentials, without_vault(error.into()), false)?,
             }
         }
     }
@@ -62,4 +62,25 @@ pub async fn run(
         Ok(())
     })?;
     Ok(Exit::Done)
+}
+
+fn summarise(context: &Context, report: &Report, folder: &str) -> Result<Exit> {
+    context.print(report, |report| {
+        report::problems(&report.problems);
+        let files = report.actions.iter().filter(|action| action.kind == ActionKind::Download).count();
+        say!("Restored {} to {}.", count(files, "file"), safe(folder));
+        Ok(())
+    })?;
+    Ok(Exit::attention_if(!report.problems.is_empty()))
+}
+
+/// The usual hints about secrets name commands that need a vault.
+fn without_vault(failure: Failure) -> Failure {
+    match failure.kind {
+        ErrorKind::NeedsPassphrase | ErrorKind::WrongPassphrase => failure.hint(
+            "nothing was written; set LIVESYNC_PASSPHRASE or LIVESYNC_PASSPHRASE_FILE to the passphrase that the database had when the backup was made",
+        ),
+        ErrorKind::WrongIds => failure.hint("nothing was written; unset LIVESYNC_ID_KEY, which restoring does not need"),
+        _ => failure,
+    }
 }

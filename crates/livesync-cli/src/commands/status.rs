@@ -35,6 +35,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     }
     let status = context.call(StatusRequest).await?;
     context.print(&status, show)?;
+    report::second_client(&status.vault);
     let is_syncing =
         status.daemon.as_ref().map_or(!args.require_daemon, |daemon| daemon.state == SyncState::Online);
     Ok(if !is_syncing || status.paused || status.unfinished || status.interrupted.is_some() {

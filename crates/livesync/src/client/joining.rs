@@ -154,10 +154,19 @@ impl ConnectionSettings {
     fn new_config(&self, published: Option<&Fields>) -> Result<Config, Error> {
         let (url, database, node_id) = (self.url.clone(), self.database.clone(), Device::new_node_id()?);
         let mut config = Config { url, database, node_id, ..Config::default() };
-        published.into_iter().chain([&self.official]).for_each(|official| config.adopt(official));
+        // The user can mend their own settings, but not what another device has published.
+        if let Some(published) = published {
+            config.adopt(published);
+        }
+        if let Some(key) = config.adopt(&self.official).first() {
+            return Err(Error::Config(format!(
+                "the plug-in's setting `{key}` has a value of the wrong kind"
+            )));
+        }
         // It guards against the server, so what the database publishes has no say in it.
         config.accept_unencrypted = self.official.get(ACCEPT_UNENCRYPTED) == Some(&true.into());
         self.overrides.iter().try_for_each(|(key, words)| config.set(key, words))?;
+        config.check_patterns()?;
         Ok(config)
     }
 

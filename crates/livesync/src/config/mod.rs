@@ -1,16 +1,16 @@
 //! `.livesync/config.toml`: everything about a vault that is no secret.
 
 mod credentials;
+mod plugin;
 mod text;
 
 use std::path::PathBuf;
 
-use datastructure::Fields;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use vault_fs::Selection;
 
 pub use self::credentials::Credentials;
+pub use self::plugin::EnabledPlugin;
 
 pub(crate) const FILE: &str = "config.toml";
 pub(crate) const SECRETS_FILE: &str = "secrets.json";
@@ -129,44 +129,17 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Takes over the plug-in's filters, from its settings or from those that a database publishes.
-    pub(crate) fn adopt(&mut self, official: &Fields) {
-        let list = |key: &str, separator: &str| {
-            let items = official.get(key)?.as_str()?.split(separator);
-            Some(items.map(|item| item.trim().to_owned()).filter(|item| !item.is_empty()).collect::<Vec<_>>())
-        };
-        if let Some(megabytes) = official.get("syncMaxSizeInMB").and_then(Value::as_f64) {
-            self.max_size_mb = (megabytes.ceil() as u32).into();
-        }
-        if let Some(is_used) = official.get("useIgnoreFiles").and_then(Value::as_bool) {
-            self.ignore_files = if is_used {
-                list("ignoreFiles", ",").unwrap_or(vec![".gitignore".to_owned()])
-            } else {
-                Vec::new()
-            };
-            self.ignore_files.retain(|name| !name.contains(['/', '\\']));
-        }
-        for (key, separator, patterns) in [
-            ("syncOnlyRegEx", "|[]|", &mut self.only_patterns),
-            ("syncIgnoreRegEx", "|[]|", &mut self.ignore_patterns),
-            ("syncInternalFilesTargetPatterns", ",", &mut self.hidden_only_patterns),
-            ("syncInternalFilesIgnorePatterns", ",", &mut self.hidden_ignore_patterns),
-        ] {
-            if let Some(sources) = list(key, separator) {
-                *patterns = sources.iter().map(|source| source.replace([' ', '\n'], "")).collect();
-            }
-        }
-    }
-
     pub(crate) fn selection(&self, case_sensitive: bool) -> Selection {
+        // Patterns that are not in use need not be valid.
+        let if_hidden = |patterns: &[String]| if self.hidden { patterns.to_vec() } else { Vec::new() };
         Selection {
             hidden: self.hidden,
             only: self.only.clone(),
             ignore_files: self.ignore_files.clone(),
             only_patterns: self.only_patterns.clone(),
             ignore_patterns: self.ignore_patterns.clone(),
-            hidden_only_patterns: self.hidden_only_patterns.clone(),
-            hidden_ignore_patterns: self.hidden_ignore_patterns.clone(),
+            hidden_only_patterns: if_hidden(&self.hidden_only_patterns),
+            hidden_ignore_patterns: if_hidden(&self.hidden_ignore_patterns),
             case_sensitive,
         }
     }

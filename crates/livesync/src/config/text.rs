@@ -7,7 +7,7 @@ use codec::settings::RemoteSettings;
 use datastructure::Fields;
 use serde_json::Value;
 use toml::Spanned;
-use vault_fs::{STATE_DIR, platform};
+use vault_fs::{STATE_DIR, Selection, platform};
 
 use super::{Config, FILE, FORMAT_VERSION};
 use crate::Error;
@@ -59,6 +59,7 @@ impl Config {
             config.ca_file = std::path::absolute(root).map_err(Error::at(root))?.join(&config.ca_file);
         }
         changes.iter().try_for_each(|(key, words)| config.set(key, words))?;
+        config.check_patterns()?;
         let required = [("node-id", &config.node_id), ("url", &config.url), ("database", &config.database)];
         match required.iter().find(|(_, value)| value.is_empty()) {
             Some((key, _)) => Err(Error::Config(format!("{} has no `{key}`", path.display()))),
@@ -107,8 +108,22 @@ impl Config {
                     RemoteSettings::from_url(word).ok().filter(|remote| remote.database == self.database);
                 own.map_or(Ok(()), |remote| self.assign(&key, &[remote.url]))
             }
+            // A pattern that is being typed is checked even if it is not in use yet.
+            _ if key.ends_with("-patterns") => {
+                check_list(&key, words)?;
+                self.assign(&key, words)
+            }
             _ => self.assign(&key, words),
         }
+    }
+
+    /// Fails if a pattern that is in use is malformed.
+    pub(crate) fn check_patterns(&self) -> Result<(), Error> {
+        let used = self.selection(false);
+        check_list("only-patterns", &used.only_patterns)?;
+        check_list("ignore-patterns", &used.ignore_patterns)?;
+        check_list("hidden-only-patterns", &used.hidden_only_patterns)?;
+        check_list("hidden-ignore-patterns", &used.hidden_ignore_patterns)
     }
 
     fn read(&mut self, key: &str, value: &toml::Value) -> Result<(), Error> {
@@ -117,7 +132,8 @@ impl Config {
         if items.iter().any(|item| item.is_array() || item.is_table()) {
             return Err(Error::Usage(format!("the setting `{key}` takes no table and no nested list")));
         }
-        self.assign(key, &items.iter().map(word).collect::<Vec<_>>())
+        self.assign(key, &items.iter().map(word).collect::<Vec<_>>())?;
+        if key.ends_with("-patterns") { self.check_patterns() } else { Ok(()) }
     }
 
     fn assign(&mut self, key: &str, words: &[String]) -> Result<(), Error> {
@@ -138,14 +154,15 @@ impl Config {
             (_, [word]) => word.trim().into(),
             _ => return Err(invalid("one value")),
         };
-        let changed: Self = serde_json::from_value(all)
+        *self = serde_json::from_value(all)
             .map_err(|error| Error::Usage(format!("the setting `{key}`: {error}")))?;
-        if key.ends_with("-patterns") {
-            changed.selection(false).check().map_err(|error| Error::Usage(error.to_string()))?;
-        }
-        *self = changed;
         Ok(())
     }
+}
+
+fn check_list(key: &str, patterns: &[String]) -> Result<(), Error> {
+    let selection = Selection { only_patterns: patterns.to_vec(), ..Selection::default() };
+    selection.check().map_err(|error| Error::Usage(format!("in the setting `{key}`, {error}")))
 }
 
 fn server_url(typed: &str) -> Result<String, Error> {

@@ -123,7 +123,7 @@ impl Members<'_> {
                 node: node.clone(),
                 name: info.device_name,
                 vault: info.vault_name,
-                version: info.plugin_version,
+                version: info.plugin_version.trim_start_matches("livesync/").to_owned(),
                 last_connected: info.last_connected,
                 accepted: milestone.accepted_nodes.contains(node),
                 this_device: *node == self.peer.device().node,

@@ -1,14 +1,21 @@
 //! Inviting another device.
 
-use crate::rounds::Rounds;
 use codec::settings::RemoteSettings;
+use codec::{Cipher, Format};
 use datastructure::Fields;
-use replicator::Access;
-use replicator::Peer;
+use replicator::{Access, Peer};
 use serde::{Deserialize, Serialize};
+use url::{Host, Url};
 
 use crate::config::ACCEPT_UNENCRYPTED;
+use crate::rounds::Rounds;
 use crate::{Config, Credentials, Error, Observer};
+
+/// The plug-in syncs only on request unless these are on. Its own generator of Setup URIs turns on the same ones.
+const AUTOMATIC_SYNC: [&str; 5] =
+    ["syncOnStart", "periodicReplication", "syncOnFileOpen", "syncAfterMerge", "batchSave"];
+/// The current rules of the plug-in's Doctor, whose advice would set one device apart from the database.
+const DOCTOR_RULES: &str = "1.0.33";
 
 /// The official settings that another device needs to match this database. They hold no secret.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -38,7 +45,9 @@ impl Sharing<'_> {
 }
 
 /// Everything that goes into a Setup URI. `values` is the answer to a [`SharedSettingsRequest`].
-pub fn shareable(config: &Config, credentials: Credentials, values: Fields) -> RemoteSettings {
+pub fn shareable(config: &Config, credentials: Credentials, mut values: Fields) -> RemoteSettings {
+    values.extend(AUTOMATIC_SYNC.map(|key| (key.to_owned(), true.into())));
+    values.insert("doctorProcessedVersion".to_owned(), DOCTOR_RULES.into());
     let secrets = credentials.secrets();
     let Credentials { user, password, headers, jwt, .. } = credentials;
     RemoteSettings {
@@ -51,4 +60,43 @@ pub fn shareable(config: &Config, credentials: Credentials, values: Fields) -> R
         secrets,
         values,
     }
+}
+
+/// Whether the plug-in's Doctor would propose to encrypt the names of hidden files, which every device must agree on.
+/// Recent plug-ins run it after an import, whatever the Setup URI says.
+pub fn doctor_objects(settings: &RemoteSettings) -> bool {
+    Format::from_tweaks(&settings.values).is_ok_and(|format| {
+        format.encrypt && format.obfuscate && format.cipher == Cipher::V2 && !format.encrypt_internal_metadata
+    })
+}
+
+/// Why an address that works here may not work on another device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AddressFlaw {
+    /// It names whichever machine uses it.
+    #[error("works only on this machine")]
+    Loopback,
+    /// It has a capital letter or a space.
+    #[error("has a capital letter or a space, which the plug-in refuses")]
+    Spelling,
+    /// It is plain HTTP.
+    #[error("is not https, which Obsidian on a phone requires")]
+    PlainHttp,
+}
+
+/// What would keep the plug-in on another device from connecting with these settings.
+pub fn address_flaws(settings: &RemoteSettings) -> Vec<AddressFlaw> {
+    let is_loopback = Url::parse(&settings.url).is_ok_and(|url| match url.host() {
+        Some(Host::Domain(name)) => name.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
+        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback() || address.is_unspecified(),
+        None => false,
+    });
+    let is_misspelt = |text: &String| text.contains(|c: char| c.is_uppercase() || c == ' ');
+    let flaws = [
+        (is_loopback, AddressFlaw::Loopback),
+        (is_misspelt(&settings.url) || is_misspelt(&settings.database), AddressFlaw::Spelling),
+        (settings.url.starts_with("http:"), AddressFlaw::PlainHttp),
+    ];
+    flaws.into_iter().filter_map(|(applies, flaw)| applies.then_some(flaw)).collect()
 }
