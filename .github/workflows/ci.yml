@@ -23,7 +23,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: Swatinem/rust-cache@v2
-      - run: .ci/run --docker 3.5
+      - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" .ci/run --docker 3.5
 
   platforms:
     name: Build and test on ${{ matrix.os }}
@@ -36,7 +36,8 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: Swatinem/rust-cache@v2
-      - run: cargo test --locked --workspace
+      # Those three need root, and run in the job above.
+      - run: cargo test --locked --workspace -- --skip row_74 --skip row_75 --skip row_76
       - run: cargo xtask dist
       - uses: actions/upload-artifact@v4
         with:

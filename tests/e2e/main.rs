@@ -16,6 +16,8 @@ mod deletions;
 mod edits;
 mod examples;
 mod fast_fetch;
+#[cfg(target_os = "linux")]
+mod folders;
 mod gate;
 mod golden;
 mod harness;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datastructure::{ChunkId, DocId, Entry, Family, Metadata, Namespace, Node, Rev, RevTree, VaultPath};
 use reconciler::ports::Ledger;
-use reconciler::{ContentKey, Reconciler, Round, RoundOptions, Version, live_versions};
+use reconciler::{ContentKey, Reconciler, Round, RoundOptions, Version, live_versions, plain_spelling};
 use replicator::ports::Replica;
 use replicator::{Peer, Session};
 
@@ -68,7 +68,9 @@ impl Catalog {
             }
         } else {
             let has_the_path = |tree: &RevTree<Entry>| {
-                live_versions(tree).iter().any(|version| version.file.path == prefixed)
+                live_versions(tree)
+                    .iter()
+                    .any(|version| plain_spelling(&version.file.path) == plain_spelling(&prefixed))
             };
             self.state.trees(|id, tree| found.extend(has_the_path(&tree).then_some((id, tree))))?;
         }
@@ -131,8 +133,10 @@ impl Catalog {
             let file = file.filter(|file| {
                 file.namespace() == Namespace::Vault || (self.hidden && file.namespace() == Namespace::Hidden)
             });
-            let is_below =
-                |file: VaultPath| path.is_empty() || (file.is_within(path) && file.as_str() != path);
+            let is_below = |file: VaultPath| {
+                path.is_empty()
+                    || plain_spelling(file.as_str()).starts_with(&format!("{}/", plain_spelling(path)))
+            };
             if file.is_some_and(|file| file.vault_path().is_ok_and(is_below)) {
                 documents.push((id, tree));
             }

@@ -48,6 +48,6 @@ pub use content::{Checked, Sink};
 pub use model::{
     Action, ActionKind, Cause, ContentKey, Destination, Digest, Error, Intent, Kept, Mode, Phase, Problem,
     Progress, RecentDeletions, Record, Replaced, Report, RoundOptions, Scope, Settings, Synced, Version,
-    likely_bases, live_versions,
+    likely_bases, live_versions, plain_spelling,
 };
 pub use round::{Reconciler, Resolution, Round};

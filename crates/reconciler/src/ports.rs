@@ -23,6 +23,12 @@ pub trait Vault: Send + Sync {
     /// The subfolder that holds a path and is a mount of its own, if there is one.
     fn mount_of(&self, path: &VaultPath) -> Option<String>;
 
+    /// A path from the server, with the spelling that the last scan found for the file or for its folders.
+    /// See [`plain_spelling`].
+    fn local_spelling(&self, path: VaultPath) -> VaultPath {
+        path
+    }
+
     /// The file at a path, or `None` if there is certainly none. A folder is no file.
     fn probe(&self, path: &VaultPath) -> Result<Option<Found>, Cause>;
 
@@ -85,7 +91,7 @@ impl<T: Read + Write + Seek + Send> Scratch for T {}
 pub struct Staged {
     /// The number by which the vault finds it again.
     pub number: u64,
-    /// The [`Found::identity`] that it will have in the vault.
+    /// The [`Found::identity`] that it will have in the vault, unless it goes to another mount.
     pub identity: u64,
 }
 

@@ -96,7 +96,8 @@ impl Files {
                 let (bytes, mtime_ms) = std::mem::take(&mut self.staged[staged.number as usize]);
                 let stat = Stat { inode: staged.identity, ..self.write(&path, bytes, mtime_ms) };
                 self.files.entry(path).and_modify(|file| file.1 = stat);
-                let found = Found { stat, identity: stat.inode, is_recent: mtime_ms == self.now_ms() };
+                let found =
+                    Found { stat, identity: stat.inode, born_ms: None, is_recent: mtime_ms == self.now_ms() };
                 Ok(Applied { found: Some(found), kept_as })
             }
         }
@@ -139,6 +140,7 @@ impl Vault for MemoryVault {
         Ok(files.files.get(path).map(|(_, stat)| Found {
             stat: *stat,
             identity: stat.inode,
+            born_ms: None,
             is_recent: stat.ctime == files.tick,
         }))
     }
@@ -176,7 +178,12 @@ impl Vault for MemoryVault {
         let describe = |(name, (_, stat)): (&String, &(_, Stat))| SetAside {
             name: name.clone(),
             is_at_rest: files.open != Some(stat.inode),
-            found: Found { stat: *stat, identity: stat.inode, is_recent: stat.ctime == files.tick },
+            found: Found {
+                stat: *stat,
+                identity: stat.inode,
+                born_ms: None,
+                is_recent: stat.ctime == files.tick,
+            },
         };
         Ok(files.set_aside.iter().map(describe).collect())
     }

@@ -1,6 +1,6 @@
 //! Changing the vault, one whole file at a time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -14,9 +14,15 @@ use datastructure::VaultPath;
 use reconciler::Cause;
 use reconciler::ports::{Applied, Change, Displaced, Staged, Staging, Stat};
 
+use crate::access::{self, Inheritance};
 use crate::location::{Location, explain, open_root};
 use crate::platform::{self, Rename};
-use crate::{Folder, Trash};
+use crate::spelling::is_spelt_as;
+use crate::transit::{self, Transit};
+use crate::{Folder, Trash, names};
+
+/// Where new content waits, relative to the vault.
+pub(crate) const STAGING: &str = ".livesync/staging";
 
 struct StagedFile {
     file: File,
@@ -49,22 +55,26 @@ impl Folder {
     }
 
     pub(crate) fn apply_all(&self, changes: Vec<Change>) -> io::Result<Vec<Result<Applied, Cause>>> {
-        let contents = changes.iter().filter_map(|change| match change {
-            Change::Put { staged, .. } | Change::Keep { staged, .. } => Some(staged.number.to_string()),
-            Change::Remove(_) => None,
-        });
-        // Otherwise a power cut could leave the new name on a file with no bytes.
-        platform::make_durable(&self.staging_dir(), contents)?;
-
         let (staging, set_aside) = (open_root(&self.staging_dir())?, open_root(&self.set_aside_dir())?);
         let mut batch = Batch {
             folder: self,
             staging,
             set_aside,
             trash: Trash::new(&self.root),
+            transits: HashMap::new(),
+            inheritances: HashMap::new(),
             touched: BTreeSet::new(),
         };
-        let results = changes.into_iter().map(|change| batch.apply(change)).collect();
+        let contents: Vec<_> = changes.iter().map(|change| batch.bring_near(change)).collect();
+        // Otherwise a power cut could leave the new name on a file with no bytes.
+        platform::make_durable(&self.root, contents.iter().flatten().flatten())?;
+
+        let results = changes
+            .into_iter()
+            .zip(contents)
+            .map(|(change, near)| near.and_then(|_| batch.apply(change)))
+            .collect();
+        self.spellings.forget_listings();
         platform::make_durable(&self.root, batch.touched).map(|()| results)
     }
 }
@@ -74,39 +84,73 @@ struct Batch<'a> {
     staging: Arc<Dir>,
     set_aside: Arc<Dir>,
     trash: Trash,
+    /// By folder: the way there, if it is on another mount.
+    transits: HashMap<String, Option<Transit>>,
+    /// By folder: what it gives to a new file.
+    inheritances: HashMap<String, Option<Inheritance>>,
     /// The folders whose entries have changed, relative to the vault.
     touched: BTreeSet<PathBuf>,
 }
 
 impl Batch<'_> {
+    /// Brings the new content of a change to the mount that it is meant for, and returns its path there.
+    fn bring_near(&mut self, change: &Change) -> Result<Option<PathBuf>, Cause> {
+        let (staged, transit) = match change {
+            Change::Put { staged, path, .. } => (staged, self.transit(path)?),
+            Change::Keep { staged, .. } => (staged, None),
+            Change::Remove(_) => return Ok(None),
+        };
+        let here = self.staged(staged, None);
+        let Some(transit) = transit else { return Ok(Some(Path::new(STAGING).join(here.name))) };
+        let there = self.staged(staged, Some(&transit));
+        here.copy(&there).and_then(|()| here.dir.remove_file(&here.name)).map_err(Cause::unwritable)?;
+        Ok(Some(Path::new(&transit.path).join(there.name)))
+    }
+
     fn apply(&mut self, change: Change) -> Result<Applied, Cause> {
         match change {
             Change::Put { staged, path, replacing } => self.put(&staged, &path, replacing),
-            Change::Remove(old) => {
-                let (place, trashed) = self.trash_place(&old.path, old.keep)?;
-                self.expect(&old)?.0.rename(&trashed).map_err(Cause::unwritable)?;
-                // Without hard links, whatever is still written to it reaches only the trash.
-                let _ = trashed.hard_link(&self.set_aside(&old));
-                self.remove_empty_folders(&old.path);
-                Ok(Applied { found: None, kept_as: old.keep.then_some(place) })
-            }
+            Change::Remove(old) => self.remove(&old),
             Change::Keep { staged, path } => {
                 let (place, kept) = self.trash_place(&path, true)?;
-                self.staged(&staged).rename(&kept).map_err(Cause::unwritable)?;
+                self.staged(&staged, None).rename(&kept).map_err(Cause::unwritable)?;
                 Ok(Applied { found: None, kept_as: Some(place) })
             }
         }
     }
 
+    fn remove(&mut self, old: &Displaced) -> Result<Applied, Cause> {
+        let aside = self.set_aside(old)?;
+        let place = if self.transit(&old.path)?.is_some() {
+            let place = self.copy_to_trash(old)?;
+            self.expect(old)?.0.rename(&aside).map_err(Cause::unwritable)?;
+            place
+        } else {
+            let (place, trashed) = self.trash_place(&old.path, old.keep)?;
+            self.expect(old)?.0.rename(&trashed).map_err(Cause::unwritable)?;
+            // Without hard links, whatever is still written to it reaches only the trash.
+            let _ = trashed.hard_link(&aside);
+            place
+        };
+        self.remove_empty_folders(&old.path);
+        Ok(Applied { found: None, kept_as: old.keep.then_some(place) })
+    }
+
     fn put(&mut self, staged: &Staged, path: &VaultPath, old: Option<Displaced>) -> Result<Applied, Cause> {
-        let staged = self.staged(staged);
-        let written = platform::stat(&staged.metadata().map_err(Cause::unwritable)?);
-        let kept_as = old.as_ref().filter(|old| old.keep).map(|old| self.keep_copy(old)).transpose()?;
+        let transit = self.transit(path)?;
+        let staged = self.staged(staged, transit.as_ref());
+        let metadata = staged.metadata().map_err(Cause::unwritable)?;
+        let written = platform::stat(&metadata);
+        let kept_as = old.as_ref().filter(|old| old.keep).map(|old| self.copy_to_trash(old)).transpose()?;
         let target = match &old {
             Some(old) => self.replace(&staged, path, old)?,
             None => {
                 let target = self.make_room(path, None)?;
-                rename_to_free_name(&staged, &target).map_err(|error| explain(error, Cause::unwritable))?;
+                let inheritance = self.inheritances.entry(folder_of(path).to_owned());
+                if let Some(inheritance) = inheritance.or_insert_with(|| Inheritance::of(&target.dir).ok()) {
+                    let _ = inheritance.give_to(&staged, &metadata);
+                }
+                rename_to_free_name(&staged, &target).map_err(|error| explain_refusal(error, path))?;
                 target
             }
         };
@@ -119,21 +163,21 @@ impl Batch<'_> {
         })
     }
 
-    /// Copies a file durably to `trash/kept`, and returns the copy's path.
-    fn keep_copy(&mut self, old: &Displaced) -> Result<String, Cause> {
-        let mut source = self.expect(old)?.0.open().map_err(Cause::unreadable)?;
-        let (place, copy) = self.trash_place(&old.path, true)?;
-        copy.dir
-            .create(&copy.name)
-            .and_then(|copy| io::copy(&mut source, &mut copy.into_std()))
-            .and_then(|_| platform::make_durable(&self.folder.root, Path::new(&place).ancestors()))
+    /// Copies a file durably to the trash, and returns the copy's path.
+    fn copy_to_trash(&mut self, old: &Displaced) -> Result<String, Cause> {
+        let (source, _) = self.expect(old)?;
+        let (place, copy) = self.trash_place(&old.path, old.keep)?;
+        source
+            .copy(&copy)
+            .and_then(|()| platform::make_durable(&self.folder.root, Path::new(&place).ancestors()))
             .map_err(Cause::unwritable)?;
         Ok(place)
     }
 
     fn replace(&mut self, staged: &Location, path: &VaultPath, old: &Displaced) -> Result<Location, Cause> {
-        // File systems without permissions refuse this.
-        let _ = staged.dir.set_permissions(&staged.name, self.expect(old)?.1.permissions());
+        let (source, metadata) = self.expect(old)?;
+        let _ = access::take_over(staged, &source, &metadata);
+        let aside = self.set_aside(old)?;
         let renamed = (old.path != *path).then(|| self.make_room(path, Some(old.stat))).transpose()?;
         let (mut target, _) = self.expect(old)?;
         if let Some(renamed) = renamed {
@@ -141,31 +185,53 @@ impl Batch<'_> {
             target = renamed;
             self.remove_empty_folders(&old.path);
         }
-        swap_in(staged, &target, &self.set_aside(old)).map(|()| target).map_err(Cause::unwritable)
+        swap_in(staged, &target, &aside).map(|()| target).map_err(Cause::unwritable)
     }
 
-    fn staged(&self, staged: &Staged) -> Location {
-        Location { dir: self.staging.clone(), name: staged.number.to_string() }
+    fn transit(&mut self, path: &VaultPath) -> Result<Option<Transit>, Cause> {
+        if let Some(known) = self.transits.get(folder_of(path)) {
+            return Ok(known.clone());
+        }
+        self.folder.check_mounted(path)?;
+        let transit = self
+            .folder
+            .transit_for(path, &self.staging)
+            .map_err(|error| explain(error, Cause::unwritable))?;
+        self.transits.insert(folder_of(path).to_owned(), transit.clone());
+        Ok(transit)
     }
 
-    fn set_aside(&mut self, old: &Displaced) -> Location {
-        self.touched.insert(crate::set_aside::DIR.into());
-        Location { dir: self.set_aside.clone(), name: old.set_aside_as.clone() }
+    fn staged(&self, staged: &Staged, transit: Option<&Transit>) -> Location {
+        let (dir, prefix) = transit.map_or((&self.staging, ""), |transit| (&transit.dir, transit::STAGED));
+        Location { dir: dir.clone(), name: format!("{prefix}{}", staged.number) }
+    }
+
+    fn set_aside(&mut self, old: &Displaced) -> Result<Location, Cause> {
+        let own = Transit { dir: self.set_aside.clone(), path: crate::set_aside::DIR.to_owned() };
+        let Transit { dir, path } = self.transit(&old.path)?.unwrap_or(own);
+        self.touched.insert(path.into());
+        Ok(Location { dir, name: old.set_aside_as.clone() })
     }
 
     /// Creates the folders of `path`, and checks that no file is there, except one with the state `own`.
     fn make_room(&self, path: &VaultPath, own: Option<Stat>) -> Result<Location, Cause> {
         self.folder.check_mounted(path)?;
-        let unwritable = |error| explain(error, Cause::unwritable);
-        let target = Location::new(&self.folder.dir, path.as_str(), true).map_err(unwritable)?;
+        let unwritable = |error| explain_refusal(error, path);
+        let (folder, name) = path.as_str().split_at(folder_of(path).len());
+        let listed = self.folder.spellings.listed(&self.folder.root, folder) + name;
+        let target = Location::new(&self.folder.dir, &listed, true).map_err(unwritable)?;
         match target.metadata() {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(unwritable(error)),
             Ok(found) if found.is_symlink() => return Err(Cause::Symlink),
-            Ok(found) if found.is_dir() && remove_empty_tree(&target.dir, target.name.as_ref()).is_ok() => {}
-            Ok(found) if Some(platform::stat(&found)) == own => {}
-            Ok(found) if !found.is_dir() && self.folder.is_spelt_as(path) => return Err(Cause::Changing),
-            Ok(_) => return Err(Cause::Obstructed),
+            Ok(found) if found.is_dir() => {
+                remove_empty_tree(&target.dir, target.name.as_ref()).map_err(|_| Cause::Obstructed)?
+            }
+            Ok(_) => match self.folder.find(path)? {
+                Some((_, found)) if Some(platform::stat(&found)) == own => {}
+                Some((at, _)) if !is_spelt_as(&at.name, path) => return Err(Cause::Obstructed),
+                _ => return Err(Cause::Changing),
+            },
         }
         Ok(target)
     }
@@ -189,6 +255,21 @@ impl Batch<'_> {
 
     fn trash_place(&mut self, path: &VaultPath, keep: bool) -> Result<(String, Location), Cause> {
         self.trash.place(path, keep).inspect(|(place, _)| self.touch(place)).map_err(Cause::unwritable)
+    }
+}
+
+fn folder_of(path: &VaultPath) -> &str {
+    path.folders().next_back().unwrap_or_default()
+}
+
+/// Why `path` could not be created. File systems refuse a name with various errors, even "not found".
+fn explain_refusal(error: io::Error, path: &VaultPath) -> Cause {
+    let may_be_the_name = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidInput);
+    match path.as_str().split('/').find(|name| may_be_the_name && names::windows_forbids(name)) {
+        Some(name) => Cause::BadPath(format!(
+            "this file system does not allow the name `{name}`; rename it on another device"
+        )),
+        None => explain(error, Cause::unwritable),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reading the vault.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use reconciler::ports::{Applied, Change, Found, Scan, Scratch, SetAside, Staging
 
 use crate::location::{Location, explain, open_root};
 use crate::selection::Rules;
+use crate::spelling::{Spellings, is_spelt_as};
 use crate::{STATE_DIR, Selection, platform};
 
 /// A vault in a folder.
@@ -26,6 +27,9 @@ pub struct Folder {
     selection: Selection,
     rules: RwLock<Arc<Rules>>,
     pub(crate) mounts: RwLock<BTreeSet<String>>,
+    pub(crate) spellings: Spellings,
+    /// The folders that have held a [`transit::DIR`](crate::transit::DIR). Each is empty or ends in a slash.
+    pub(crate) transits: RwLock<BTreeSet<String>>,
     pub(crate) staged: AtomicU64,
 }
 
@@ -39,6 +43,8 @@ impl Folder {
             rules: RwLock::new(Arc::new(Rules::read(root, &selection)?)),
             selection,
             mounts: RwLock::default(),
+            spellings: Spellings::default(),
+            transits: RwLock::new(crate::transit::read_list(root)?),
             staged: AtomicU64::new(0),
         };
         folder.read_mounts()?;
@@ -49,12 +55,16 @@ impl Folder {
     }
 
     pub(crate) fn staging_dir(&self) -> PathBuf {
-        self.root.join(STATE_DIR).join("staging")
+        self.root.join(crate::changes::STAGING)
     }
 
     /// What is at a path, if anything is. A symbolic link anywhere along it is an error.
     pub(crate) fn find(&self, path: &VaultPath) -> Result<Option<(Location, Metadata)>, Cause> {
-        let found = Location::new(&self.dir, path.as_str(), false).and_then(|at| Ok((at.metadata()?, at)));
+        let look = |path: &str| Location::new(&self.dir, path, false).and_then(|at| Ok((at.metadata()?, at)));
+        let found = look(path.as_str()).map(|found| {
+            let listed = self.spellings.listed(&self.root, path.as_str());
+            (listed != path.as_str()).then(|| look(&listed).ok()).flatten().unwrap_or(found)
+        });
         // In this order, an unmount at any moment cannot make a file seem absent.
         self.check_mounted(path)?;
         match found {
@@ -63,10 +73,6 @@ impl Folder {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
             Err(error) => Err(explain(error, Cause::unreadable)),
         }
-    }
-
-    pub(crate) fn is_spelt_as(&self, path: &VaultPath) -> bool {
-        platform::is_spelt_as(&self.root.join(path.as_str()))
     }
 
     /// Adds one entry to `scan`, and tells whether it is a folder to descend into.
@@ -101,6 +107,7 @@ impl Folder {
                 path.and_then(|path| name.to_str().and(Some(path)).ok_or("the name is not UTF-8".into()));
             match (path, entry.metadata()) {
                 (Ok(path), Ok(metadata)) => {
+                    self.spellings.note(&path);
                     folders.extend(self.visit(rules, &path, &metadata, scan).then_some(path))
                 }
                 (_, Err(error)) if error.kind() == ErrorKind::NotFound => {}
@@ -125,6 +132,8 @@ impl Vault for Folder {
     }
 
     fn scan(&self, within: Option<&VaultPath>) -> io::Result<Scan> {
+        self.spellings.forget_listings();
+        within.into_iter().for_each(|path| self.spellings.note(path));
         if within.is_none() {
             *self.rules.write() = Arc::new(Rules::read(&self.root, &self.selection)?);
             self.read_mounts()?;
@@ -158,10 +167,14 @@ impl Vault for Folder {
         path.folders().rev().find(is_mount).map(str::to_owned)
     }
 
+    fn local_spelling(&self, path: VaultPath) -> VaultPath {
+        self.spellings.local(&self.root, path)
+    }
+
     fn probe(&self, path: &VaultPath) -> Result<Option<Found>, Cause> {
         match self.find(path)? {
-            Some((_, file)) if file.is_file() => {
-                Ok(self.is_spelt_as(path).then(|| platform::found(&file, platform::stat(&file).ctime)))
+            Some((at, file)) if file.is_file() => {
+                Ok(is_spelt_as(&at.name, path).then(|| platform::found(&file, platform::stat(&file).ctime)))
             }
             Some((_, other)) if !other.is_dir() => Err(Cause::Special),
             _ => Ok(None),
@@ -169,7 +182,8 @@ impl Vault for Folder {
     }
 
     fn open(&self, path: &VaultPath) -> io::Result<Box<dyn Read + Send>> {
-        Ok(Box::new(Location::new(&self.dir, path.as_str(), false)?.open()?))
+        let listed = self.spellings.listed(&self.root, path.as_str());
+        Ok(Box::new(Location::new(&self.dir, &listed, false)?.open()?))
     }
 
     fn stage(&self) -> io::Result<Box<dyn Staging>> {
@@ -181,6 +195,7 @@ impl Vault for Folder {
     }
 
     fn clear_staged(&self) -> io::Result<()> {
+        self.clear_transits();
         fs::read_dir(self.staging_dir())?.try_for_each(|entry| fs::remove_file(entry?.path()))
     }
 
@@ -193,7 +208,7 @@ impl Vault for Folder {
     }
 
     fn open_set_aside(&self, name: &str) -> io::Result<Box<dyn Read + Send>> {
-        Ok(Box::new(File::open(self.set_aside_dir().join(name))?))
+        Ok(Box::new(self.find_set_aside(name)?.open()?))
     }
 
     fn release(&self, name: &str, keep_as: Option<&VaultPath>) -> io::Result<Option<String>> {

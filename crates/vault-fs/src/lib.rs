@@ -1,7 +1,7 @@
 //! An Obsidian vault on the file system: `reconciler`'s [`Vault`](reconciler::ports::Vault).
 //!
 //! This crate owns which files count, atomic and durable changes, the trash and the watcher. It follows no symbolic
-//! link and knows nothing of revisions. Whatever differs between operating systems is in [`platform`].
+//! link and knows nothing of revisions. It finds out what a file system can do by trying it.
 //!
 //! ```
 //! use reconciler::ports::Vault;
@@ -18,18 +18,24 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod access;
 mod changes;
 mod folder;
 mod ignore_files;
 mod location;
 mod mounts;
+mod names;
 pub mod platform;
+pub mod private;
 mod selection;
 mod set_aside;
+mod spelling;
+mod transit;
 mod trash;
 mod watch;
 
 pub use folder::Folder;
+pub use names::missed_by;
 pub use selection::{FLAG_FILES, Selection};
 pub use trash::Trash;
 pub use watch::{Due, Watcher};

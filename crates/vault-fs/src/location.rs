@@ -50,6 +50,17 @@ impl Location {
         self.dir.rename(&self.name, &to.dir, &to.name)
     }
 
+    /// Copies the content and the mtime to a name that is free. The copy is not yet durable.
+    pub fn copy(&self, to: &Self) -> io::Result<()> {
+        let mut source = self.open()?;
+        let mut copy =
+            to.dir.open_with(&to.name, OpenOptions::new().write(true).create_new(true))?.into_std();
+        io::copy(&mut source, &mut copy).inspect_err(|_| drop(to.dir.remove_file(&to.name)))?;
+        // Some network file systems refuse this, and the content matters more than its time.
+        let _ = source.metadata().and_then(|source| copy.set_modified(source.modified()?));
+        Ok(())
+    }
+
     pub fn hard_link(&self, to: &Self) -> io::Result<()> {
         self.dir.hard_link(&self.name, &to.dir, &to.name)
     }
@@ -63,7 +74,9 @@ pub(crate) fn open_root(path: &Path) -> io::Result<Arc<Dir>> {
 fn open_child(parent: &Dir, name: &str, create: bool) -> io::Result<Dir> {
     parent.open_dir_nofollow(name).or_else(|error| match error.kind() {
         ErrorKind::NotFound if create => {
-            parent.create_dir(name).and_then(|()| open_child(parent, name, false))
+            let new = parent.create_dir(name).and_then(|()| open_child(parent, name, false))?;
+            let _ = crate::access::give_to_parents_owner(parent, &new);
+            Ok(new)
         }
         ErrorKind::NotFound => Err(error),
         kind => Err(match parent.symlink_metadata(name) {

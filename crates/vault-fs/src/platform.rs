@@ -1,4 +1,4 @@
-//! Everything that differs between operating systems.
+//! What differs between operating systems.
 
 use std::fs::{self, File};
 use std::io;
@@ -34,7 +34,9 @@ pub(crate) fn stat(metadata: &Metadata) -> Stat {
 /// The file counts as recent if `changed_ns` is within a tick of now.
 pub(crate) fn found(metadata: &Metadata, changed_ns: i64) -> Found {
     let is_recent = nanoseconds(SystemTime::now()).abs_diff(changed_ns) < TICK_NS;
-    Found { stat: stat(metadata), identity: identity(metadata), is_recent }
+    let born_ms =
+        metadata.created().ok().map(|time| nanoseconds(time.into_std()) / 1_000_000).filter(|ms| *ms > 0);
+    Found { stat: stat(metadata), identity: identity(metadata), born_ms, is_recent }
 }
 
 /// See [`Found::identity`].
@@ -55,7 +57,7 @@ pub(crate) fn nanoseconds(time: SystemTime) -> i64 {
     }
 }
 
-/// Makes these files or folders durable. They are relative to `root`, and on its file system.
+/// Makes these files or folders durable. They are relative to `root`.
 pub(crate) fn make_durable(root: &Path, paths: impl IntoIterator<Item: AsRef<Path>>) -> io::Result<()> {
     let paths: Vec<_> = paths.into_iter().map(|path| root.join(path)).collect();
     if paths.len() > FEW && sync_together(root, &paths)? {
@@ -69,8 +71,15 @@ pub(crate) fn make_durable(root: &Path, paths: impl IntoIterator<Item: AsRef<Pat
 }
 
 #[cfg(target_os = "linux")]
-fn sync_together(root: &Path, _: &[PathBuf]) -> io::Result<bool> {
-    Ok(rustix::fs::syncfs(File::open(root)?).map(|()| true)?)
+fn sync_together(_: &Path, paths: &[PathBuf]) -> io::Result<bool> {
+    use std::os::unix::fs::MetadataExt;
+    let mut devices = std::collections::HashSet::new();
+    for path in paths {
+        if fs::metadata(path).is_ok_and(|found| devices.insert(found.dev())) {
+            rustix::fs::syncfs(File::open(path)?)?;
+        }
+    }
+    Ok(true)
 }
 
 /// Here `sync_all` empties the drive's whole cache each time, and once at the end is enough.
@@ -161,35 +170,16 @@ pub(crate) fn is_open_for_writing(_: &Path) -> Option<bool> {
     None
 }
 
-/// Whether the file at `path` has exactly that name. macOS and Windows also find it under another case.
-pub(crate) fn is_spelt_as(path: &Path) -> bool {
-    use unicode_normalization::UnicodeNormalization;
-    let name = |path: &Path| path.file_name().map(|name| name.to_string_lossy().nfc().collect::<String>());
-    cfg!(target_os = "linux") || fs::canonicalize(path).is_ok_and(|real| name(&real) == name(path))
-}
-
-/// Why this system cannot hold a file or folder of this name.
-pub(crate) fn forbids(name: &str) -> Option<&'static str> {
-    if !cfg!(windows) {
-        return None;
-    }
-    let stem = name.split('.').next().unwrap_or(name).trim_end().to_ascii_uppercase();
-    let is_port = ["COM", "LPT"]
-        .iter()
-        .any(|port| stem.strip_prefix(port).is_some_and(|number| number.parse::<u8>().is_ok()));
-    let is_device = is_port || ["CON", "PRN", "AUX", "NUL"].contains(&stem.as_str());
-    // A short name such as GIT~1 is another way into a folder that is refused.
-    let is_alias = ["GIT~", "LIVESY~"].iter().any(|short| stem.starts_with(short));
-    let has_bad_character = name.contains([':', '"', '?', '<', '>', '|', '*']) || name.ends_with(['.', ' ']);
-    (is_device || is_alias || has_bad_character).then_some("Windows does not allow this name")
-}
-
-/// Lets only its owner into a file or folder. On Windows it inherits the access list of the user's profile.
+/// Lets only its owner into a file or folder, if the file system has modes.
+///
+/// On Windows it inherits the access list of the user's profile.
 pub fn make_private(path: &Path) -> io::Result<()> {
     #[cfg(unix)]
     {
         use std::os::unix::fs::PermissionsExt;
-        fs::set_permissions(path, fs::Permissions::from_mode(if path.is_dir() { 0o700 } else { 0o600 }))
+        let mode = fs::Permissions::from_mode(if path.is_dir() { 0o700 } else { 0o600 });
+        fs::set_permissions(path, mode)
+            .or_else(|error| if crate::private::is_possible_in(path) { Err(error) } else { Ok(()) })
     }
     #[cfg(not(unix))]
     fs::metadata(path).map(drop)

@@ -10,10 +10,10 @@ use datastructure::{Namespace, VaultPath};
 use ignore::Match;
 use ignore::gitignore::Gitignore;
 use parking_lot::Mutex;
-use reconciler::Cause;
+use reconciler::{Cause, plain_spelling};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::{STATE_DIR, ignore_files, platform};
+use crate::{STATE_DIR, ignore_files, names, transit};
 
 /// The plug-in's flag files, which are never synced.
 pub const FLAG_FILES: [&str; 5] =
@@ -101,6 +101,9 @@ impl Rules {
         if has_segment(STATE_DIR) || has_segment(".git") {
             return Some(Cause::BadPath("it lies in .livesync or .git".to_owned()));
         }
+        if has_segment(transit::DIR) {
+            return left_out("livesync keeps files there on their way to and from another mount");
+        }
         if is_hidden {
             if !self.selection.hidden {
                 return left_out("hidden files are not synced");
@@ -126,6 +129,11 @@ impl Rules {
         if let Some(pattern) = ignored_by(&self.ignore, &composed, is_folder) {
             return left_out(&format!("it matches `{pattern}` in .livesync/ignore"));
         }
+        if let Some(name) = self.litter_in(&composed, is_folder) {
+            return left_out(&format!(
+                "other programs make `{name}` for their own use; the line `!{name}` in .livesync/ignore syncs it"
+            ));
+        }
         match self.ignored_by_plug_in(&composed, is_folder) {
             Ok(None) => {}
             Ok(Some(pattern)) => {
@@ -144,7 +152,18 @@ impl Rules {
                 "the database reserves names that begin h:, f:, i:, ix: or ps:".to_owned(),
             ));
         }
-        text.split('/').find_map(platform::forbids).map(|reason| Cause::BadPath(reason.to_owned()))
+        (cfg!(windows) && text.split('/').any(names::windows_forbids))
+            .then(|| Cause::BadPath("Windows does not allow this name".to_owned()))
+    }
+
+    /// The first name along a path that is litter, and that the user has not asked for.
+    fn litter_in<'a>(&self, path: &'a str, is_folder: bool) -> Option<&'a str> {
+        let folders = path.match_indices('/').map(|(slash, _)| (&path[..slash], true));
+        folders.chain([(path, is_folder)]).find_map(|(path, is_folder)| {
+            let name = path.rsplit('/').next()?;
+            (names::is_litter(name, is_folder) && !self.ignore.matched(path, is_folder).is_whitelist())
+                .then_some(name)
+        })
     }
 
     fn is_chosen(&self, path: &str, is_folder: bool) -> bool {
@@ -198,7 +217,7 @@ fn ignored_by<'a>(rules: &'a Gitignore, path: &str, is_folder: bool) -> Option<&
 }
 
 fn comparable(path: &str) -> String {
-    path.nfc().collect::<String>().to_lowercase()
+    plain_spelling(path).to_lowercase()
 }
 
 /// Each expression comes with whether a leading `!!` inverts it.

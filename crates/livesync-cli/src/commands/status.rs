@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use console::style;
 use livesync::daemon::SyncState;
 use livesync::{Cause, ErrorKind, ExplainRequest, Explanation, Problem, Status, StatusRequest};
@@ -45,7 +47,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     })
 }
 
-fn explain(Explanation { path, cause, exists, in_step }: &Explanation) -> Result<()> {
+fn explain(Explanation { path, cause, exists, in_step, missed_by }: &Explanation) -> Result<()> {
     let state = match cause {
         Some(cause) => safe(cause),
         None if *in_step => "in step".to_owned(),
@@ -53,6 +55,9 @@ fn explain(Explanation { path, cause, exists, in_step }: &Explanation) -> Result
         None => "not in this folder; no rule would leave it out".to_owned(),
     };
     out!("{}: {state}", safe(path));
+    if let Some(devices) = missed_by {
+        out!("Because of its name, it will not reach {}.", safe(devices));
+    }
     Ok(())
 }
 
@@ -106,6 +111,13 @@ fn show(status: &Status) -> Result<()> {
     }
     for Problem { path, cause } in &status.problems {
         out!("  {}: {}", style(safe(path)).yellow(), safe(cause));
+    }
+    let missing: BTreeSet<_> = status.unportable.iter().map(|file| &file.missed_by).collect();
+    for devices in missing {
+        out!("\nSynced, but until they are renamed these will not reach {}:", safe(devices));
+        for file in status.unportable.iter().filter(|file| file.missed_by == *devices) {
+            out!("  {}", safe(&file.path));
+        }
     }
     if !status.kept.is_empty() {
         out!(

@@ -1,15 +1,19 @@
 //! `.livesync/secrets.json`, which only its owner can read.
+//!
+//! On a file system without modes, it only names a file in the user's configuration folder.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use codec::settings::{Jwt, RemoteSettings};
 use codec::{IdKey, Secrets};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
-use vault_fs::{STATE_DIR, platform};
+use serde_json::json;
+use vault_fs::{STATE_DIR, platform, private};
 
 use super::SECRETS_FILE;
 use crate::Error;
+use crate::environment::{Environment, System};
 
 /// Everything that opens a database.
 #[derive(Clone, Default)]
@@ -37,6 +41,31 @@ struct Stored {
     id_key: Option<String>,
     headers: Vec<(String, String)>,
     jwt: Option<StoredJwt>,
+    /// See [`path_elsewhere`].
+    #[serde(skip_serializing)]
+    kept_as: Option<String>,
+}
+
+impl Stored {
+    fn read(path: &Path) -> Result<Self, Error> {
+        let text = match std::fs::read_to_string(path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Self::default()),
+            text => text.map_err(Error::at(path))?,
+        };
+        // serde's own message could quote a secret.
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+            Error::Config(format!("{} is malformed at line {}", path.display(), error.line()))
+        })
+    }
+}
+
+/// Where the secrets of this name are kept. The name is random, since a drive may be mounted anywhere.
+fn path_elsewhere(name: &str) -> Result<PathBuf, Error> {
+    if !name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return Err(Error::Config(format!("`kept_as` in {STATE_DIR}/{SECRETS_FILE} is malformed")));
+    }
+    let dir = private::config_dir().map_err(|error| Error::Config(error.to_string()))?;
+    Ok(dir.join(format!("secrets-{name}.json")))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,17 +80,11 @@ struct StoredJwt {
 impl Credentials {
     /// Reads those of the vault at `root`. There may be none, if they always come from elsewhere.
     pub fn load(root: &Path) -> Result<Self, Error> {
-        let path = root.join(STATE_DIR).join(SECRETS_FILE);
-        let text = match std::fs::read_to_string(&path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Self::default()),
-            text => text.map_err(Error::at(&path))?,
-        };
-        // serde's own message could quote a secret.
-        let malformed = |error: serde_json::Error| {
-            Error::Config(format!("{} is malformed at line {}", path.display(), error.line()))
-        };
-        let Stored { user, password, passphrase, id_key, headers, jwt } =
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(malformed)?;
+        let mut stored = Stored::read(&root.join(STATE_DIR).join(SECRETS_FILE))?;
+        if let Some(name) = &stored.kept_as {
+            stored = Stored::read(&path_elsewhere(name)?)?;
+        }
+        let Stored { user, password, passphrase, id_key, headers, jwt, .. } = stored;
         Ok(Self {
             user,
             password: password.map(SecretString::from),
@@ -83,6 +106,7 @@ impl Credentials {
         let expose = |secret: SecretString| secret.expose_secret().to_owned();
         let Self { user, password, passphrase, id_key, headers, jwt } = self.clone();
         let stored = Stored {
+            kept_as: None,
             user,
             password: password.map(expose),
             passphrase: passphrase.map(expose),
@@ -96,9 +120,21 @@ impl Credentials {
                 minutes,
             }),
         };
-        let path = root.join(STATE_DIR).join(SECRETS_FILE);
-        platform::write_private(&path, format!("{:#}\n", serde_json::json!(stored)).as_bytes())
-            .map_err(Error::at(&path))
+        let write = |path: &Path, json: serde_json::Value| {
+            platform::write_private(path, format!("{json:#}\n").as_bytes()).map_err(Error::at(path))
+        };
+        let state = root.join(STATE_DIR);
+        let path = state.join(SECRETS_FILE);
+        if private::is_possible_in(&state) {
+            return write(&path, json!(stored));
+        }
+        let stamp = format!("{:032x}", System.random()?);
+        let name = Stored::read(&path).ok().and_then(|old| old.kept_as).unwrap_or_else(|| stamp.clone());
+        let elsewhere = path_elsewhere(&name)?;
+        elsewhere.parent().map_or(Ok(()), private::create_dir).map_err(Error::at(&elsewhere))?;
+        write(&elsewhere, json!(stored))?;
+        // The stamp changes this file too, which is the one that a daemon watches.
+        write(&path, json!({ "kept_as": name, "stamp": stamp }))
     }
 
     /// These, with `fallback`'s for whatever is missing.

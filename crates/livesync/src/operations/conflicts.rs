@@ -124,19 +124,22 @@ impl Conflicts<'_> {
         let (versions, has_mine) = self.sides(&id)?;
         let is_news = |version: &Version| known.iter().all(|seen| seen.rev() != version.rev());
         // A new version of this device's own side is the user's edit, unless it has just arrived.
-        let is_downloaded = report.actions.iter().any(|action| {
-            action.kind == ActionKind::Download && action.path.as_str().to_lowercase() == path.to_lowercase()
-        });
+        let fold = |path: &str| reconciler::plain_spelling(path).to_lowercase();
+        let is_this_file = |other: &str| fold(other) == fold(&path);
+        let is_downloaded = report
+            .actions
+            .iter()
+            .any(|action| action.kind == ActionKind::Download && is_this_file(action.path.as_str()));
         let unsent = report
             .problems
             .iter()
-            .find(|problem| problem.path == path && problem.cause != reconciler::Cause::Conflict);
+            .find(|problem| is_this_file(&problem.path) && problem.cause != reconciler::Cause::Conflict);
         if let (Keep::Mine | Keep::Both, Some(problem)) = (&keep, unsent) {
             return Err(Error::Path(problem.clone()));
         }
         let chosen = match (&keep, &versions[..]) {
             (_, [] | [_]) if known.len() > 1 => {
-                let discarded = report.kept.iter().find(|kept| kept.path.as_str() == path);
+                let discarded = report.kept.iter().find(|kept| is_this_file(kept.path.as_str()));
                 if let Some(discarded) = discarded.filter(|_| keep != Keep::Theirs) {
                     return Err(Error::NotFound(format!(
                         "another device has already ended the conflict in {path} with another version; yours is in {}",
@@ -170,7 +173,7 @@ impl Conflicts<'_> {
             round.resolve(&id, resolution).await?.map_err(|cause| Error::Path(cause.at(&path)))?;
             report.extend(self.rounds.run_until_settled(&round, scope).await?);
         }
-        report.problems.retain(|problem| problem.path == path);
+        report.problems.retain(|problem| is_this_file(&problem.path));
         Ok(report)
     }
 

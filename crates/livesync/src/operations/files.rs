@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use datastructure::{DocId, Metadata, Namespace, Rev};
-use reconciler::{Checked, Sink, Version};
+use reconciler::{Checked, Sink, Version, plain_spelling};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Observer};
@@ -96,9 +96,10 @@ impl Files<'_> {
         _: &Observer,
     ) -> Result<Vec<Listed>, Error> {
         self.guards.ensure_complete()?;
-        let prefix = prefixed(&prefix);
+        let prefix = prefixed(&plain_spelling(&prefix));
         let is_wanted = |file: &Metadata| {
-            file.path.starts_with(&prefix) && (all || file.namespace() == Namespace::split(&prefix).0)
+            plain_spelling(&file.path).starts_with(&prefix)
+                && (all || file.namespace() == Namespace::split(&prefix).0)
         };
         let mut files = Vec::new();
         self.state.trees(|_, tree| {

@@ -39,7 +39,7 @@ pub(crate) mod exports {
     pub use super::repair::{RepairRequest, Repaired, Unrepaired};
     pub use super::restore::{RestoreRequest, Restored};
     pub use super::share::{AddressFlaw, SharedSettingsRequest, address_flaws, doctor_objects, shareable};
-    pub use super::status::{ExplainRequest, Explanation, Status, StatusRequest};
+    pub use super::status::{ExplainRequest, Explanation, Status, StatusRequest, Unportable};
     pub use super::sync::SyncRequest;
     pub use super::usage::{Share, Usage, UsageRequest};
     pub use super::verify::{Verified, VerifyRequest};

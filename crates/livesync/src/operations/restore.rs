@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use datastructure::{DocId, Entry, Metadata, Namespace, Node, Rev, RevTree};
 use reconciler::ports::Vault;
-use reconciler::{Cause, ContentKey, Problem, Report, RoundOptions, Scope};
+use reconciler::{Cause, ContentKey, Problem, Report, RoundOptions, Scope, plain_spelling};
 use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
 
@@ -87,8 +87,10 @@ impl Restorer<'_> {
         };
         let mut restored = Restored { undo_at: self.rounds.now_ms(), ..Restored::default() };
 
+        let wanted = plain_spelling(&request.path);
         let is_within = |path: &str| {
-            request.path.is_empty() || path == request.path || path.starts_with(&format!("{}/", request.path))
+            let path = plain_spelling(path);
+            wanted.is_empty() || path == wanted || path.starts_with(&format!("{wanted}/"))
         };
         let is_held = |problem: &&Problem| {
             matches!(problem.cause, Cause::DeletionHeld | Cause::RemovalHeld) && is_within(&problem.path)
@@ -124,8 +126,9 @@ impl Restorer<'_> {
         }
         // The consent covers these files, and no deletion that a sync is holding.
         let deleted = files.iter().filter(|(_, file)| file.deleted && request.allow_deletions);
-        let allowed: HashSet<_> = deleted.map(|(_, file)| file.bare_path().to_owned()).collect();
-        let is_deletion_allowed = Arc::new(move |path: &str| allowed.contains(path));
+        let allowed: HashSet<_> =
+            deleted.map(|(_, file)| plain_spelling(file.bare_path()).into_owned()).collect();
+        let is_deletion_allowed = Arc::new(move |path: &str| allowed.contains(&*plain_spelling(path)));
         let options = RoundOptions { is_deletion_allowed, ..self.rounds.options(observer)? };
         let round = self.rounds.on(round.session().clone(), options);
         let failed: HashMap<_, _> = if only_shows {

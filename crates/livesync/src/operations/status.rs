@@ -17,7 +17,7 @@ use replicator::task::blocking;
 use serde::{Deserialize, Serialize};
 use setup_orchestrator::PAUSE_FILE;
 use setup_orchestrator::ports::SetupState;
-use vault_fs::FLAG_FILES;
+use vault_fs::{FLAG_FILES, missed_by};
 
 use crate::attempt::Attempt;
 use crate::health::Health;
@@ -56,6 +56,18 @@ pub struct Status {
     pub problems: Vec<Problem>,
     /// The versions that are in `trash/kept`.
     pub kept: Vec<String>,
+    /// The synced files whose names some devices cannot use. They need no attention here.
+    #[serde(default)]
+    pub unportable: Vec<Unportable>,
+}
+
+/// A file that some devices will not get, because of its name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unportable {
+    /// The file.
+    pub path: VaultPath,
+    /// Those devices, in words.
+    pub missed_by: String,
 }
 
 /// Why one path is or is not synced.
@@ -77,6 +89,9 @@ pub struct Explanation {
     pub exists: bool,
     /// Whether it is as it was last synced.
     pub in_step: bool,
+    /// The devices that cannot use its name, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missed_by: Option<String>,
 }
 
 pub(crate) struct Inspector<'a> {
@@ -118,6 +133,15 @@ impl Inspector<'_> {
             .collect();
         changes.retain(|change| !explained.contains(change.path.as_str()));
 
+        let records = self.state.records()?.into_iter().filter(|(_, record)| !record.left_out);
+        let mut unportable: Vec<_> = records
+            .filter_map(|(_, record)| {
+                let path = record.synced?.path;
+                Some(Unportable { missed_by: missed_by(&path)?.to_owned(), path })
+            })
+            .collect();
+        unportable.sort_by(|one, other| one.path.cmp(&other.path));
+
         let flag_files = FLAG_FILES.into_iter().filter(|name| *name != PAUSE_FILE);
         Ok(Status {
             vault: self.root.to_owned(),
@@ -133,6 +157,7 @@ impl Inspector<'_> {
             changes,
             problems,
             kept: self.trash.kept(),
+            unportable,
         })
     }
 
@@ -151,6 +176,7 @@ impl Inspector<'_> {
         let in_step = exists
             && cause.is_none()
             && !self.reconciler.may_have_changed(&*self.peer.codec()?, &**self.state, &path)?;
-        Ok(Explanation { path, cause, exists, in_step })
+        let missed_by = missed_by(&path).filter(|_| cause.is_none()).map(str::to_owned);
+        Ok(Explanation { path, cause, exists, in_step, missed_by })
     }
 }

@@ -179,7 +179,7 @@ impl Applier {
         let Step::Write { version, replacing, keep } = &planned.step else { return Ok(Err(Cause::Changing)) };
         let path = match (version.file.vault_path(), replacing) {
             (Ok(wanted), Some(old)) if same_name(old.path.as_str(), wanted.as_str()) => old.path.clone(),
-            (Ok(wanted), _) => wanted,
+            (Ok(wanted), _) => self.vault.local_spelling(wanted),
             (Err(error), _) => return Ok(Err(Cause::BadPath(error.to_string()))),
         };
         let (rev, size, identity) = (version.rev().clone(), version.file.size, Some(staged.identity));
@@ -209,7 +209,10 @@ impl Applier {
                         self.outcomes.note_kept(&path, kept_as);
                     }
                     let stat = found.and_then(Found::trusted);
-                    self.outcomes.succeed(&planned, synced.map(|synced| Synced { stat, ..synced }))?;
+                    let identity = found.map(|found| found.identity);
+                    let placed =
+                        |synced: Synced| Synced { stat, identity: identity.or(synced.identity), ..synced };
+                    self.outcomes.succeed(&planned, synced.map(placed))?;
                 }
                 Err(cause) => self.outcomes.fail(&planned, cause)?,
             }

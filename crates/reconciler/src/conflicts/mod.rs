@@ -82,7 +82,8 @@ impl Conflict<'_> {
                 let documents = self.moves.linked(id, &self.subject.tree)?;
                 let branches = Branches::new(self.session, self.reader, &documents);
                 let base = branches.base(winner.rev(), loser.rev()).await?;
-                let is_renamed = matches!(&base, Base::Revision(base) if base.path != loser.file.path);
+                let is_renamed =
+                    matches!(&base, Base::Revision(base) if !same_name(&base.path, &loser.file.path));
                 let path = if is_renamed { &loser.file.path } else { &winner.file.path };
                 let sides = [winner.file.clone(), loser.file.clone()];
                 let Some(merged) = merge_sides(self.reader, path, base, sides).await? else {

@@ -7,6 +7,7 @@ use datastructure::{Chunk, DocId, Document, Entry, History, LocalDoc, Metadata, 
 
 use super::digest::{ContentKey, hash_of};
 use super::link::{Link, Tag};
+use super::spelling::spelling_for;
 use super::version::Version;
 
 /// The revisions that end a conflict.
@@ -77,7 +78,8 @@ impl Draft {
     }
 
     /// The document to publish. `file` must list the chunks of the content by now.
-    pub fn into_document(self, codec: &Codec) -> LocalDoc {
+    pub fn into_document(mut self, codec: &Codec) -> LocalDoc {
+        self.file.path = spelling_for(codec, &self.id, self.file.path);
         let tag = content_tag(codec, &self.id, ContentKey::of(&self.file));
         let (content, mut history) = (ContentKey::of(&self.file).to_string(), self.parent.clone());
         for link in &self.links {
@@ -103,8 +105,9 @@ pub(crate) fn unique_revision(
     id: &DocId,
     parent: Option<&History>,
     link: Link,
-    file: Metadata,
+    mut file: Metadata,
 ) -> LocalDoc {
+    file.path = spelling_for(codec, id, file.path);
     let digest = hash_of([&format!("{nonce} {:?}", parent.map(History::rev)), id.as_str()]);
     let history = link.revision(parent, content_tag(codec, id, ContentKey::of(&file)).written_into(digest));
     Document { id: id.clone(), history, tombstone: false, body: Entry::File(file) }

@@ -7,6 +7,7 @@ mod link;
 mod options;
 mod record;
 mod report;
+mod spelling;
 mod step;
 mod subject;
 #[cfg(test)]
@@ -20,6 +21,7 @@ pub(crate) use link::*;
 pub use options::*;
 pub use record::*;
 pub use report::*;
+pub use spelling::*;
 pub(crate) use step::*;
 pub(crate) use subject::*;
 pub use version::*;

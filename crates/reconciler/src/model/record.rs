@@ -122,6 +122,8 @@ pub struct Found {
     pub stat: Stat,
     /// Derived from its inode and time of birth. It survives a move or a write in place, and a new file has another.
     pub identity: u64,
+    /// When it was created, in Unix milliseconds, if the file system records that.
+    pub born_ms: Option<i64>,
     /// Whether it changed so recently that another change might leave the same [`Stat`].
     pub is_recent: bool,
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datastructure::{Entry, Metadata, Rev, RevTree, VaultPath};
-use unicode_normalization::UnicodeNormalization;
 
 use super::ancestry::Ancestry;
 use super::digest::{ContentKey, Digest};
@@ -86,9 +85,4 @@ impl Seen {
         let (size, stat, identity) = (self.found.stat.size, self.found.trusted(), Some(self.found.identity));
         Synced { path: self.path.clone(), rev: rev.clone(), digest, size, stat, identity }
     }
-}
-
-/// Compares paths in one Unicode form. File systems respell names between NFC and NFD, which is not a rename.
-pub(crate) fn same_name(one: &str, other: &str) -> bool {
-    one == other || one.nfc().eq(other.nfc())
 }

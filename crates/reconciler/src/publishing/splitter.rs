@@ -128,7 +128,7 @@ impl Splitter {
     fn read(&mut self, seen: &Seen, ctime: Option<i64>) -> Result<(Metadata, Digest), Cause> {
         let Seen { path, found, .. } = seen;
         let (kind, size, mtime) = (content_kind(path.as_str()), found.stat.size, found.stat.mtime_ms());
-        let ctime = ctime.unwrap_or(mtime);
+        let ctime = ctime.or(found.born_ms).unwrap_or(mtime);
         let mut file = Metadata { path: path.prefixed(), kind, size, mtime, ctime, ..Metadata::default() };
 
         let mut source = Digesting::new(self.vault.open(path).map_err(Cause::unreadable)?);

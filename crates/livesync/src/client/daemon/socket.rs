@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use vault_fs::{STATE_DIR, platform};
+use vault_fs::{STATE_DIR, platform, private};
 
 use super::{SettingsState, settings_state};
 use crate::client::{Client, Request};
@@ -38,7 +38,7 @@ enum Reply {
     },
 }
 
-/// The daemon's end. It lies in the state folder, which only the owner can enter.
+/// The daemon's end. It lies in a folder that only the owner can enter, which is the state folder if that can be.
 pub(crate) struct Socket {
     listener: Listener,
     _address: platform::SocketAddress,
@@ -48,19 +48,30 @@ impl Socket {
     /// The caller holds the store's lock, so any socket that is there belongs to a daemon that has died.
     pub fn bind(root: &Path) -> Result<Self, Error> {
         let dir = root.join(STATE_DIR);
-        let bind = || {
-            platform::make_private(&dir)?;
-            let _ = std::fs::remove_file(dir.join(NAME));
-            let address = platform::socket_address(&dir, NAME)?;
-            let listener = ListenerOptions::new()
-                .name(address.path.as_path().to_fs_name::<GenericFilePath>()?)
-                .create_tokio()?;
-            if address.path.exists() {
-                platform::make_private(&address.path)?;
-            }
-            Ok(Self { listener, _address: address })
+        let mut bound = match private::is_possible_in(&dir) {
+            true => Self::bind_in(&dir, NAME),
+            false => Err(io::Error::other("this file system cannot keep other accounts out")),
         };
-        bind().map_err(Error::at(&dir.join(NAME)))
+        for other in private::runtime_dirs() {
+            bound = bound.or_else(|_| {
+                private::create_dir(&other)?;
+                Self::bind_in(&other, &name_elsewhere(root)?)
+            });
+        }
+        bound.map_err(Error::at(&dir.join(NAME)))
+    }
+
+    fn bind_in(dir: &Path, name: &str) -> io::Result<Self> {
+        platform::make_private(dir)?;
+        let _ = std::fs::remove_file(dir.join(name));
+        let address = platform::socket_address(dir, name)?;
+        let listener = ListenerOptions::new()
+            .name(address.path.as_path().to_fs_name::<GenericFilePath>()?)
+            .create_tokio()?;
+        if address.path.exists() {
+            platform::make_private(&address.path)?;
+        }
+        Ok(Self { listener, _address: address })
     }
 
     /// Serves requests until it is dropped, which cancels those under way.
@@ -115,8 +126,33 @@ async fn answer(stream: Stream, client: Arc<Client>, opened_with: SettingsState)
 }
 
 pub(crate) async fn connect(root: &Path) -> io::Result<Stream> {
-    let address = platform::socket_address(&root.join(STATE_DIR), NAME)?;
+    let mut stream = connect_in(&root.join(STATE_DIR), NAME).await;
+    for other in private::runtime_dirs() {
+        if stream.is_err()
+            && let Ok(found) = connect_in(&other, &name_elsewhere(root)?).await
+        {
+            stream = Ok(found);
+        }
+    }
+    stream
+}
+
+async fn connect_in(dir: &Path, name: &str) -> io::Result<Stream> {
+    let address = platform::socket_address(dir, name)?;
     Stream::connect(address.path.as_path().to_fs_name::<GenericFilePath>()?).await
+}
+
+/// The socket's name in a folder that all of the user's vaults share.
+fn name_elsewhere(root: &Path) -> io::Result<String> {
+    let digest =
+        ring::digest::digest(&ring::digest::SHA256, root.canonicalize()?.as_os_str().as_encoded_bytes());
+    Ok(digest
+        .as_ref()
+        .iter()
+        .take(12)
+        .map(|byte| format!("{byte:02x}"))
+        .chain([".sock".to_owned()])
+        .collect())
 }
 
 pub(crate) async fn ask(root: &Path, request: &Request, observer: &Observer) -> Result<Value, Error> {

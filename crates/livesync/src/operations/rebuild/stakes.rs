@@ -143,6 +143,9 @@ impl OldDatabase<'_> {
         let bases: HashMap<_, _> = records
             .filter_map(|(id, record)| record.synced.map(|synced| (synced.path, (id, synced.rev))))
             .collect();
+        // This disk may spell a file otherwise than its document does.
+        let spelt_here: HashMap<_, _> =
+            bases.keys().map(|path| (reconciler::plain_spelling(path.as_str()).into_owned(), path)).collect();
         let (mut lacking, mut doubtful) = (Vec::new(), Vec::new());
         for version in versions {
             let is_uploaded = |path: &_| {
@@ -152,6 +155,10 @@ impl OldDatabase<'_> {
             };
             let path =
                 version.file.vault_path().ok().filter(|path| path.namespace() == version.file.namespace());
+            let path = path.map(|path| {
+                let here = spelt_here.get(path.as_str()).filter(|_| !bases.contains_key(&path));
+                here.map_or(path, |here| (*here).clone())
+            });
             let Some(path) = path.filter(is_uploaded) else {
                 lacking.push(version);
                 continue;

@@ -25,8 +25,12 @@ fn decide(mode: Mode, tree: &str, synced: &str, disk: &str) -> String {
     if disk != "-" {
         let (content, name) = disk.split_once(" as ").unwrap_or((disk, "n.md"));
         let mtime = if content.starts_with("newer") { 3_000_000_000 } else { 1_000_000_000 };
-        let found =
-            Found { stat: Stat { size: 1, mtime, ctime: 0, inode: 0 }, identity: 0, is_recent: false };
+        let found = Found {
+            stat: Stat { size: 1, mtime, ctime: 0, inode: 0 },
+            identity: 0,
+            born_ms: None,
+            is_recent: false,
+        };
         let same =
             subject.present().find(|leaf| ContentKey::of(&leaf.file) == ContentKey::of(&file(content)));
         let same_as = same.map(|leaf| leaf.rev().clone());
