@@ -37,7 +37,8 @@ const CLUSTER: &str = "cluster::";
 
 pub fn run(options: &Options) -> Result<()> {
     let test = |[package, feature, target]: &[&str; 3]| {
-        let mut test = cargo(&format!("test --package {package} --features {feature} --test {target}"));
+        // With the whole workspace selected, the dependencies are those that `cargo test --workspace` has built.
+        let mut test = cargo(&format!("test --workspace --features {package}/{feature} --test {target}"));
         test.args(options.release.then_some("--release")).arg("--");
         test
     };
