@@ -196,7 +196,7 @@ pub trait Ledger: Send + Sync {
     /// The position in the replica's changes up to which the vault has been reconciled.
     fn reconciled_up_to(&self) -> Result<u64, StorageError>;
 
-    /// Advances [`Self::mark`].
+    /// Advances [`Self::reconciled_up_to`].
     fn set_reconciled_up_to(&self, mark: u64) -> Result<(), StorageError>;
 
     /// Whether [`Self::base`] has this content.
