@@ -13,7 +13,8 @@ fn lines_that_three_daemons_append_stand_once_and_in_their_writers_order() {
     let ((a, b), c) = (world.pair(), world.member("c"));
     let devices = [("a", &a), ("b", &b), ("c", &c)];
     let _daemons = devices.map(|(_, device)| Daemon::in_step(device));
-    let line = |name: &str, number: usize| format!("{name} {number}");
+    // The lines share no word. If they did, one could pass for an edit of another, which can be a conflict.
+    let line = |name: &str, number: usize| format!("{name}{number}");
     for number in 0..40 {
         devices.iter().for_each(|(name, device)| device.append(&note(1), &(line(name, number) + "\n")));
         sleep(Duration::from_millis(50));
