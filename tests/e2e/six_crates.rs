@@ -106,7 +106,8 @@ fn chunk_delivery_lets_two_readers_of_one_client_share_a_request() {
     let read = async |name| {
         let into = world.path(name);
         std::fs::write(&into, "").unwrap();
-        let request = ReadRequest { path: "scan.png".to_owned(), rev: None, into: into.clone() };
+        let request =
+            ReadRequest { path: "scan.png".to_owned(), rev: None, unchecked: false, into: into.clone() };
         client.call(request, &observer).await.unwrap();
         std::fs::read(into).unwrap()
     };

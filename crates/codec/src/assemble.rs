@@ -15,6 +15,8 @@ pub struct Assembler {
     /// The size in the metadata, or 0 if the writer did not record one.
     expected: u64,
     written: u64,
+    /// The length of a text so far, in characters and in UTF-16 units. Some tools record one of these as the size.
+    characters: [u64; 2],
     starts_with_bom: bool,
 }
 
@@ -55,7 +57,7 @@ impl Assembler {
     pub fn new(metadata: &Metadata) -> Self {
         let is_text = [metadata.kind, content_kind(&metadata.path)].contains(&ContentKind::Text);
         let encoding = if is_text { Encoding::Text } else { Encoding::Binary };
-        Self { encoding, expected: metadata.size, written: 0, starts_with_bom: false }
+        Self { encoding, expected: metadata.size, written: 0, characters: [0; 2], starts_with_bom: false }
     }
 
     /// Appends the bytes of the next piece to `out`, which the caller may empty between calls.
@@ -66,7 +68,13 @@ impl Assembler {
         }
         let start = out.len();
         match self.encoding {
-            Encoding::Text => out.extend_from_slice(piece.as_bytes()),
+            Encoding::Text => {
+                let characters = piece.chars().count() as u64;
+                // A character of four bytes takes two UTF-16 units.
+                let long = piece.bytes().filter(|byte| *byte >= 0xF0).count() as u64;
+                self.characters = [self.characters[0] + characters, self.characters[1] + characters + long];
+                out.extend_from_slice(piece.as_bytes())
+            }
             Encoding::Mapped => unmap(piece, out).ok_or(AssembleError::InvalidPiece)?,
             Encoding::Binary | Encoding::Base64 => {
                 BASE64.decode_append(piece, out).map_err(|_| AssembleError::InvalidPiece)?;
@@ -74,16 +82,17 @@ impl Assembler {
         }
         self.starts_with_bom |= self.written == 0 && out[start..].starts_with(BOM);
         self.written += (out.len() - start) as u64;
-        if self.expected != 0 && self.written > self.expected {
+        let least = if self.encoding == Encoding::Text { self.characters[0] } else { self.written };
+        if self.expected != 0 && least > self.expected {
             return Err(AssembleError::WrongSize { expected: self.expected });
         }
         Ok(())
     }
 
-    /// Checks the size, unless the metadata records none.
+    /// Checks the size, unless the metadata records none. That of a text may count characters instead of bytes.
     pub fn finish(self) -> Result<Assembled, AssembleError> {
         let may_lack_bom = self.encoding == Encoding::Text && !self.starts_with_bom;
-        if self.expected == 0 || self.written == self.expected {
+        if [0, self.written, self.characters[0], self.characters[1]].contains(&self.expected) {
             Ok(Assembled::Complete)
         } else if may_lack_bom && self.written + BOM.len() as u64 == self.expected {
             Ok(Assembled::LacksBom)

@@ -51,17 +51,26 @@ impl Codec {
         self.doc_id_candidates(prefixed_path).contains(id)
     }
 
+    /// Whether this is the id that the path would have if the database told letter cases apart, although it does not.
+    pub fn is_case_twin(&self, id: &DocId, prefixed_path: &str) -> bool {
+        !self.is_addressed(id, prefixed_path) && *id == self.id_with_case(prefixed_path, true)
+    }
+
     pub(crate) fn guesses_doc_ids(&self) -> bool {
         self.format.obfuscate && !self.can_derive_ids()
     }
 
     fn exact_id(&self, path: &str) -> DocId {
+        self.id_with_case(path, self.format.case_sensitive)
+    }
+
+    fn id_with_case(&self, path: &str, keeps_case: bool) -> DocId {
         if path.starts_with("f:") {
             return DocId::new(path);
         }
         let composed = (self.format.nfc && !path.is_ascii()).then(|| path.nfc().collect::<String>());
         let name = composed.as_deref().unwrap_or(path);
-        let name = if self.format.case_sensitive { name.to_owned() } else { name.to_lowercase() };
+        let name = if keeps_case { name.to_owned() } else { name.to_lowercase() };
         let hash = match &self.obfuscation {
             // CouchDB reserves ids that begin with an underscore.
             Obfuscation::Off if name.starts_with('_') => return DocId::new(format!("/{name}")),

@@ -119,7 +119,11 @@ fn hint(cause: &Cause) -> Option<&'static str> {
             "`livesync fetch --prefer remote --delete-extra` takes the server's state, and moves what differs here to .livesync/trash/kept"
         }
         Cause::TooLarge(_) => "`livesync config max-size-mb 0` lifts the size limit",
-        Cause::MissingChunk(_) | Cause::Damaged(_) | Cause::Undecodable(_) | Cause::Misaddressed => {
+        Cause::Damaged(_) => {
+            "`livesync repair`, on a device that has the file, repairs the server's copy. If none has it, \
+             `livesync cat --unchecked PATH` shows what the server has, and `livesync repair --accept PATH` takes it"
+        }
+        Cause::MissingChunk(_) | Cause::Undecodable(_) | Cause::Misaddressed => {
             "`livesync repair`, on a device that has the file, repairs the server's copy"
         }
         Cause::NameWouldShow => {

@@ -41,7 +41,10 @@ fn replace_in(file: &Path, old: &str, new: &str) {
 async fn read(client: &Client, path: &str, rev: Option<Rev>) -> String {
     let file = NamedTempFile::new().unwrap();
     client
-        .call(ReadRequest { path: path.to_owned(), rev, into: file.path().to_owned() }, &quiet())
+        .call(
+            ReadRequest { path: path.to_owned(), rev, unchecked: false, into: file.path().to_owned() },
+            &quiet(),
+        )
         .await
         .unwrap();
     fs::read_to_string(file).unwrap()

@@ -44,7 +44,7 @@ mod round;
 mod state;
 
 pub use applying::Origin;
-pub use content::{Checked, Sink};
+pub use content::{Checked, Sink, Unchecked};
 pub use model::{
     Action, ActionKind, Cause, ContentKey, Destination, Digest, Error, Intent, Kept, Mode, Phase, Problem,
     Progress, RecentDeletions, Record, Replaced, Report, RoundOptions, Scope, Settings, Synced, Version,

@@ -161,7 +161,13 @@ impl Process {
         let failed = |source| livesync::Error::File { path: into.clone(), source };
         for Side { rev, .. } in sides {
             std::fs::write(&into, "").map_err(failed)?;
-            self.call(ReadRequest { path: path.to_owned(), rev: Some(rev), into: into.clone() }).await?;
+            self.call(ReadRequest {
+                path: path.to_owned(),
+                rev: Some(rev),
+                unchecked: false,
+                into: into.clone(),
+            })
+            .await?;
             self.world.users.lock().release(&std::fs::read(&into).map_err(failed)?);
         }
         let files = device.files.lock();

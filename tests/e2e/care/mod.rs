@@ -1,6 +1,7 @@
 //! Looking after the database: collecting, checking, mending, going back, backing up and serving.
 
 mod backup;
+mod foreign;
 mod gc;
 mod gc_devices;
 mod golden;

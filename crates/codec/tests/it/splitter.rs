@@ -152,6 +152,12 @@ fn the_size_is_checked() {
         ("a.md", 4, "abc", wrong(4)),
         ("a.md", 6, "abc", Ok(Assembled::LacksBom)),
         ("a.md", 6, "\u{FEFF}", wrong(6)),
+        ("a.md", 12, "Café ✅ done\n", Ok(Assembled::Complete)),
+        ("a.md", 11, "Café ✅ done\n", wrong(11)),
+        ("a.md", 13, "Café ✅ done\n", wrong(13)),
+        ("a.md", 2, "a😀", Ok(Assembled::Complete)),
+        ("a.md", 3, "a😀", Ok(Assembled::Complete)),
+        ("a.bin", 1, "w6k=", wrong(1)),
         ("a.bin", 6, "YWJj", wrong(6)),
         ("a.bin", 3, "????", Err(AssembleError::InvalidPiece)),
     ] {

@@ -16,12 +16,15 @@ pub struct Args {
     /// This revision instead of the current one
     #[arg(long)]
     rev: Option<Rev>,
+    /// Print a file that is reported as damaged, as the server has it
+    #[arg(long)]
+    unchecked: bool,
 }
 
-pub async fn run(Args { path, rev }: Args, context: &Context) -> Result<Exit> {
+pub async fn run(Args { path, rev, unchecked }: Args, context: &Context) -> Result<Exit> {
     let mut content = transfer_file(&context.root()?)?;
     let file = context
-        .call(ReadRequest { path: context.path(&path)?, rev, into: content.path().to_owned() })
+        .call(ReadRequest { path: context.path(&path)?, rev, unchecked, into: content.path().to_owned() })
         .await?;
     context.print(&file, |_| {
         let mut stdout = io::stdout().lock();

@@ -23,10 +23,13 @@ pub struct Args {
     /// Also discard the unencrypted documents of an encrypted database; a very old vault's notes would be lost
     #[arg(long)]
     discard_unencrypted: bool,
+    /// Take this file as the server has it, although it is damaged or has the wrong id; can be repeated
+    #[arg(long, value_name = "PATH")]
+    accept: Vec<String>,
 }
 
 pub async fn run(
-    Args { backup, discard_unreadable, discard_unencrypted }: Args,
+    Args { backup, discard_unreadable, discard_unencrypted, accept }: Args,
     context: &Context,
 ) -> Result<Exit> {
     let outcome = context
@@ -34,6 +37,7 @@ pub async fn run(
             backup: backup.map(std::path::absolute).transpose()?,
             discard_unreadable,
             discard_unencrypted,
+            accept: accept.iter().map(|path| context.path(path)).collect::<Result<_>>()?,
         })
         .await?;
     context.print(&outcome, |Repaired { repaired, remaining, kept }| {
@@ -49,12 +53,16 @@ pub async fn run(
                 out!("  `livesync repair --discard-unreadable`, on a device that has the file, discards that revision");
             } else if problem.cause == Cause::Misaddressed {
                 out!("  first run `livesync repair` on the other devices, since the id may belong to a file that they have");
-                out!("  if none repairs it, `livesync repair --discard-unreadable` moves the document to .livesync/trash/kept");
+                out!("  if none repairs it, `livesync repair --discard-unreadable` moves the document to .livesync/trash/kept,");
+                out!("  and `livesync repair --accept PATH` makes it a version of that file, or a side of a conflict");
             } else if let Some(rev) = last_readable {
                 out!(
                     "  its last readable revision comes back with `livesync restore PATH --rev {}`",
                     safe(rev)
                 );
+            }
+            if matches!(problem.cause, Cause::Damaged(_)) && !report::is_unencrypted(&problem.cause) {
+                out!("  `livesync cat --unchecked PATH` shows what the server has, and `livesync repair --accept PATH` takes it");
             }
         }
         match (repaired.len(), remaining.len()) {

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use datastructure::{DocId, Metadata, Namespace, Rev};
-use reconciler::{Checked, Sink, Version, plain_spelling};
+use reconciler::{Checked, Sink, Unchecked, Version, plain_spelling};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Observer};
@@ -72,6 +72,9 @@ pub struct ReadRequest {
     pub path: String,
     /// Another revision than the winner.
     pub rev: Option<Rev>,
+    /// Reads it even if it has the wrong size, or chunks that do not match their ids.
+    #[serde(default)]
+    pub unchecked: bool,
     /// An existing file to write it into. If the request fails, what this holds is not to be used.
     pub into: PathBuf,
 }
@@ -133,7 +136,7 @@ impl Files<'_> {
 
     pub async fn read(
         &self,
-        ReadRequest { path, rev, into }: ReadRequest,
+        ReadRequest { path, rev, unchecked, into }: ReadRequest,
         _: &Observer,
     ) -> Result<Listed, Error> {
         let (id, tree) = self.catalog.document(&path)?;
@@ -141,7 +144,11 @@ impl Files<'_> {
             None => current(&tree).ok_or_else(|| deleted(&path))?,
             Some(rev) => self.catalog.revision(&id, &tree, &rev).await?,
         };
-        let written = self.catalog.reader()?.read_into(vec![version.file.clone()], IntoFile(into)).await?;
+        let (reader, files) = (self.catalog.reader()?, vec![version.file.clone()]);
+        let written = match unchecked {
+            true => reader.read_into(files, Unchecked(IntoFile(into))).await?,
+            false => reader.read_into(files, IntoFile(into)).await?,
+        };
         written.into_iter().try_for_each(|result| result.map_err(|cause| Error::Path(cause.at(&path))))?;
         Ok(Listed::new(&version, tree.is_conflicted()))
     }

@@ -91,11 +91,13 @@ impl<S: Sink> Pipeline<S> {
         if self.codec.refuses_unencrypted() && !inline_pieces(file).is_empty() {
             return Err(Cause::Undecodable(DecodeError::Unencrypted.to_string()));
         }
+        let without_size = (!S::CHECKS).then(|| Metadata { size: 0, ..Metadata::clone(file) });
+        let file = without_size.as_ref().unwrap_or(file);
         let mut assembly = Assembly {
             writer: self.sink.open().map_err(Cause::unwritable)?,
             assembler: Assembler::new(file),
             hasher: Xxh3::new(),
-            copy: (self.ledger.is_some() && is_mergeable(file) && !is_local).then(Vec::new),
+            copy: (S::CHECKS && self.ledger.is_some() && is_mergeable(file) && !is_local).then(Vec::new),
             limits: if file.size == 0 { self.settings } else { Settings::default() },
             written: 0,
             any_matches: false,
@@ -115,7 +117,7 @@ impl<S: Sink> Pipeline<S> {
         Part { index, file, is_local, .. }: &Part,
     ) -> Result<Option<S::Output>, Cause> {
         // If no chunk matches its id, another tool chose the ids.
-        let mismatch = assembly.mismatch.filter(|_| self.codec.can_derive_ids());
+        let mismatch = assembly.mismatch.filter(|_| S::CHECKS && self.codec.can_derive_ids());
         if let Some(id) = mismatch.as_ref().filter(|_| assembly.any_matches) {
             return Err(Cause::Damaged(format!("chunk {id} does not match its id")));
         }

@@ -15,10 +15,31 @@ pub trait Sink: Send + 'static {
     /// What a closed writer becomes.
     type Output: Send + 'static;
 
+    /// Whether a file must have its recorded size, and chunks that match their ids.
+    const CHECKS: bool = true;
+
     /// Begins a file.
     fn open(&mut self) -> io::Result<Self::Writer>;
     /// Ends a file that has passed every check.
     fn close(&mut self, writer: Self::Writer, file: &Metadata, checked: Checked) -> io::Result<Self::Output>;
+}
+
+/// Lets a damaged file through, for the user to judge. A chunk that is missing or cannot be decrypted still stops it.
+pub struct Unchecked<S>(pub S);
+
+impl<S: Sink> Sink for Unchecked<S> {
+    type Writer = S::Writer;
+    type Output = S::Output;
+
+    const CHECKS: bool = false;
+
+    fn open(&mut self) -> io::Result<Self::Writer> {
+        self.0.open()
+    }
+
+    fn close(&mut self, writer: Self::Writer, file: &Metadata, checked: Checked) -> io::Result<Self::Output> {
+        self.0.close(writer, file, checked)
+    }
 }
 
 /// What assembling a file has shown.
@@ -51,7 +72,7 @@ impl Sink for Stager {
 
 /// Collects each file in a new `W`: a `Vec` to have its bytes, or an [`io::Sink`] only to check it.
 #[derive(Default)]
-pub(super) struct Collecting<W>(std::marker::PhantomData<W>);
+pub(crate) struct Collecting<W>(std::marker::PhantomData<W>);
 
 impl<W: Write + Default + Send + 'static> Sink for Collecting<W> {
     type Writer = W;

@@ -1,6 +1,6 @@
 //! Recognising files that look changed, but have the bytes of a revision. This may read content from the server.
 
-use datastructure::Rev;
+use datastructure::{ContentKind, Metadata, Rev};
 use replicator::Session;
 
 use super::observe::Observed;
@@ -30,7 +30,7 @@ impl Recogniser<'_> {
             let Some(subject @ Subject { disk: Some(file), synced, .. }) = subject else { continue };
             if file.same_as.is_none() && file.digest != synced.as_ref().map(|synced| synced.digest) {
                 let others = subject.present().filter(|version| subject.base_rev() != Some(version.rev()));
-                let alike = others.filter(|version| [0, file.found.stat.size].contains(&version.file.size));
+                let alike = others.filter(|version| may_have_size(&version.file, file.found.stat.size));
                 pairs.extend(alike.map(|version| (index, version.clone())));
             }
         }
@@ -139,4 +139,10 @@ fn unexplained(subject: &Option<Subject>) -> Option<(&Subject, &Seen)> {
     let subject = subject.as_ref()?;
     let file = subject.disk.as_ref().filter(|file| file.same_as.is_none())?;
     (subject.synced.is_none() && file.digest.is_some()).then_some((subject, file))
+}
+
+/// Whether the content of `file` may have this many bytes. Its size may be missing, or count a text's characters.
+fn may_have_size(file: &Metadata, bytes: u64) -> bool {
+    let least = if file.kind == ContentKind::Text { bytes / 4 } else { bytes };
+    file.size == 0 || (least..=bytes).contains(&file.size)
 }

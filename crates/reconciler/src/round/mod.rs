@@ -1,6 +1,7 @@
 //! The public face of the crate. It builds the parts, gives each what it needs, and calls them in order.
 
 mod reconciler;
+mod repairs;
 mod requests;
 mod run;
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datastructure::{ChunkId, DocId, Document, Entry, Fields, History, Metadata, Rev, VaultPath};
+use datastructure::{ChunkId, DocId, Entry, Fields, History, Metadata, Rev, VaultPath};
 
 use super::Round;
 use crate::applying::Origin;
@@ -149,25 +149,6 @@ impl Round {
         Ok(self.publisher.publish(docs).await?.into_iter().collect())
     }
 
-    /// Ends a leaf that is no real revision of its file, after publishing its ancestor `again` on a new branch.
-    ///
-    /// As a child of the leaf, `again` would claim to continue the revisions in between, which this device cannot
-    /// read. The tombstone's link tells a device that has one of those to keep it in `trash/kept`.
-    pub async fn give_up(&self, id: &DocId, leaf: &Rev, again: Option<&Version>) -> Result<()> {
-        let mut body = Entry::Other(Fields::new());
-        if let Some(Version { history, file }) = again {
-            let again = self.new_revision(id, Some(history.clone()), Metadata::clone(file));
-            if !self.publisher.publish_settlements(vec![again]).await?.is_empty() {
-                return Ok(());
-            }
-            body = Entry::File(Metadata::clone(file));
-        }
-        let digest = hash_of(["give up", id.as_str(), &leaf.to_string()]);
-        let history = Link::Unrelated.revision(Some(&self.session.replica.tree(id)?.history(leaf)), digest);
-        self.publisher.publish(vec![Document { id: id.clone(), history, tombstone: true, body }]).await?;
-        Ok(())
-    }
-
     /// Undoes the held deletions for which `wanted` holds: a file that was deleted here is written again, and one
     /// that another device deleted is uploaded again. Returns their paths.
     pub fn undo_held_deletions(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
@@ -191,7 +172,12 @@ impl Round {
     }
 
     /// A revision of `file` with an id that no other round gives it.
-    fn new_revision(&self, id: &DocId, parent: Option<History>, file: Metadata) -> (DocId, Settlement) {
+    pub(super) fn new_revision(
+        &self,
+        id: &DocId,
+        parent: Option<History>,
+        file: Metadata,
+    ) -> (DocId, Settlement) {
         (id.clone(), Draft { salt: self.options.random.to_string(), ..Draft::new(id, parent, file) }.into())
     }
 }

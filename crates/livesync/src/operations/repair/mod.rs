@@ -19,14 +19,14 @@ use vault_fs::Trash;
 use codec::{Piece, is_unencrypted};
 use datastructure::{DocId, Entry, Metadata, Namespace, Node, Rev};
 use reconciler::ports::{Ledger, Vault};
-use reconciler::{Cause, ContentKey, Kept, Problem, Round, RoundOptions, Scope, Version};
+use reconciler::{Cause, ContentKey, Kept, Problem, Round, RoundOptions, Scope, Version, plain_spelling};
 use replicator::ports::{Presence, Replica};
 use serde::{Deserialize, Serialize};
 
 use self::chunks::ChunkRepair;
 use self::give_up::{DEPTH, Fallback, is_real};
 use super::verify::{Fault, Verifier};
-use crate::catalog::histories;
+use crate::catalog::{histories, label};
 use crate::{Error, Observer, quiet};
 
 /// Repairs what [`VerifyRequest`](crate::VerifyRequest) finds, from the folder, the store, the trash or a backup.
@@ -40,12 +40,19 @@ pub struct RepairRequest {
     /// Ends the revisions that an encrypted database holds unencrypted. They may be a very old vault's notes.
     #[serde(default)]
     pub discard_unencrypted: bool,
+    /// Files to take as the server has them, if they are damaged beyond repair or have the wrong id.
+    #[serde(default)]
+    pub accept: Vec<String>,
 }
 
 impl RepairRequest {
     /// Whether to end a revision that cannot be read for this reason.
     fn discards(&self, cause: &str) -> bool {
         if is_unencrypted(cause) { self.discard_unencrypted } else { self.discard_unreadable }
+    }
+
+    fn accepts(&self, version: &Version) -> bool {
+        self.accept.iter().any(|path| plain_spelling(path) == plain_spelling(&label(version)))
     }
 }
 
@@ -125,9 +132,11 @@ impl Repairer<'_> {
                     fallback.give_up(&fault.id, version.rev(), request.discard_unreadable).await?
                 }
                 (Cause::Misaddressed, Some(version)) => {
+                    let may_conflict = request.accepts(version)
+                        || round.session().codec.is_case_twin(&fault.id, &version.file.path);
                     // Which of several documents is the file is for the user to say.
-                    let is_copied = claims[&Some(target(version))] == 1
-                        && self.copy_home(&round, &fault.id, version).await?;
+                    let is_copied = (may_conflict || claims[&Some(target(version))] == 1)
+                        && self.copy_home(&round, &fault.id, version, may_conflict).await?;
                     // An earlier revision that cannot be read may be a file that this id belongs to.
                     let tree = self.state.whole_tree(&fault.id)?;
                     if is_copied && tree.lineage(version.rev()).all(|node| node.file().is_some()) {
@@ -141,6 +150,11 @@ impl Repairer<'_> {
                 (Cause::Undecodable(_), Some(_)) if self.state.tree(&fault.id)?.is_conflicted() => {}
                 (Cause::Vanished | Cause::Undecodable(_), Some(version)) => {
                     drop(round.republish(vec![(fault.id.clone(), Metadata::clone(&version.file))]).await?)
+                }
+                (Cause::Damaged(_), Some(version)) if request.accepts(version) => {
+                    if self.is_beyond_repair(&round, &fault.id, version).await? {
+                        round.accept(&fault.id, version).await?
+                    }
                 }
                 (Cause::Corrupted, Some(version)) => self.write_again(&round, &fault.id, version).await?,
                 (Cause::Undecodable(cause), None) if request.discards(cause) => {
@@ -242,8 +256,22 @@ impl Repairer<'_> {
         Ok(())
     }
 
-    /// Copies a document to the id that its path gives, if that is free. Tells whether that id now has a copy.
-    async fn copy_home(&self, round: &Round, source: &DocId, version: &Version) -> Result<bool, Error> {
+    /// Whether the server's copy is still damaged, and the file here is not about to replace it.
+    async fn is_beyond_repair(&self, round: &Round, id: &DocId, version: &Version) -> Result<bool, Error> {
+        let is_here = self.state.record(id)?.synced.is_some_and(|synced| synced.rev == *version.rev());
+        Ok(!is_here
+            && round.server_only().check(vec![version.file.clone()]).await?.iter().all(Result::is_err))
+    }
+
+    /// Copies a document to the id that its path gives, if that is free or `may_conflict`. Tells whether that id now
+    /// has a copy.
+    async fn copy_home(
+        &self,
+        round: &Round,
+        source: &DocId,
+        version: &Version,
+        may_conflict: bool,
+    ) -> Result<bool, Error> {
         let (session, file) = (round.session(), &version.file);
         let path = file
             .vault_path()
@@ -262,12 +290,18 @@ impl Repairer<'_> {
         if session.lookup_all(std::slice::from_ref(&target)).await? == [Presence::Absent] {
             round.republish(vec![(target.clone(), Metadata::clone(file))]).await?;
         }
-        let leaves = session.leaves(vec![target])?.try_concat().await?;
+        let leaves = session.leaves(vec![target.clone()])?.try_concat().await?;
         let live: Vec<_> = leaves.into_iter().filter(|leaf| !leaf.tombstone).map(|leaf| leaf.body).collect();
         let is_a_copy = |copy: &Metadata| {
             !copy.deleted && copy.path == file.path && ContentKey::of(copy) == ContentKey::of(file)
         };
-        Ok(matches!(&live[..], [Entry::File(copy)] if is_a_copy(copy)))
+        Ok(match may_conflict {
+            true if !live.iter().filter_map(Entry::as_file).any(is_a_copy) => {
+                round.add_side(&target, Metadata::clone(file)).await?
+            }
+            true => true,
+            false => matches!(&live[..], [Entry::File(copy)] if is_a_copy(copy)),
+        })
     }
 
     /// Moves a corrupted file to `trash/kept`, if the server's copy is sound, so that the next run fetches it.
