@@ -20,7 +20,11 @@ fn page() -> String {
     for command in root.get_subcommands() {
         let name = command.get_name();
         let command = command.clone().bin_name(format!("livesync {name}")).disable_help_flag(true);
-        page += &format!("\n## {name}\n\n{}", help(command));
+        page += &format!("\n## {name}\n\n{}", help(command.clone()));
+        for action in command.get_subcommands() {
+            let name = format!("livesync {name} {}", action.get_name());
+            page += &format!("\n{}", help(action.clone().bin_name(name).disable_help_flag(true)));
+        }
     }
     page
 }

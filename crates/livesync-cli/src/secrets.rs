@@ -9,7 +9,8 @@ use crate::failure::{Failure, Result};
 use crate::output::{ask, can_ask, say};
 
 /// The variables that hold secrets, without their prefix.
-pub const NAMES: [&str; 6] = ["USER", "PASSWORD", "PASSPHRASE", "NEW_PASSPHRASE", "URI_PASSPHRASE", "ID_KEY"];
+pub const NAMES: [&str; 7] =
+    ["USER", "PASSWORD", "ACCOUNT_PASSWORD", "PASSPHRASE", "NEW_PASSPHRASE", "URI_PASSPHRASE", "ID_KEY"];
 
 /// `LIVESYNC_name`, or the content of the file that `LIVESYNC_name_FILE` names. An empty one counts as unset.
 pub fn variable(name: &str) -> Result<Option<String>> {

@@ -7,14 +7,14 @@ use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::account::HashedAccount;
+use crate::admin::Admin;
 use crate::catalogue::{Catalogue, Db};
 use crate::folder::Folder;
 use crate::http::Result;
 use crate::http::gate::Gate;
 use crate::http::upload::Uploads;
 use crate::workers::Workers;
-use crate::{Limits, Options, StartError};
+use crate::{Accounts, Limits, Options, StartError};
 
 /// Each busy thread holds a page or a request in memory, so the number of threads bounds the memory.
 const READERS: usize = 3;
@@ -37,9 +37,9 @@ impl App {
     pub fn open(options: &Options) -> Result<(Self, Option<SecretString>), StartError> {
         let folder = Folder::open(&options.dir)?;
         Self::start(&folder, options, || {
-            let (account, generated) = HashedAccount::update(&folder, &options.account)?;
+            let (account, generated) = Admin::update(&folder, &options.account)?;
             let password = generated.as_ref().or(options.account.password.as_ref());
-            Ok((Arc::new(Gate::new(account, password, options)?), generated))
+            Ok((Arc::new(Gate::new(account, password, Accounts(folder.clone()), options)?), generated))
         })
     }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::account::random_hex;
+use crate::admin::random_hex;
 use crate::group_lock::GroupLock;
 use crate::http::{Refusal, Result};
 
@@ -76,14 +76,8 @@ impl Catalogue {
     }
 
     pub fn create(&self, name: &str) -> Result<()> {
-        let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9') || b"_$()+-/".contains(&byte);
-        if !name.starts_with(|first: char| first.is_ascii_lowercase())
-            || !name.bytes().all(is_allowed)
-            || name.len() > 238
-        {
-            let reason =
-                "A database name starts with a lower-case letter, and has up to 238 of a-z 0-9 _ $ ( ) + - /";
-            return Err(Refusal::new(StatusCode::BAD_REQUEST, "illegal_database_name", reason));
+        if !is_database_name(name) {
+            return Err(Refusal::new(StatusCode::BAD_REQUEST, "illegal_database_name", NAME_RULE));
         }
         let _changing = self.changing.lock();
         if self.get(name).is_ok() {
@@ -253,4 +247,14 @@ mod tests {
         assert!(dbs.iter().all(|db| write(db).is_err() && db.read(|_| Ok(())).is_err()));
         assert!(dbs.iter().all(|db| db.write::<()>(|_| panic!("the write began")).is_err()));
     }
+}
+
+pub const NAME_RULE: &str =
+    "A database name starts with a lower-case letter, and has up to 238 of a-z 0-9 _ $ ( ) + - /";
+
+pub fn is_database_name(name: &str) -> bool {
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9') || b"_$()+-/".contains(&byte);
+    name.starts_with(|first: char| first.is_ascii_lowercase())
+        && name.bytes().all(is_allowed)
+        && name.len() <= 238
 }

@@ -10,7 +10,7 @@ use local_store::{Body, Database};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::account::random_hex;
+use crate::admin::random_hex;
 use crate::http::reply::Page;
 use crate::http::{Refusal, Result};
 use crate::members::Members;

@@ -1,4 +1,4 @@
-//! The server's folder: `format`, `account.json`, `store/` (a `local-store`) and `uploads/`.
+//! The server's folder: `format`, the accounts, `store/` (a `local-store`) and `uploads/`.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind, Write};
@@ -11,6 +11,7 @@ use crate::StartError;
 /// The layout of the folder, the account, and the server's records in the store. A higher one is refused.
 pub const FORMAT_VERSION: u32 = 1;
 
+#[derive(Clone)]
 pub(crate) struct Folder(PathBuf);
 
 impl Folder {
@@ -37,6 +38,10 @@ impl Folder {
         Self::open(dir)
     }
 
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     pub fn store(&self) -> PathBuf {
         self.0.join("store")
     }
@@ -54,12 +59,29 @@ impl Folder {
         parsed.map(Some).ok_or_else(|| at(&path)(io::Error::new(ErrorKind::InvalidData, "it is damaged")))
     }
 
+    pub fn names(&self) -> Result<Vec<String>, StartError> {
+        let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+        fs::read_dir(&self.0).and_then(|entries| entries.map(name).collect()).map_err(at(&self.0))
+    }
+
+    /// Removes a file durably.
+    pub fn remove(&self, name: &str) -> Result<(), StartError> {
+        let path = self.0.join(name);
+        fs::remove_file(&path).and_then(|()| sync_dir(&self.0)).map_err(at(&path))
+    }
+
     /// Replaces a file whole and durably. Only its owner can read it.
     pub fn write(&self, name: &str, text: &str) -> Result<(), StartError> {
         let path = self.0.join(name);
         let replace = || {
             let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
             file.write_all(text.as_bytes())?;
+            // What root writes must stay readable for a server that runs as the folder's owner. Others cannot do this.
+            #[cfg(unix)]
+            {
+                use std::os::unix::fs::{MetadataExt, fchown};
+                let _ = fchown(&file, Some(fs::metadata(&self.0)?.uid()), None);
+            }
             file.as_file().sync_all()?;
             file.persist(&path)?;
             sync_dir(&self.0)

@@ -1,6 +1,6 @@
 //! A single-node server for the part of the CouchDB API that LiveSync peers use.
 //!
-//! This crate owns HTTP, the one account, and CouchDB's requests and answers. Revision trees belong to
+//! This crate owns HTTP, the accounts, and CouchDB's requests and answers. Revision trees belong to
 //! `datastructure`, and storage to `local-store`. It keeps what it is sent, and knows no passphrase.
 //!
 //! A write is acknowledged only when durable, and no request sees it earlier.
@@ -21,7 +21,8 @@
 //! # }
 //! ```
 
-mod account;
+mod accounts;
+mod admin;
 mod api;
 mod app;
 mod catalogue;
@@ -35,6 +36,7 @@ mod options;
 mod selector;
 mod workers;
 
+pub use accounts::{AccountError, Accounts, Member};
 pub use folder::FORMAT_VERSION;
 pub use listener::Server;
 pub use options::{Account, Limits, Options, StartError, Tls};

@@ -6,12 +6,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use secrecy::SecretString;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
@@ -20,7 +22,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::app::App;
 use crate::http::gate::Gate;
 use crate::http::{self, tls};
-use crate::{Options, StartError};
+use crate::{Member, Options, StartError};
 
 /// How long requests in progress may take once the server is stopping.
 const GRACE: Duration = Duration::from_secs(5);
@@ -65,7 +67,7 @@ impl Server {
         format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
     }
 
-    /// The account's name.
+    /// The admin's name.
     pub fn user(&self) -> &str {
         self.app.gate.user()
     }
@@ -157,9 +159,10 @@ impl Connections {
             while admitted.try_join_next().or_else(|| turned_away.try_join_next()).is_some() {}
             match accepted {
                 Ok((stream, from)) => {
-                    let peer = Peer { address: from.ip(), has_room: admitted.len() < app.limits.connections };
+                    let has_room = admitted.len() < app.limits.connections;
+                    let peer = Peer { address: from.ip(), has_room, member: watch::Sender::new(None) };
                     let connection = connect(app.clone(), stream, tls.clone(), peer);
-                    if peer.has_room {
+                    if has_room {
                         admitted.spawn(connection);
                     } else if turned_away.len() < TURNED_AWAY {
                         turned_away.spawn(connection);
@@ -184,11 +187,26 @@ impl Connections {
 }
 
 /// The other end of a connection.
-#[derive(Clone, Copy)]
 pub(crate) struct Peer {
     pub address: IpAddr,
     /// Whether it came within the limit on connections.
     pub has_room: bool,
+    /// The account of its latest request, unless that is the admin.
+    pub member: watch::Sender<Option<Member>>,
+}
+
+impl Peer {
+    /// Ends once the account that is using the connection has been removed.
+    async fn until_shut_out(&self, gate: &Gate) {
+        let mut latest = self.member.subscribe();
+        loop {
+            let member = latest.borrow_and_update().clone();
+            tokio::select! {
+                _ = latest.changed() => {}
+                Some(()) = OptionFuture::from(member.as_ref().map(|member| gate.until_removed(member))) => return,
+            }
+        }
+    }
 }
 
 async fn connect(app: Arc<App>, stream: TcpStream, tls: Option<TlsAcceptor>, peer: Peer) {
@@ -208,10 +226,8 @@ async fn connect(app: Arc<App>, stream: TcpStream, tls: Option<TlsAcceptor>, pee
 }
 
 async fn converse(app: Arc<App>, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
-    let service = service_fn(|request| {
-        let app = app.clone();
-        async move { Ok::<_, Infallible>(http::answer(&app, request, peer).await) }
-    });
+    let service =
+        service_fn(|request| async { Ok::<_, Infallible>(http::answer(&app, request, &peer).await) });
     let mut connection = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())
@@ -220,8 +236,12 @@ async fn converse(app: Arc<App>, stream: impl AsyncRead + AsyncWrite + Unpin, pe
             .keep_alive(peer.has_room)
             .serve_connection(TokioIo::new(stream), service)
     );
-    if app.stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
+    tokio::select! {
+        _ = connection.as_mut() => {}
+        () = peer.until_shut_out(&app.gate) => {}
+        () = app.stopping.cancelled() => {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
     }
 }

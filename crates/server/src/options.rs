@@ -13,7 +13,7 @@ pub struct Options {
     pub dir: PathBuf,
     /// Port 0 picks a free one.
     pub listen: SocketAddr,
-    /// Who may connect.
+    /// The admin. The other accounts are in [`Accounts`](crate::Accounts).
     pub account: Account,
     /// Without it, the server speaks plain HTTP.
     pub tls: Option<Tls>,
@@ -29,7 +29,7 @@ impl Options {
     }
 }
 
-/// The one account, a server admin. What is given here replaces what the folder remembers.
+/// The admin's account. What is given here replaces what the folder remembers.
 #[derive(Clone, Debug, Default)]
 pub struct Account {
     /// `admin` in a new folder, unless given.

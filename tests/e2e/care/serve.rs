@@ -44,6 +44,37 @@ fn devices_sync_through_it_and_a_kill_loses_nothing() {
     assert_in_step(&a, &b);
 }
 
+#[test]
+fn a_phone_that_was_invited_with_its_own_account_is_shut_out_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let host = Device::new(folder.path().join("data"), String::new());
+    let ((_server, started), data) = (serve(&host, "127.0.0.1:0"), host.root.to_str().unwrap());
+    let add = |name| {
+        let added = host.run(&["account", "add", data, name, "--database", "notes", "--json"]).succeeds();
+        added.json()["password"].as_str().unwrap().to_owned()
+    };
+    let a = Device::new(folder.path().join("a"), format!("{}/notes", started["url"].as_str().unwrap()));
+    let a = a.with("LIVESYNC_USER", "ann").with("LIVESYNC_PASSWORD", add("ann"));
+    a.write("one.md", "one");
+    a.join("init", &[]).succeeds();
+
+    let (password, inviter) = (add("phone"), a.clone().with("LIVESYNC_URI_PASSPHRASE", "for the phone"));
+    let invite = ["setup-uri", "--account", "phone"];
+    inviter.run(&invite).exits(USAGE).says("LIVESYNC_ACCOUNT_PASSWORD");
+    inviter.clone().with("LIVESYNC_ACCOUNT_PASSWORD", "wrong").run(&invite).exits(FAILED);
+    let uri = inviter.with("LIVESYNC_ACCOUNT_PASSWORD", password).run(&invite).succeeds().text();
+    let phone = Device::new(folder.path().join("phone"), uri.trim().to_owned());
+    let phone = phone.with("LIVESYNC_URI_PASSPHRASE", "for the phone");
+    phone.join("clone", &[]).succeeds();
+    save(&phone, "two.md", "two");
+
+    host.run(&["account", "rm", data, "phone"]).succeeds();
+    assert_eq!(host.run(&["account", "ls", data]).succeeds().text(), "ann\tnotes\n");
+    save(&a, "three.md", "three");
+    phone.run(&["sync"]).exits(FAILED);
+    assert_eq!([a.paths(), phone.paths()], [&["one.md", "three.md", "two.md"][..], &["one.md", "two.md"]]);
+}
+
 #[cfg(unix)]
 #[test]
 fn it_stops_cleanly_when_asked_to() {

@@ -1,6 +1,7 @@
 //! One file to a command: its arguments, whose comments are the help, then what it does.
 
 // Outside the macro, where rustfmt finds them.
+mod account;
 mod backup;
 mod cat;
 mod clone;
@@ -86,6 +87,7 @@ commands! {
     SetupUri: setup_uri,
     Config: config,
     Serve: serve,
+    Account: account,
     Completions: completions,
     Man: man,
 }

@@ -12,8 +12,9 @@ use crate::{secrets, signal};
 
 /// Run a server for your devices to sync through, in place of CouchDB
 ///
-/// Its one account comes from LIVESYNC_USER and LIVESYNC_PASSWORD, and is remembered. Without them, the first
+/// The admin's account comes from LIVESYNC_USER and LIVESYNC_PASSWORD, and is remembered. Without them, the first
 /// start makes up a password for `admin` and shows it once. The server's URL is the only line on stdout.
+/// `livesync account` makes further accounts.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  livesync serve ~/livesync-data\n  \
     livesync serve /srv/livesync --listen 0.0.0.0:6984 --tls-cert fullchain.pem --tls-key privkey.pem")]
@@ -69,7 +70,7 @@ fn address(typed: &str) -> std::result::Result<SocketAddr, &'static str> {
     resolved.ok_or("expected an address and a port, such as 127.0.0.1:5984 or 0.0.0.0:5984")
 }
 
-fn explained(error: StartError) -> Failure {
+pub fn explained(error: StartError) -> Failure {
     let cause = std::error::Error::source(&error).map(|cause| format!(": {cause}")).unwrap_or_default();
     let failure = |kind| Failure::new(kind, format!("{error}{cause}"));
     match error {

@@ -30,6 +30,9 @@ pub struct Args {
     /// The server's address as the other device reaches it, if that differs from this one's
     #[arg(long)]
     url: Option<String>,
+    /// Put this account in it, and not this device's. Its password comes from a prompt or LIVESYNC_ACCOUNT_PASSWORD
+    #[arg(long, value_name = "NAME")]
+    account: Option<String>,
     /// Draw it as a QR code, for a phone's camera. That needs a large terminal or a small font
     #[arg(long)]
     qr: bool,
@@ -44,11 +47,22 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let root = context.root()?;
     let mut config = Config::load(&root)?;
+    let mut credentials = secrets::from_environment()?.or(Credentials::load(&root)?);
+    if let Some(name) = args.account {
+        credentials =
+            Credentials { password: Some(password(&name)?), user: Some(name), jwt: None, ..credentials };
+        credentials.try_account(&config).await.map_err(|error| match Failure::from(error) {
+            failure if failure.kind == ErrorKind::Denied => {
+                failure.hint("check that account's name and password, and that it may reach this database")
+            }
+            failure => failure,
+        })?;
+    }
     if let Some(url) = args.url {
         config.set("url", &[url])?;
     }
     let values = context.call(SharedSettingsRequest).await?;
-    let settings = shareable(&config, secrets::from_environment()?.or(Credentials::load(&root)?), values);
+    let settings = shareable(&config, credentials, values);
     let expiry = if args.expires { Expiry::TimeBound { now_ms: now_ms() } } else { Expiry::Persistent };
     let seal = |passphrase| settings.to_setup_uri(&passphrase, expiry).map_err(livesync::Error::from);
 
@@ -87,6 +101,15 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
+fn password(name: &str) -> Result<SecretString> {
+    match secrets::variable("ACCOUNT_PASSWORD")? {
+        Some(password) => Ok(password.into()),
+        None if can_ask() => secrets::prompt(&format!("Password of {}", safe(name))),
+        None => Err(Failure::usage("--account needs that account's password")
+            .hint("set LIVESYNC_ACCOUNT_PASSWORD or LIVESYNC_ACCOUNT_PASSWORD_FILE")),
+    }
+}
+
 fn passphrase() -> Result<SecretString> {
     match secrets::variable("URI_PASSPHRASE")? {
         Some(passphrase) => Ok(passphrase.into()),
@@ -107,6 +130,9 @@ fn warn_of_address(settings: &RemoteSettings) {
 
 fn advise(settings: &RemoteSettings) {
     say!("This Setup URI is for the database {} at {}.", safe(&settings.database), safe(&settings.url));
+    if let Some(user) = settings.user.as_ref().filter(|_| settings.jwt.is_none()) {
+        say!("It holds the account {} and its password.", safe(user));
+    }
     say!(
         "In the plug-in, choose \"I am adding a device\" or \"Join this device\". \
          The choices for a first setup overwrite the server."

@@ -9,7 +9,7 @@ use url::{Host, Url};
 
 use crate::config::ACCEPT_UNENCRYPTED;
 use crate::rounds::Rounds;
-use crate::{Config, Credentials, Error, Observer};
+use crate::{Config, Credentials, Error, Observer, remote};
 
 /// The plug-in syncs only on request unless these are on. Its own generator of Setup URIs turns on the same ones.
 const AUTOMATIC_SYNC: [&str; 5] =
@@ -41,6 +41,13 @@ impl Sharing<'_> {
         settings.insert("pathNormalizationVersion".to_owned(), u8::from(format.nfc).into());
         settings.insert(ACCEPT_UNENCRYPTED.to_owned(), self.peer.options().accepts_unencrypted.into());
         Ok(settings)
+    }
+}
+
+impl Credentials {
+    /// Fails unless the server lets this account read the database.
+    pub async fn try_account(&self, config: &Config) -> Result<(), Error> {
+        Ok(remote::open(config, self)?.control_docs().await.map(drop)?)
     }
 }
 

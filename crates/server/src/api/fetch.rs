@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::local::Local;
-use crate::account::random_hex;
+use crate::admin::random_hex;
 use crate::app::App;
 use crate::catalogue::Db;
 use crate::document::{Extras, LOCAL_PREFIX, Revision, parse_rev};

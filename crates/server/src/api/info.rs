@@ -77,7 +77,7 @@ pub async fn security(app: &App, db: Arc<Db>) -> Result<Reply> {
     Ok(reply::whole(StatusCode::OK, stored.unwrap_or_else(|| admins_only().to_string().into())))
 }
 
-/// `_security` is stored and returned, but grants nothing: there is only the one account.
+/// `_security` is stored and returned, but grants nothing: an account names its own databases.
 pub async fn set_security(app: &App, db: Arc<Db>, mut request: Request) -> Result<Reply> {
     let security = Value::from(request.json::<Fields>(app).await?).to_string();
     if security.len() > SECURITY_BYTES {

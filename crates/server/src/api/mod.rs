@@ -8,6 +8,7 @@ mod find;
 mod info;
 mod listing;
 mod local;
+pub mod rights;
 pub mod session;
 
 use std::sync::Arc;
@@ -18,12 +19,13 @@ use serde_json::json;
 
 use crate::app::App;
 use crate::catalogue::Db;
+use crate::http::gate::User;
 use crate::http::reply::{self, Reply};
 use crate::http::request::Request;
 use crate::http::{Refusal, Result};
 
 /// Answers an authenticated request.
-pub async fn route(app: &Arc<App>, request: Request) -> Result<Reply> {
+pub async fn route(app: &Arc<App>, user: &User, request: Request) -> Result<Reply> {
     let (method, path) = (request.method.clone(), request.path.clone());
     let path: Vec<_> = path.iter().map(String::as_str).collect();
     // hyper leaves out the body of an answer to `HEAD`.
@@ -32,7 +34,7 @@ pub async fn route(app: &Arc<App>, request: Request) -> Result<Reply> {
         ("GET", []) => Ok(info::welcome()),
         ("GET", ["_up"]) => Ok(reply::json(StatusCode::OK, &json!({ "status": "ok" }))),
         ("GET", ["_all_dbs"]) => Ok(reply::json(StatusCode::OK, &json!(app.catalogue.names()))),
-        ("GET", ["_session"]) => Ok(session::describe(app)),
+        ("GET", ["_session"]) => Ok(session::describe(app, user)),
         ("DELETE", ["_session"]) => Ok(session::log_out()),
         ("GET", ["_node", "_local", "_config", keys @ ..]) => info::configuration(app, keys),
         (_, [first, ..]) if first.starts_with('_') => Err(not_implemented(&request)),

@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use hyper::StatusCode;
 use hyper::header::{HeaderValue, SET_COOKIE};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::app::App;
+use crate::http::gate::User;
 use crate::http::reply::{self, Reply};
 use crate::http::request::{Query, Request};
 use crate::http::{Refusal, Result};
@@ -31,20 +32,30 @@ pub async fn log_in(app: &App, mut request: Request, from: IpAddr) -> Result<Rep
         let field = |name| form.text(name).unwrap_or_default().to_owned();
         Login { name: field("name"), password: field("password") }
     };
-    app.gate.check_password(&login.name, &login.password, from).await?;
-    let mut reply =
-        reply::json(StatusCode::OK, &json!({ "ok": true, "name": login.name, "roles": ["_admin"] }));
-    reply.headers_mut().insert(SET_COOKIE, app.gate.open_session().try_into().map_err(Refusal::internal)?);
+    let user = app.gate.check_password(&login.name, &login.password, from).await?;
+    let mut context = context(app, &user);
+    context["ok"] = true.into();
+    let mut reply = reply::json(StatusCode::OK, &context);
+    reply
+        .headers_mut()
+        .insert(SET_COOKIE, app.gate.open_session(&user).try_into().map_err(Refusal::internal)?);
     Ok(reply)
 }
 
-pub fn describe(app: &App) -> Reply {
+pub fn describe(app: &App, user: &User) -> Reply {
     let session = json!({
         "ok": true,
-        "userCtx": { "name": app.gate.user(), "roles": ["_admin"] },
+        "userCtx": context(app, user),
         "info": { "authentication_handlers": ["cookie", "default"] },
     });
     reply::json(StatusCode::OK, &session)
+}
+
+fn context(app: &App, user: &User) -> Value {
+    match user {
+        User::Admin => json!({ "name": app.gate.user(), "roles": ["_admin"] }),
+        User::Member(member) => json!({ "name": member.name, "roles": [] }),
+    }
 }
 
 pub fn log_out() -> Reply {

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -14,15 +15,26 @@ use tokio::sync::Mutex;
 
 use super::lockout::Lockout;
 use super::{Refusal, Result};
-use crate::Options;
-use crate::account::{HashedAccount, random_hex};
+use crate::admin::{Admin, random_hex};
 use crate::catalogue::seconds_now;
+use crate::{Accounts, Member, Options};
 
 /// How long a session lasts, as in CouchDB.
 const SESSION_SECONDS: u64 = 600;
 
+/// How often an open connection checks that its account is still there.
+const RECHECK: Duration = Duration::from_millis(500);
+
+/// Who sent a request.
+#[derive(Clone)]
+pub enum User {
+    Admin,
+    Member(Member),
+}
+
 pub struct Gate {
-    account: HashedAccount,
+    account: Admin,
+    members: Accounts,
     /// Made anew at each start, so sessions end with the process.
     key: hmac::Key,
     /// Logins are checked one at a time, so that guesses sent together are all counted.
@@ -38,22 +50,23 @@ struct Logins {
 
 impl Gate {
     pub fn new(
-        account: HashedAccount,
+        account: Admin,
         password: Option<&SecretString>,
+        members: Accounts,
         options: &Options,
     ) -> Result<Self, StoreError> {
         let key = hmac::Key::new(hmac::HMAC_SHA256, random_hex()?.as_bytes());
         let right =
             password.map(|password| hmac::sign(&key, &login(&account.user, password.expose_secret())));
         let logins = Arc::new(Mutex::new(Logins { right, lockout: Lockout::new(options.limits) }));
-        Ok(Self { account, key, logins, is_tls: options.tls.is_some() })
+        Ok(Self { account, members, key, logins, is_tls: options.tls.is_some() })
     }
 
     pub fn user(&self) -> &str {
         &self.account.user
     }
 
-    pub async fn check(&self, headers: &HeaderMap, from: IpAddr) -> Result<()> {
+    pub async fn check(&self, headers: &HeaderMap, from: IpAddr) -> Result<User> {
         match headers.get(AUTHORIZATION) {
             Some(header) => {
                 let login = header.to_str().ok().and_then(basic_login);
@@ -65,14 +78,18 @@ impl Gate {
                     })?;
                 self.check_password(user, password, from).await
             }
-            None if self.has_session(headers) => Ok(()),
-            None => Err(Refusal::unauthorized("Authentication required.")),
+            None => self.session(headers).ok_or_else(|| Refusal::unauthorized("Authentication required.")),
         }
     }
 
-    pub async fn check_password(&self, user: &str, password: &str, from: IpAddr) -> Result<()> {
+    pub async fn check_password(&self, user: &str, password: &str, from: IpAddr) -> Result<User> {
         let mut logins = self.logins.clone().lock_owned().await;
         logins.lockout.check(from)?;
+        let member =
+            if user == self.user() { None } else { self.members.get(user).map_err(Refusal::internal)? };
+        if let Some(member) = member.filter(|member| member.has_password(password)) {
+            return Ok(User::Member(member));
+        }
         let login = login(user, password);
         let tag = hmac::sign(&self.key, &login);
         if let Some(right) = logins.right {
@@ -85,34 +102,53 @@ impl Gate {
         tokio::task::spawn_blocking(slowly).await.map_err(Refusal::internal)?
     }
 
+    /// Ends once the account has been removed, or replaced by another of its name.
+    pub async fn until_removed(&self, member: &Member) {
+        loop {
+            tokio::time::sleep(RECHECK).await;
+            if !self.members.get(&member.name).is_ok_and(|now| now.as_ref() == Some(member)) {
+                return;
+            }
+        }
+    }
+
     /// The `Set-Cookie` value for a new session.
-    pub fn open_session(&self) -> String {
+    pub fn open_session(&self, user: &User) -> String {
         let expiry = (seconds_now() + SESSION_SECONDS).to_string();
-        let signature = hex::encode(hmac::sign(&self.key, expiry.as_bytes()));
+        let signature = hex::encode(hmac::sign(&self.key, &signed(&expiry, user)));
+        let name = if let User::Member(member) = user { &member.name } else { "" };
         let secure = if self.is_tls { "; Secure" } else { "" };
         format!(
-            "AuthSession={expiry}-{signature}; Max-Age={SESSION_SECONDS}; Path=/; HttpOnly; SameSite=Strict{secure}"
+            "AuthSession={expiry}-{signature}-{name}; Max-Age={SESSION_SECONDS}; Path=/; HttpOnly; SameSite=Strict{secure}"
         )
     }
 
-    fn has_session(&self, headers: &HeaderMap) -> bool {
+    fn session(&self, headers: &HeaderMap) -> Option<User> {
         let cookies = headers.get_all(COOKIE).iter().filter_map(|header| header.to_str().ok());
-        let cookies = cookies.flat_map(|header| header.split(';'));
-        cookies.filter_map(|cookie| cookie.trim().strip_prefix("AuthSession=")?.split_once('-')).any(
-            |(expiry, signature)| {
-                expiry.parse().is_ok_and(|expiry: u64| expiry > seconds_now())
-                    && hmac::verify(&self.key, expiry.as_bytes(), &hex::decode(signature).unwrap_or_default())
-                        .is_ok()
-            },
-        )
+        cookies.flat_map(|header| header.split(';')).find_map(|cookie| {
+            let (expiry, rest) = cookie.trim().strip_prefix("AuthSession=")?.split_once('-')?;
+            let (signature, name) = rest.split_once('-')?;
+            let user =
+                if name.is_empty() { User::Admin } else { User::Member(self.members.get(name).ok()??) };
+            hmac::verify(&self.key, &signed(expiry, &user), &hex::decode(signature).ok()?).ok()?;
+            (expiry.parse::<u64>().ok()? > seconds_now()).then_some(user)
+        })
+    }
+}
+
+/// What a session's signature covers. The password's hash ends the session when its account is made anew.
+fn signed(expiry: &str, user: &User) -> Vec<u8> {
+    match user {
+        User::Admin => format!("{expiry} admin").into(),
+        User::Member(Member { sha256, .. }) => format!("{expiry} member {sha256}").into(),
     }
 }
 
 impl Logins {
-    fn conclude(&mut self, is_right: bool, tag: hmac::Tag, from: IpAddr) -> Result<()> {
+    fn conclude(&mut self, is_right: bool, tag: hmac::Tag, from: IpAddr) -> Result<User> {
         if is_right {
             self.right = Some(tag);
-            return Ok(());
+            return Ok(User::Admin);
         }
         self.lockout.record(from, tag.as_ref());
         Err(Refusal::unauthorized("Name or password is incorrect."))

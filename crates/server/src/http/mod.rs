@@ -15,6 +15,7 @@ use hyper::body::Incoming;
 use hyper::header::{CACHE_CONTROL, HeaderValue, SERVER, X_CONTENT_TYPE_OPTIONS};
 use hyper::{Method, StatusCode};
 
+use self::gate::User;
 pub use self::refusal::{Refusal, Result};
 use self::reply::Reply;
 use self::request::Request;
@@ -27,7 +28,7 @@ pub const COUCHDB_VERSION: &str = "3.4.0";
 /// The plug-in's configuration check reads the version from here.
 const BANNER: &str = "CouchDB/3.4.0 (livesync)";
 
-pub async fn answer(app: &Arc<App>, request: hyper::Request<Incoming>, peer: Peer) -> Reply {
+pub async fn answer(app: &Arc<App>, request: hyper::Request<Incoming>, peer: &Peer) -> Reply {
     let mut reply = match cors::origin(request.headers()) {
         Ok(origin) => {
             let mut reply = admit(app, request, peer).await.unwrap_or_else(Reply::from);
@@ -41,7 +42,9 @@ pub async fn answer(app: &Arc<App>, request: hyper::Request<Incoming>, peer: Pee
     reply
 }
 
-async fn admit(app: &Arc<App>, request: hyper::Request<Incoming>, peer: Peer) -> Result<Reply> {
+async fn admit(app: &Arc<App>, request: hyper::Request<Incoming>, peer: &Peer) -> Result<Reply> {
+    // Behind a proxy, one connection carries the requests of several accounts in turn.
+    peer.member.send_if_modified(|member| member.take().is_some());
     if !peer.has_room {
         let reason = format!("The server already has its limit of {} connections.", app.limits.connections);
         return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "too_many_connections", reason));
@@ -53,6 +56,10 @@ async fn admit(app: &Arc<App>, request: hyper::Request<Incoming>, peer: Peer) ->
     if request.method == Method::POST && request.path == ["_session"] {
         return api::session::log_in(app, request, peer.address).await;
     }
-    app.gate.check(&request.headers, peer.address).await?;
-    api::route(app, request).await
+    let user = app.gate.check(&request.headers, peer.address).await?;
+    if let User::Member(member) = &user {
+        peer.member.send_replace(Some(member.clone()));
+        api::rights::check(app, member, &request)?;
+    }
+    api::route(app, &user, request).await
 }

@@ -1,4 +1,4 @@
-//! The account, as it is stored in the server's folder.
+//! The admin's account, as it is stored in the server's folder.
 
 use std::num::NonZeroU32;
 
@@ -16,17 +16,17 @@ const FILE: &str = "account.json";
 const ROUNDS: NonZeroU32 = NonZeroU32::new(600_000).unwrap();
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct HashedAccount {
+pub(crate) struct Admin {
     pub user: String,
     rounds: NonZeroU32,
     salt: String,
     pbkdf2_sha256: String,
 }
 
-impl HashedAccount {
+impl Admin {
     /// Stores the given name and password in place of the old ones. Also returns the password, if it was generated.
     pub fn update(folder: &Folder, given: &Account) -> Result<(Self, Option<SecretString>), StartError> {
-        let remembered: Option<Self> = folder.read(FILE, |text| serde_json::from_str(text).ok())?;
+        let remembered = Self::read(folder)?;
         let user = given.user.as_deref().or(remembered.as_ref().map(|account| account.user.as_str()));
         let user = user.unwrap_or("admin").to_owned();
         let (account, generated) = match (&given.password, remembered.clone()) {
@@ -43,6 +43,10 @@ impl HashedAccount {
             folder.write(FILE, &format!("{:#}\n", serde_json::json!(account)))?;
         }
         Ok((account, generated))
+    }
+
+    pub fn read(folder: &Folder) -> Result<Option<Self>, StartError> {
+        folder.read(FILE, |text| serde_json::from_str(text).ok())
     }
 
     fn new(user: String, password: &SecretString) -> Result<Self, StoreError> {
