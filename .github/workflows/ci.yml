@@ -36,8 +36,8 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: Swatinem/rust-cache@v2
-      # Those three need root, and run in the job above.
-      - run: cargo test --locked --workspace -- --skip row_74 --skip row_75 --skip row_76
+      # Those need root or strace, and run in the job above.
+      - run: cargo test --locked --workspace -- --skip row_74 --skip row_75 --skip row_76 --skip row_84_without_locks
       - run: cargo xtask dist
       - uses: actions/upload-artifact@v4
         with:

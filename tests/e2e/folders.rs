@@ -104,6 +104,40 @@ fn row_74_files_keep_their_owners_and_new_ones_get_what_the_folder_gives() {
     assert_settled([&a, &b]);
 }
 
+/// A command whose every `flock` fails with this error.
+fn without_locks(device: &Device, error: &str, arguments: &[&str]) -> Command {
+    let (command, mut traced) = (device.command(arguments), testkit::livesync(Path::new("strace")));
+    // With `-D` the process that is started is the command itself, so signals reach it.
+    traced.args(["-Dfqq", "-o/dev/null", "-etrace=flock", &format!("-einject=flock:error={error}")]);
+    traced.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    traced.arg(command.get_program()).args(command.get_args());
+    traced
+}
+
+#[test]
+fn row_84_without_locks_a_vault_syncs_and_still_admits_one_process() {
+    let world = World::new();
+    let (a, b) = (founder(&world, &["old.md"]), world.member("b"));
+    let run = |error, arguments| Run::of(&mut without_locks(&b, error, arguments));
+    b.write("new.md", "two\n");
+    run("ENOLCK", &["sync"]).exits(1).says("could not lock");
+    run("ENOSYS", &["sync"]).succeeds();
+    a.sync();
+    assert_in_step(&a, &b);
+
+    let daemon = Daemon::spawn(&b, &mut without_locks(&b, "ENOSYS", &["daemon", "--json"]));
+    daemon.await_event("event", "online");
+    // Only a command that finds the store locked asks the daemon.
+    run("EOPNOTSUPP", &["status"]).succeeds().says(&daemon.pid());
+    b.write("new.md", "three\n");
+    run("ENOSYS", &["sync"]).succeeds();
+    daemon.signal("KILL");
+    run("ENOSYS", &["sync"]).succeeds();
+    a.sync();
+    assert_in_step(&a, &b);
+    assert_settled([&a, &b]);
+}
+
 #[test]
 fn row_75_files_arrive_and_are_deleted_across_mounts() {
     let mounts = [(Mount::tmpfs as fn(_) -> _, "sub"), (Mount::bind, "sub"), (Mount::tmpfs, ".livesync")];

@@ -1,15 +1,17 @@
 //! The [`Medium`] on a real file system.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, IoSlice, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use durable::sync_dir;
 use parking_lot::Mutex;
 use positioned_io::ReadAt;
 
-use crate::platform::{sync_dir, uncache};
+use crate::lock::Lock;
+use crate::platform::uncache;
 use crate::{Medium, MediumFile, StoreError};
 
 /// The end of the log, which other devices are about to ask for, stays in the system's cache as it is written. Dropping
@@ -20,7 +22,7 @@ const LARGEST_PAGE_BYTES: u64 = 2 << 20;
 
 pub(crate) struct Disk {
     dir: PathBuf,
-    _lock: File,
+    pub lock: Lock,
 }
 
 struct DiskFile {
@@ -39,12 +41,7 @@ impl Disk {
             fs::create_dir_all(dir)?;
             sync_dir(&dir.join(".."))?;
         }
-        let lock = open(&dir.join("lock"))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => StoreError::InUse,
-            TryLockError::Error(error) => error.into(),
-        })?;
-        Ok(Self { dir: dir.to_owned(), _lock: lock })
+        Ok(Self { dir: dir.to_owned(), lock: Lock::take(open(&dir.join("lock"))?)? })
     }
 }
 
@@ -116,7 +113,7 @@ impl MediumFile for DiskFile {
         // The file is looked up by name, because one whose folder was removed still accepts writes, and loses them.
         let size = fs::metadata(&self.path)?.len();
         // Linux keeps the pages that it failed to write, and the next opening must see only what the disk has.
-        self.file.sync_data().inspect_err(|_| uncache(&self.file, 0..size))?;
+        durable::sync_data(&self.file).inspect_err(|_| uncache(&self.file, 0..size))?;
         let tail = |end: u64| end.saturating_sub(CACHED_TAIL_BYTES) / LARGEST_PAGE_BYTES * LARGEST_PAGE_BYTES;
         uncache(&self.file, tail(self.synced.swap(size, Ordering::Relaxed).min(size))..tail(size));
         Ok(())

@@ -10,6 +10,9 @@ pub enum StoreError {
     /// The store admits one process at a time.
     #[error("another process is using the local database")]
     InUse,
+    /// The system cannot tell whether another process is using the store.
+    #[error("could not lock the local database: {0}")]
+    Unlockable(io::Error),
     /// A later release wrote it.
     #[error("the local database has format {found}, and this release reads up to {}", crate::FORMAT_VERSION)]
     NewerFormat {

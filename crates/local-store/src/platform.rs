@@ -1,14 +1,7 @@
 //! What differs between operating systems.
 
 use std::fs::File;
-use std::io;
 use std::ops::Range;
-use std::path::Path;
-
-/// Makes the names in a folder durable. Windows cannot open a folder, and NTFS journals names by itself.
-pub fn sync_dir(dir: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
-}
 
 /// Drops these bytes from the system's cache, unless they are waiting to be written.
 #[cfg(target_os = "linux")]

@@ -19,7 +19,9 @@ impl Store {
     pub fn open(dir: &Path) -> Result<Self, StoreError> {
         let disk = Arc::new(Disk::lock(dir)?);
         format::bring_up_to_date(&*disk, dir)?;
-        Ok(Self { engine: Arc::new(Engine::open(disk, Some(dir.to_owned()))?) })
+        // Where sled cannot work, the index stays in memory and is built at each opening.
+        let index_dir = disk.lock.suits_sled().then(|| dir.to_owned());
+        Ok(Self { engine: Arc::new(Engine::open(disk, index_dir)?) })
     }
 
     /// Opens the store whose log `medium` holds, with an index in memory.

@@ -4,7 +4,7 @@ use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use local_store::sync_dir;
+use durable::sync_dir;
 
 use crate::StartError;
 
@@ -82,7 +82,7 @@ impl Folder {
                 use std::os::unix::fs::{MetadataExt, fchown};
                 let _ = fchown(&file, Some(fs::metadata(&self.0)?.uid()), None);
             }
-            file.as_file().sync_all()?;
+            durable::sync_all(file.as_file())?;
             file.persist(&path)?;
             sync_dir(&self.0)
         };

@@ -63,11 +63,29 @@ pub(crate) fn make_durable(root: &Path, paths: impl IntoIterator<Item: AsRef<Pat
     if paths.len() > FEW && sync_together(root, &paths)? {
         return Ok(());
     }
-    // Windows cannot open a folder, and NTFS journals names by itself.
-    for path in paths.iter().filter(|path| path.is_file() || (cfg!(unix) && path.is_dir())) {
-        File::options().read(true).write(cfg!(windows)).open(path)?.sync_all()?;
+    for path in &paths {
+        if path.is_file() {
+            durable::sync_all(&open_to_sync(path)?)?;
+        } else if path.is_dir() {
+            durable::sync_dir(path)?;
+        }
     }
     Ok(())
+}
+
+/// Windows syncs only a file that is open for writing. So a read-only one is made writable while it is being opened.
+fn open_to_sync(path: &Path) -> io::Result<File> {
+    let open = || File::options().read(true).write(cfg!(windows)).open(path);
+    #[cfg(windows)]
+    if let Some(before) = Some(fs::metadata(path)?.permissions()).filter(fs::Permissions::readonly) {
+        let mut writable = before.clone();
+        #[allow(clippy::permissions_set_readonly_false, reason = "on Windows it lets nobody else in")]
+        writable.set_readonly(false);
+        fs::set_permissions(path, writable)?;
+        let file = open();
+        return fs::set_permissions(path, before).and(file);
+    }
+    open()
 }
 
 #[cfg(target_os = "linux")]
@@ -88,7 +106,7 @@ fn sync_together(root: &Path, paths: &[PathBuf]) -> io::Result<bool> {
     for path in paths.iter().filter(|path| path.is_file() || path.is_dir()) {
         rustix::fs::fsync(File::open(path)?)?;
     }
-    File::open(root)?.sync_all().map(|()| true)
+    durable::sync_dir(root).map(|()| true)
 }
 
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
@@ -190,7 +208,7 @@ pub fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
     let dir = path.parent().unwrap_or(Path::new("."));
     let mut file = tempfile::NamedTempFile::new_in(dir)?;
     io::Write::write_all(&mut file, content)?;
-    file.as_file().sync_all()?;
+    durable::sync_all(file.as_file())?;
     file.persist(path)?;
     sync_parent(path)
 }
@@ -215,8 +233,9 @@ pub fn socket_address(dir: &Path, name: &str) -> io::Result<SocketAddress> {
         return if cfg!(target_os = "linux") { through_handle(dir, name) } else { through_link(dir, name) };
     }
     let path = if cfg!(windows) {
-        let place = fs::canonicalize(dir)?.to_string_lossy().replace(['\\', '?', ':'], "-");
-        format!(r"\\.\pipe\livesync{place}-{name}").into()
+        // A pipe's name has room for 256 characters.
+        let place = xxhash_rust::xxh3::xxh3_128(fs::canonicalize(dir)?.as_os_str().as_encoded_bytes());
+        format!(r"\\.\pipe\livesync-{place:032x}-{name}").into()
     } else {
         dir.join(name)
     };
@@ -238,14 +257,39 @@ fn through_link(dir: &Path, name: &str) -> io::Result<SocketAddress> {
     Ok(SocketAddress { path: link.join(name), _shortcut: Some(Box::new(scratch)) })
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
 mod tests {
-    use std::os::unix::net::{UnixListener, UnixStream};
-
     use super::*;
 
     #[test]
+    fn row_84_a_read_only_file_is_made_durable_and_stays_read_only() {
+        let root = tempfile::tempdir().unwrap();
+        let path = root.path().join("a.md");
+        let mut permissions = File::create(&path).unwrap().metadata().unwrap().permissions();
+        permissions.set_readonly(true);
+        fs::set_permissions(&path, permissions).unwrap();
+        make_durable(root.path(), ["a.md"]).unwrap();
+        assert!(path.metadata().unwrap().permissions().readonly());
+    }
+
+    #[cfg(windows)]
+    #[test]
+    fn row_84_each_folder_has_a_pipe_of_its_own_with_a_short_name() {
+        let root = tempfile::tempdir().unwrap();
+        let address = |dir: &str| {
+            fs::create_dir_all(root.path().join(dir)).unwrap();
+            socket_address(&root.path().join(dir), "socket").unwrap().path
+        };
+        assert!(address(&["deep"; 60].join("/")).as_os_str().len() <= 256);
+        assert_ne!(address("a/b"), address("a-b"));
+        assert_eq!(address("a/b"), address("A/B"));
+    }
+
+    #[cfg(unix)]
+    #[test]
     fn a_socket_in_a_deep_folder_is_reached_and_stays_there() {
+        use std::os::unix::net::{UnixListener, UnixStream};
+
         let root = tempfile::tempdir().unwrap();
         let dir = root.path().join("deep".repeat(40));
         fs::create_dir(&dir).unwrap();

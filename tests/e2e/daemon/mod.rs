@@ -27,7 +27,7 @@ impl Daemon {
         Self::spawn(device, device.command(&["daemon", "--json"]).args(options))
     }
 
-    fn spawn(device: &Device, command: &mut Command) -> Self {
+    pub fn spawn(device: &Device, command: &mut Command) -> Self {
         let [events, log] = ["events", "log"].map(|kind| device.root.with_extension(kind));
         command.stdout(File::create(&events).unwrap()).stderr(File::create(&log).unwrap());
         Self { process: Running::start(command).unwrap(), events, log }

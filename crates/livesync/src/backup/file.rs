@@ -74,7 +74,7 @@ impl Writer {
         self.line(format!("end {}\n", hex::encode(self.digest.clone().finish())).as_bytes())?;
         let persist = || {
             let file = self.file.into_inner()?;
-            file.as_file().sync_all()?;
+            durable::sync_all(file.as_file())?;
             file.persist(&self.path)?;
             vault_fs::platform::sync_parent(&self.path)
         };

@@ -46,6 +46,28 @@ fn a_replacement_keeps_the_permissions() {
 }
 
 #[test]
+fn row_84_a_read_only_file_is_replaced_and_removed() {
+    let vault = Fixture::with(&["a.md"]);
+    let permissions = || vault.at("a.md").metadata().unwrap().permissions();
+    let mut read_only = permissions();
+    read_only.set_readonly(true);
+    fs::set_permissions(vault.at("a.md"), read_only).unwrap();
+
+    let old = vault.seen("a.md", false);
+    let name = old.set_aside_as.clone();
+    vault.put("a.md", "new", Some(old)).unwrap();
+    assert_eq!((vault.text("a.md"), permissions().readonly()), ("new".into(), true));
+    let kept_as = vault.folder.release(&name, Some(&path("a.md"))).unwrap().unwrap();
+    assert_eq!(vault.text(&kept_as), "a.md");
+
+    let old = vault.seen("a.md", false);
+    let name = old.set_aside_as.clone();
+    vault.apply(Change::Remove(old)).unwrap();
+    vault.folder.release(&name, None).unwrap();
+    assert!(vault.synced().is_empty());
+}
+
+#[test]
 fn only_empty_folders_make_way_for_a_file() {
     let vault = Fixture::with(&["file", "full/a.md"]);
     fs::create_dir_all(vault.at("empty/inner")).unwrap();
