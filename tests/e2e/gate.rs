@@ -1,7 +1,6 @@
 //! Whatever causes a deletion, it passes the same hold, and a file that was not being synced is never deleted.
 
 use std::fs;
-use std::process::Command;
 
 use crate::deletions::assert_held;
 use crate::harness::*;
@@ -124,7 +123,7 @@ fn a_restore_that_deletes_many_needs_consent_and_its_undo_works_as_pasted() {
 
     let paste = |run: Run| {
         let line = run.stderr.split_once("To undo that: livesync ").unwrap().1.trim_end().to_owned();
-        let mut shell: Command = testkit::livesync(std::path::Path::new("sh"));
+        let mut shell = testkit::livesync(std::path::Path::new("sh"));
         shell.args(["-c", &format!("exec \"$0\" {line}"), env!("CARGO_BIN_EXE_livesync")]);
         Run::of(shell.envs(&a.env)).succeeds()
     };

@@ -104,15 +104,12 @@ fn row_88_a_proxys_refusal_is_named_as_such_and_a_daemon_waits_it_out() {
         .exits(FAILED)
         .says("a proxy in front of the server answered in its place, with HTTP 403");
     assert!(!run.all().contains("password"), "{run}");
-    #[cfg(unix)]
-    {
-        let daemon = crate::daemon::Daemon::start(&b, &[]);
-        daemon.await_event("state", "offline");
-        world.proxy.heal();
-        a.write("Later.md", "after the refusal\n");
-        a.sync();
-        crate::daemon::await_arrival(&a, &b, "Later.md");
-    }
+    let daemon = crate::daemon::Daemon::start(&b, &[]);
+    daemon.await_event("state", "offline");
+    world.proxy.heal();
+    a.write("Later.md", "after the refusal\n");
+    a.sync();
+    crate::daemon::await_arrival(&a, &b, "Later.md");
 }
 
 #[test]

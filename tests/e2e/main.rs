@@ -10,7 +10,6 @@ mod care;
 mod cluster;
 mod commands;
 mod crashes;
-#[cfg(unix)]
 mod daemon;
 mod deletions;
 mod edits;

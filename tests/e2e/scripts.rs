@@ -1,5 +1,6 @@
 //! Programs that write notes: through `put`, and through a file that they keep open.
 
+#[cfg(target_os = "linux")]
 use std::io::Write;
 
 use crate::harness::*;

@@ -279,7 +279,9 @@ fn swap_in(staged: &Location, target: &Location, aside: &Location) -> io::Result
     // Windows and many network file systems cannot exchange two files, and FAT has no hard links either.
     platform::rename(aside, target, Rename::Exchange).or_else(|_| {
         aside.rename(staged)?;
-        target.hard_link(aside).or_else(|_| target.rename(aside))?;
+        if target.is_protected() || target.hard_link(aside).is_err() {
+            target.rename(aside)?;
+        }
         staged.rename(target)
     })
 }

@@ -217,5 +217,6 @@ impl Vault for Folder {
 }
 
 fn marker(root: &Path) -> io::Result<u64> {
-    Ok(platform::stat(&Metadata::from_just_metadata(fs::metadata(root.join(STATE_DIR))?)).inode)
+    // Windows tells a folder's number only through a handle. Its time of creation is not kept by every file system.
+    Ok(cap_fs_ext::MetadataExt::ino(&open_root(&root.join(STATE_DIR))?.dir_metadata()?))
 }

@@ -61,6 +61,24 @@ impl Location {
         Ok(())
     }
 
+    /// Removes a file, even a read-only one. By itself Windows does that only on some file systems.
+    pub fn remove(&self) -> io::Result<()> {
+        self.dir.remove_file(&self.name).or_else(|error| {
+            if !self.is_protected() {
+                return Err(error);
+            }
+            let mut permissions = self.metadata()?.permissions();
+            permissions.set_readonly(false);
+            self.dir.set_permissions(&self.name, permissions)?;
+            self.dir.remove_file(&self.name)
+        })
+    }
+
+    /// Whether this is a read-only file on Windows, which no rename can replace.
+    pub fn is_protected(&self) -> bool {
+        cfg!(windows) && self.metadata().is_ok_and(|found| found.permissions().readonly())
+    }
+
     pub fn hard_link(&self, to: &Self) -> io::Result<()> {
         self.dir.hard_link(&self.name, &to.dir, &to.name)
     }

@@ -52,7 +52,7 @@ impl Folder {
             kept_as = Some(place);
         }
         if kept_as.is_none() || !file.is_free()? {
-            file.dir.remove_file(name)?;
+            file.remove()?;
         }
         drop(file);
         self.remove_empty_transits();

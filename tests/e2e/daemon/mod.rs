@@ -1,9 +1,15 @@
 //! `livesync daemon`, as a real process.
+#![cfg_attr(not(unix), allow(dead_code, reason = "the tests here send signals"))]
 
+#[cfg(unix)]
 mod live;
+#[cfg(unix)]
 mod outages;
+#[cfg(unix)]
 mod soak;
+#[cfg(unix)]
 mod watching;
+#[cfg(unix)]
 mod writers;
 
 use std::fs::{self, File};
