@@ -151,10 +151,11 @@ impl Repairer<'_> {
                 (Cause::Vanished | Cause::Undecodable(_), Some(version)) => {
                     drop(round.republish(vec![(fault.id.clone(), Metadata::clone(&version.file))]).await?)
                 }
-                (Cause::Damaged(_), Some(version)) if request.accepts(version) => {
-                    if self.is_beyond_repair(&round, &fault.id, version).await? {
-                        round.accept(&fault.id, version).await?
-                    }
+                (Cause::Damaged(_), Some(version))
+                    if request.accepts(version)
+                        && self.is_beyond_repair(&round, &fault.id, version).await? =>
+                {
+                    round.accept(&fault.id, version).await?
                 }
                 (Cause::Corrupted, Some(version)) => self.write_again(&round, &fault.id, version).await?,
                 (Cause::Undecodable(cause), None) if request.discards(cause) => {
