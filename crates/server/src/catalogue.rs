@@ -220,6 +220,16 @@ pub(crate) fn seconds_now() -> u64 {
     UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
+pub const NAME_RULE: &str =
+    "A database name starts with a lower-case letter, and has up to 238 of a-z 0-9 _ $ ( ) + - /";
+
+pub fn is_database_name(name: &str) -> bool {
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9') || b"_$()+-/".contains(&byte);
+    name.starts_with(|first: char| first.is_ascii_lowercase())
+        && name.bytes().all(is_allowed)
+        && name.len() <= 238
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -247,14 +257,4 @@ mod tests {
         assert!(dbs.iter().all(|db| write(db).is_err() && db.read(|_| Ok(())).is_err()));
         assert!(dbs.iter().all(|db| db.write::<()>(|_| panic!("the write began")).is_err()));
     }
-}
-
-pub const NAME_RULE: &str =
-    "A database name starts with a lower-case letter, and has up to 238 of a-z 0-9 _ $ ( ) + - /";
-
-pub fn is_database_name(name: &str) -> bool {
-    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9') || b"_$()+-/".contains(&byte);
-    name.starts_with(|first: char| first.is_ascii_lowercase())
-        && name.bytes().all(is_allowed)
-        && name.len() <= 238
 }
