@@ -23,12 +23,15 @@ pub fn run() -> Result<()> {
     let name = format!("livesync-{}-{ARCH}-{OS}", env!("CARGO_PKG_VERSION"));
     let staging = tempfile::tempdir()?;
     let folder = staging.path().join(&name);
-    for subfolder in ["man", "completions"] {
+    for subfolder in ["man", "completions", "systemd"] {
         fs::create_dir_all(folder.join(subfolder))?;
     }
     fs::copy(&binary, folder.join(format!("livesync{EXE_SUFFIX}")))?;
     for file in ["README.md", "LICENSE"] {
         fs::copy(file, folder.join(file)).with_context(|| format!("could not copy {file}"))?;
+    }
+    for unit in ["systemd/livesync@.service", "systemd/livesync-serve.service"] {
+        fs::copy(Path::new("crates/livesync-cli").join(unit), folder.join(unit))?;
     }
     for (file, arguments) in GENERATED {
         fs::write(folder.join(file), output(Command::new(&binary).args(*arguments))?)?;

@@ -45,7 +45,8 @@ mod state;
 
 pub use backup::BackupFile;
 pub use client::{
-    Call, Client, ConnectionSettings, Handle, Parts, Request, daemon, find_vault, restore_to_folder,
+    Call, Client, ConnectionSettings, Handle, Parts, Request, Unpacking, daemon, find_vault,
+    restore_to_folder,
 };
 pub use codec::is_unencrypted;
 pub use codec::settings::{Expiry, RemoteSettings, SettingsError};

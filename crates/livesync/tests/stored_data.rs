@@ -55,8 +55,14 @@ async fn unpack(backup: &TempDir) -> Result<BTreeMap<String, String>, Error> {
         backup.path().join("files"),
         Credentials { passphrase: Some("fixture passphrase".into()), ..Credentials::default() },
     );
-    let report =
-        restore_to_folder(&backup.path().join("notes.lsbackup"), &folder, &secrets, false, &quiet()).await?;
+    let report = restore_to_folder(
+        &backup.path().join("notes.lsbackup"),
+        &folder,
+        &secrets,
+        &Default::default(),
+        &quiet(),
+    )
+    .await?;
     assert_eq!(report.problems, []);
     let files = fs::read_dir(folder).unwrap().map(Result::unwrap);
     Ok(files

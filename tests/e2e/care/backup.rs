@@ -111,3 +111,56 @@ fn an_interrupted_restore_admits_no_device_and_can_be_repeated() {
     a.run(&arguments).succeeds();
     assert_in_step(&a, &other.member("b"));
 }
+
+#[test]
+fn a_backup_goes_through_a_pipe_beside_a_daemon() {
+    use std::process::Stdio;
+    let (world, other) = (World::new(), World::new());
+    let (a, plain) = (world.founder(&[]), world.device("plain"));
+    let _daemon = crate::daemon::Daemon::in_step(&a);
+    let stdout = if cfg!(unix) { "/dev/stdout" } else { "-" };
+    for (out, target) in [("-", plain.root.to_str().unwrap()), (stdout, &other.url())] {
+        let mut backup = a.command(&["backup", out]).stdout(Stdio::piped()).spawn().unwrap();
+        Run::of(a.command(&["restore-backup", "-", target]).stdin(backup.stdout.take().unwrap())).succeeds();
+        assert!(backup.wait().unwrap().success());
+    }
+    assert_in_step(&a, &plain);
+    assert_in_step(&a, &other.member("b"));
+    assert_eq!(fs::read_dir(a.path(".livesync/transfer")).unwrap().count(), 0);
+
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    Run::of(a.command(&["backup", "-"]).stdout(writer)).exits(FAILED).says("the whole backup");
+    a.run(&["backup", "-", "--json"]).exits(USAGE);
+    a.run(&["backup", plain.root.to_str().unwrap()]).exits(REFUSED).says("name a file in it");
+}
+
+#[test]
+fn a_backup_is_listed_and_gives_back_one_note_or_folder() {
+    let world = World::new();
+    let a = world.device("a");
+    let paths =
+        [".obsidian/app.json", "C++ (old)/a.md", "C++ (old)/b.md~", "C++/a.md", "plan.md", "plan.md.txt"];
+    a.write(".livesync/ignore", "!*.md~\n");
+    paths.iter().for_each(|path| a.write(path, path));
+    a.join("init", &["--no-encryption", "--hidden"]).succeeds();
+    let backup = back_up(&world, &a);
+    let listed = a.run(&["restore-backup", &backup, "--dry-run"]).succeeds().text();
+    assert_eq!(Vec::from_iter(listed.lines()), paths);
+
+    for (number, (only, expected)) in
+        [("./C++ (old)/", &paths[1..3]), ("Plan.md", &paths[4..5]), (".obsidian", &paths[..1])]
+            .into_iter()
+            .enumerate()
+    {
+        let plain = world.device(&number.to_string());
+        let restore = ["restore-backup", &backup, plain.root.to_str().unwrap(), "--only", only];
+        a.run(&[&restore[..], &["--dry-run"]].concat()).succeeds();
+        assert_eq!(plain.paths(), [""; 0]);
+        a.run(&restore).succeeds();
+        assert_eq!(plain.paths(), expected);
+        expected.iter().for_each(|path| assert_eq!(plain.text(path), *path));
+    }
+    a.run(&["restore-backup", &backup, "--dry-run", "--only", "plan"]).exits(FAILED).says("no such file");
+    a.run(&["restore-backup", &backup, &world.url(), "--only", "plan.md"]).exits(USAGE);
+}

@@ -1,11 +1,15 @@
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
-use livesync::{ActionKind, ErrorKind, Report, restore_to_folder};
+use livesync::{ActionKind, ErrorKind, Report, Unpacking, VaultPath, restore_to_folder};
+use tempfile::NamedTempFile;
 
+use super::backup::is_stream;
 use super::connection::ConnectionArgs;
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
-use crate::output::{count, safe, say};
+use crate::output::{count, out, safe, say};
 use crate::progress::Bar;
 use crate::{report, secrets};
 
@@ -16,13 +20,21 @@ use crate::{report, secrets};
 /// absent. The backup is checked first.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  livesync restore-backup notes.lsbackup ~/recovered\n  \
+                        livesync restore-backup notes.lsbackup ~/recovered --only Projects/plan.md\n  \
+                        livesync restore-backup notes.lsbackup --dry-run\n  \
                         livesync restore-backup notes.lsbackup https://couch.example.com/notes")]
 pub struct Args {
-    /// The backup
+    /// The backup, or - for stdin
     file: PathBuf,
     /// A folder, or a database URL, sls+https:// string or Setup URI
-    #[arg(value_name = "DIR|REMOTE")]
-    target: String,
+    #[arg(value_name = "DIR|REMOTE", required_unless_present = "dry_run")]
+    target: Option<String>,
+    /// Restore only this file or folder, named from the vault's root, to a folder; can be repeated
+    #[arg(long, value_name = "PATH", value_parser = vault_path)]
+    only: Vec<VaultPath>,
+    /// Check and list the backup's files, and leave the target alone. It needs the passphrase
+    #[arg(long)]
+    dry_run: bool,
     /// When restoring to a folder, also write the backup's unencrypted files, which a very old vault may have
     #[arg(long)]
     accept_unencrypted: bool,
@@ -31,25 +43,79 @@ pub struct Args {
 }
 
 pub async fn run(
-    Args { file, target, accept_unencrypted, connection }: Args,
+    Args { file, target, only, dry_run, accept_unencrypted, connection }: Args,
     context: &Context,
 ) -> Result<Exit> {
-    if !target.contains("://") && !Path::new(&target).is_file() {
-        let mut credentials = secrets::from_environment()?;
-        loop {
-            match Bar::during(async |observer| {
-                restore_to_folder(&file, target.as_ref(), &credentials, accept_unencrypted, observer).await
+    let target = target.filter(|_| !dry_run);
+    let is_remote = |target: &String| target.contains("://") || Path::new(target).is_file();
+    if target.as_ref().is_some_and(is_remote) && !only.is_empty() {
+        return Err(Failure::usage("--only restores to a folder, and not to a database"));
+    }
+    let spool = spool(&file)?;
+    let file = spool.as_ref().map_or(&*file, NamedTempFile::path);
+    let unpacking = Unpacking { only, accept_unencrypted };
+    match target {
+        Some(target) if is_remote(&target) => to_database(file, &target, connection, context).await,
+        Some(folder) => {
+            let report = to_folder(file, folder.as_ref(), &unpacking).await?;
+            summarise(context, &report, |files| {
+                say!("Restored {files} to {}.", safe(&folder));
+                Ok(())
             })
-            .await
-            {
-                Ok(report) => return summarise(context, &report, &target),
-                Err(error) => secrets::supply(&mut credentials, without_vault(error.into()), false)?,
-            }
+        }
+        None => {
+            let report = to_folder(file, tempfile::tempdir()?.path(), &unpacking).await?;
+            summarise(context, &report, |files| {
+                for path in written(&report) {
+                    out!("{}", safe(path));
+                }
+                say!("The backup is whole, and {files} can be restored.");
+                Ok(())
+            })
         }
     }
-    let mut remote = connection.settings(&target)?;
+}
+
+/// A backup is read several times, so one that comes through a pipe goes into a temporary file.
+fn spool(file: &Path) -> Result<Option<NamedTempFile>> {
+    let mut source: Box<dyn Read> = match file == Path::new("-") {
+        true if io::stdin().is_terminal() => return Err(Failure::usage("- needs a backup on stdin")),
+        true => Box::new(io::stdin()),
+        false if is_stream(file) => Box::new(File::open(file)?),
+        false => return Ok(None),
+    };
+    let copied = NamedTempFile::new().and_then(|mut spool| io::copy(&mut source, &mut spool).map(|_| spool));
+    copied.map(Some).map_err(|error| {
+        Failure::new(ErrorKind::Other, format!("could not copy the backup to a temporary file: {error}"))
+            .hint("set TMPDIR to a folder that has room for it")
+    })
+}
+
+async fn to_folder(file: &Path, folder: &Path, unpacking: &Unpacking) -> Result<Report> {
+    let mut credentials = secrets::from_environment()?;
+    loop {
+        let restore =
+            async |observer: &_| restore_to_folder(file, folder, &credentials, unpacking, observer).await;
+        match Bar::during(restore).await {
+            Ok(report) if !unpacking.only.is_empty() && report == Report::default() => {
+                return Err(Failure::new(ErrorKind::NotFound, "the backup has no such file or folder")
+                    .hint("--dry-run without --only lists its files"));
+            }
+            Ok(report) => return Ok(report),
+            Err(error) => secrets::supply(&mut credentials, without_vault(error.into()), false)?,
+        }
+    }
+}
+
+async fn to_database(
+    file: &Path,
+    target: &str,
+    connection: ConnectionArgs,
+    context: &Context,
+) -> Result<Exit> {
+    let mut remote = connection.settings(target)?;
     let restored = loop {
-        match Bar::during(async |observer| remote.restore_backup(&file, observer).await).await {
+        match Bar::during(async |observer| remote.restore_backup(file, observer).await).await {
             Ok(restored) => break restored,
             Err(error) => secrets::supply(&mut remote.credentials, error.into(), false)?,
         }
@@ -64,14 +130,26 @@ pub async fn run(
     Ok(Exit::Done)
 }
 
-fn summarise(context: &Context, report: &Report, folder: &str) -> Result<Exit> {
+/// `conclude` gets the number of files, in words.
+fn summarise(
+    context: &Context,
+    report: &Report,
+    conclude: impl FnOnce(String) -> Result<()>,
+) -> Result<Exit> {
     context.print(report, |report| {
         report::problems(&report.problems);
-        let files = report.actions.iter().filter(|action| action.kind == ActionKind::Download).count();
-        say!("Restored {} to {}.", count(files, "file"), safe(folder));
-        Ok(())
+        conclude(count(written(report).count(), "file"))
     })?;
     Ok(Exit::attention_if(!report.problems.is_empty()))
+}
+
+fn written(report: &Report) -> impl Iterator<Item = &VaultPath> {
+    report.actions.iter().filter(|action| action.kind == ActionKind::Download).map(|action| &action.path)
+}
+
+fn vault_path(typed: &str) -> std::result::Result<VaultPath, String> {
+    let names = typed.split(['/', '\\']).filter(|name| !matches!(*name, "" | "."));
+    VaultPath::new(&Vec::from_iter(names).join("/")).map_err(|error| error.to_string())
 }
 
 /// The usual hints about secrets name commands that need a vault.

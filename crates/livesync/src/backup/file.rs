@@ -39,6 +39,11 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub fn create(path: &Path) -> Result<Self, Error> {
+        // Opening a pipe to look at its start would wait for ever.
+        if path.metadata().is_ok_and(|found| !found.is_file()) {
+            let what = if path.is_dir() { "a folder; name a file in it" } else { "not a regular file" };
+            return Err(Error::Precondition(format!("{} is {what}", path.display())));
+        }
         let mut start = Vec::new();
         let has_other_content = File::open(path)
             .and_then(|old| old.take(MAGIC.len() as u64).read_to_end(&mut start))

@@ -21,7 +21,7 @@ use vault_fs::{Folder, STATE_DIR, Trash};
 pub use self::handle::Handle;
 pub use self::joining::ConnectionSettings;
 pub use self::requests::{Call, Request};
-pub use self::unpack::restore_to_folder;
+pub use self::unpack::{Unpacking, restore_to_folder};
 use crate::catalog::Catalog;
 use crate::environment::System;
 use crate::guards::Guards;

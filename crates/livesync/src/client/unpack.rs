@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use codec::Format;
+use datastructure::VaultPath;
 use local_store::Store;
-use reconciler::Report;
+use reconciler::{Report, plain_spelling};
 use replicator::task::blocking;
 use replicator::verify;
 use vault_fs::{Folder, STATE_DIR, platform};
@@ -15,13 +16,25 @@ use super::{Client, Parts};
 use crate::environment::System;
 use crate::{BackupFile, Chunks, Config, Credentials, Error, Observer, State};
 
+/// What the name of a conflict copy has before its suffix, as an expression.
+const CONFLICT_MARK: &str = r"( \(conflict \w+\))?";
+
+/// Which of a backup's files to write.
+#[derive(Clone, Debug, Default)]
+pub struct Unpacking {
+    /// If there are any, only these files and folders, from the vault's root.
+    pub only: Vec<VaultPath>,
+    /// As in [`Config`].
+    pub accept_unencrypted: bool,
+}
+
 /// Writes a backup's current files, hidden ones too, into `dir`, which must be empty or absent. Each other side
-/// of a conflict becomes a conflict copy. `accept_unencrypted` is as in [`Config`].
+/// of a conflict becomes a conflict copy.
 pub async fn restore_to_folder(
     backup: &Path,
     dir: &Path,
     credentials: &Credentials,
-    accept_unencrypted: bool,
+    &Unpacking { ref only, accept_unencrypted }: &Unpacking,
     observer: &Observer,
 ) -> Result<Report, Error> {
     if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
@@ -31,12 +44,16 @@ pub async fn restore_to_folder(
     let remote = Arc::new(blocking(move || BackupFile::open(&path)).await?);
     let secrets = verify(&*remote, credentials.secrets(), &Format::default()).await?.secrets;
     let (chunks, pull_only, hidden) = (Chunks::All, true, true);
-    let config =
+    let mut config =
         Config { chunks, pull_only, hidden, accept_unencrypted, max_size_mb: 0, ..Config::default() };
+    config.only_patterns = only.iter().map(pattern_for).collect();
+    config.hidden_only_patterns = config.only_patterns.clone();
 
     let scratch = dir.join(STATE_DIR);
     fs::create_dir_all(&scratch)
         .and_then(|()| platform::make_private(&scratch))
+        // A sync leaves out other programs' litter by default, but what is in a backup was wanted.
+        .and_then(|()| fs::write(scratch.join("ignore"), "!*\n"))
         .map_err(Error::at(&scratch))?;
     let unpack = async {
         let state = State::new(Store::open(&scratch.join("store"))?)?;
@@ -49,6 +66,21 @@ pub async fn restore_to_folder(
     let report = unpack.await;
     fs::remove_dir_all(&scratch).map_err(Error::at(&scratch))?;
     report
+}
+
+/// The expression for a file with its conflict copies, or for a folder with all that is in it.
+fn pattern_for(path: &VaultPath) -> String {
+    let mut pattern = "^".to_owned();
+    for character in plain_spelling(path.as_str()).chars() {
+        if character == '.' {
+            pattern += CONFLICT_MARK;
+        }
+        match character.is_ascii_punctuation() {
+            true => pattern += &format!(r"\x{:02x}", u32::from(character)),
+            false => pattern.push(character),
+        }
+    }
+    pattern + CONFLICT_MARK + "(/|$)"
 }
 
 impl Client {
