@@ -3,7 +3,7 @@ use datastructure::{ContentKind, Metadata};
 use serde_json::Value;
 
 use crate::content_kind;
-use crate::text::unmap;
+use crate::text::{unmap, utf16_len};
 
 /// The byte order mark in UTF-8, for [`Assembled::LacksBom`].
 pub const BOM: &[u8] = b"\xEF\xBB\xBF";
@@ -69,10 +69,8 @@ impl Assembler {
         let start = out.len();
         match self.encoding {
             Encoding::Text => {
-                let characters = piece.chars().count() as u64;
-                // A character of four bytes takes two UTF-16 units.
-                let long = piece.bytes().filter(|byte| *byte >= 0xF0).count() as u64;
-                self.characters = [self.characters[0] + characters, self.characters[1] + characters + long];
+                self.characters[0] += piece.chars().count() as u64;
+                self.characters[1] += utf16_len(piece) as u64;
                 out.extend_from_slice(piece.as_bytes())
             }
             Encoding::Mapped => unmap(piece, out).ok_or(AssembleError::InvalidPiece)?,

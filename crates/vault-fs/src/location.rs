@@ -24,8 +24,11 @@ impl Location {
     pub fn new(root: &Arc<Dir>, path: &str, create: bool) -> io::Result<Self> {
         let mut names = path.split('/');
         let name = names.next_back().unwrap_or_default().to_owned();
-        let dir =
-            names.try_fold(root.clone(), |parent, name| open_child(&parent, name, create).map(Arc::new))?;
+        let dir = match path.rsplit_once('/').and_then(|(folder, _)| open_at_once(root, folder)) {
+            Some(dir) => Arc::new(dir),
+            None => names
+                .try_fold(root.clone(), |parent, name| open_child(&parent, name, create).map(Arc::new))?,
+        };
         Ok(Self { dir, name })
     }
 
@@ -87,6 +90,20 @@ impl Location {
 /// Opens the vault or one of our own folders, which the user may have put behind a link.
 pub(crate) fn open_root(path: &Path) -> io::Result<Arc<Dir>> {
     Dir::open_ambient_dir(path, cap_std::ambient_authority()).map(Arc::new)
+}
+
+/// Linux can refuse every link along a path in one call. If that fails, opening one folder at a time tells why.
+#[cfg(target_os = "linux")]
+fn open_at_once(root: &Dir, folder: &str) -> Option<Dir> {
+    use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    openat2(root, folder, flags, Mode::empty(), resolve).ok().map(Dir::from)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn open_at_once(_: &Dir, _: &str) -> Option<Dir> {
+    None
 }
 
 fn open_child(parent: &Dir, name: &str, create: bool) -> io::Result<Dir> {

@@ -140,6 +140,10 @@ impl Sweeper for Collection {
 
     /// No record that the server has a chunk outlives an upload, so only the replica's space is at stake.
     async fn clear_caches(&self) -> Result<(), BoxError> {
+        // Freeing it copies the whole store, and only a full replica has chunks.
+        if !self.round.session().all_chunks {
+            return Ok(());
+        }
         let state = self.state.clone();
         Ok(blocking(move || state.drop_dead_chunks()).await?)
     }
