@@ -221,9 +221,7 @@ fn replication_kind(error: &replicator::Error) -> ErrorKind {
         replicator::Error::Undecodable(..) => Kind::Undecodable,
         replicator::Error::FastFetch(failure) if failure.stage == Stage::Transport => Kind::Unreachable,
         replicator::Error::FastFetch(failure) if failure.stage == Stage::Authentication => Kind::Denied,
-        replicator::Error::Storage(StorageError(error))
-            if error.downcast_ref().is_some_and(StoreError::is_damage) =>
-        {
+        replicator::Error::Storage(error) if error.downcast_ref().is_some_and(StoreError::is_damage) => {
             Kind::StoreDamaged
         }
         replicator::Error::Refused(refusal) => match refusal {

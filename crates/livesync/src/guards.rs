@@ -68,16 +68,16 @@ impl SetupState for Guards {
 
     fn set_flag(&self, up: bool) -> Result<(), BoxError> {
         self.state.set_value("setup-flag", up.then_some(&true))?;
-        Ok(self.state.flush()?)
+        self.state.flush()
     }
 
     fn choices(&self) -> Result<Option<Choices>, BoxError> {
-        Ok(self.state.value("setup-choices")?)
+        self.state.value("setup-choices")
     }
 
     fn set_choices(&self, choices: Option<Choices>) -> Result<(), BoxError> {
         self.state.set_value("setup-choices", choices.as_ref())?;
-        Ok(self.state.flush()?)
+        self.state.flush()
     }
 
     fn suspend(&self, suspension: Suspension) {

@@ -98,7 +98,7 @@ impl ChunkStore for Member {
             body: Entry::Chunk(Chunk::clone(chunk)),
         };
         let (replica, docs): (_, Vec<_>) = (self.replica.clone(), chunks.iter().map(document).collect());
-        Ok(blocking(move || replica.put(&docs)).await?)
+        blocking(move || replica.put(&docs)).await
     }
 }
 

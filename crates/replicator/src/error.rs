@@ -192,13 +192,4 @@ impl RemoteError {
 }
 
 /// A failure of local storage, in the adapter's own words.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct StorageError(pub Box<dyn std::error::Error + Send + Sync>);
-
-impl StorageError {
-    /// Wraps an adapter's error.
-    pub fn new(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self(error.into())
-    }
-}
+pub type StorageError = Box<dyn std::error::Error + Send + Sync>;

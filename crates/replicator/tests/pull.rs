@@ -150,11 +150,7 @@ async fn chunks_are_stored_before_metadata_and_the_checkpoint_comes_last() {
 #[tokio::test]
 async fn failure_to_store_chunks_holds_back_metadata_and_checkpoint() {
     let mut local = MockLocal::new();
-    local
-        .expect_put()
-        .withf(are_chunks)
-        .once()
-        .returning(|_| Err(StorageError::new(std::io::Error::other("full"))));
+    local.expect_put().withf(are_chunks).once().returning(|_| Err(std::io::Error::other("full").into()));
     local.expect_set_checkpoint().never();
     let (peer, requests) = peer(local, 2);
     assert!(peer.reader().unwrap().pull().await.is_err());

@@ -92,7 +92,7 @@ impl Connection for BackupFile {
             }
             Ok::<_, Error>(())
         };
-        Ok(blocking(load).await.map_err(StorageError::new)?)
+        Ok(blocking(load).await.map_err(StorageError::from)?)
     }
 
     async fn pull(&self, _: &Session) -> Result<Pulled, replicator::Error> {

@@ -111,7 +111,7 @@ impl Joining<'_> {
     async fn known_documents(&self) -> Result<Vec<DocId>, StorageError> {
         let (state, vault, codec) = (self.state.clone(), self.vault.clone(), self.verified.codec.clone());
         blocking(move || {
-            let mut files = vault.scan(None).map_err(StorageError::new)?.files;
+            let mut files = vault.scan(None)?.files;
             files.retain(|_| codec.can_derive_ids());
             let present = files.into_iter().flat_map(|(path, _)| codec.doc_id_candidates(&path.prefixed()));
             Ok(state.records()?.into_iter().map(|(id, _)| id).chain(present).collect())
@@ -209,20 +209,20 @@ impl Source for Joining<'_> {
 #[async_trait]
 impl LocalDatabase for Joining<'_> {
     async fn checkpoint(&self) -> Result<Option<Checkpoint>, BoxError> {
-        Ok(self.state.fetch_checkpoint()?)
+        self.state.fetch_checkpoint()
     }
 
     async fn save_checkpoint(&self, checkpoint: &Checkpoint) -> Result<(), BoxError> {
-        Ok(self.state.set_fetch_checkpoint(Some(checkpoint))?)
+        self.state.set_fetch_checkpoint(Some(checkpoint))
     }
 
     async fn clear_checkpoint(&self) -> Result<(), BoxError> {
-        Ok(self.state.set_fetch_checkpoint(None)?)
+        self.state.set_fetch_checkpoint(None)
     }
 
     async fn reset(&self) -> Result<(), BoxError> {
         let state = self.state.clone();
-        Ok(blocking(move || state.reset()).await?)
+        blocking(move || state.reset()).await
     }
 
     async fn resume_reflection(&self) -> Result<(), BoxError> {

@@ -2,10 +2,9 @@
 
 use codec::Piece;
 use datastructure::{Chunk, ChunkId, DocId};
-use local_store::StoreError;
 use replicator::StorageError;
 
-use super::{State, blob, ids, json, parse, read_blob, stored};
+use super::{State, blob, ids, json, parse, read_blob};
 
 const GRACE_MS: i64 = 30 * 24 * 60 * 60 * 1000;
 
@@ -16,19 +15,17 @@ impl State {
         chunks: &[(ChunkId, Chunk)],
         now_ms: i64,
     ) -> Result<(), StorageError> {
-        stored(|| {
-            let body = json(&chunks)?;
-            let id = batch_id(now_ms, xxhash_rust::xxh3::xxh3_128(&body));
-            self.collected.put(&[blob(id, body)])?;
-            self.store.flush()
-        })
+        let body = json(&chunks)?;
+        let id = batch_id(now_ms, xxhash_rust::xxh3::xxh3_128(&body));
+        self.collected.put(&[blob(id, body)])?;
+        Ok(self.store.flush()?)
     }
 
     pub(super) fn search_batches(
         &self,
         is_wanted: &dyn Fn(&ChunkId) -> bool,
         found: &mut dyn FnMut(Piece),
-    ) -> Result<(), StoreError> {
+    ) -> Result<(), StorageError> {
         for batch in ids(&self.collected)? {
             let Some(body) = read_blob(&self.collected, &batch)? else { continue };
             let chunks = parse::<Vec<(ChunkId, Chunk)>>(&body)?.into_iter();
@@ -37,7 +34,7 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn expire_batches(&self, now_ms: i64) -> Result<(), StoreError> {
+    pub(super) fn expire_batches(&self, now_ms: i64) -> Result<(), StorageError> {
         let (mut expired, oldest) = (ids(&self.collected)?, batch_id(now_ms - GRACE_MS, 0));
         expired.retain(|id| *id < oldest);
         if expired.is_empty() {

@@ -4,14 +4,13 @@ use std::collections::HashSet;
 
 use codec::Piece;
 use datastructure::{ChunkId, DocId, Entry};
-use local_store::StoreError;
 use reconciler::ports::Ledger;
 use reconciler::{ContentKey, Problem, RecentDeletions, Record, Replaced, likely_bases};
 use replicator::StorageError;
 use serde::de::DeserializeOwned;
 
 use super::replica::read;
-use super::{State, blob, ids, parse, read_blob, stored};
+use super::{State, blob, ids, parse, read_blob};
 
 const RECORDS: &str = "record/";
 const PENDING: &str = "pending/";
@@ -43,7 +42,7 @@ impl Ledger for State {
     }
 
     fn is_pending(&self, id: &DocId) -> Result<bool, StorageError> {
-        stored(|| Ok(self.ledger.local(&format!("{PENDING}{id}"))?.is_some()))
+        Ok(self.ledger.local(&format!("{PENDING}{id}"))?.is_some())
     }
 
     fn set_pending(&self, id: &DocId, problems: &[Problem]) -> Result<(), StorageError> {
@@ -67,11 +66,11 @@ impl Ledger for State {
     }
 
     fn has_base(&self, key: ContentKey) -> Result<bool, StorageError> {
-        stored(|| Ok(self.ledger.get(&base_id(key))?.is_some()))
+        Ok(self.ledger.get(&base_id(key))?.is_some())
     }
 
     fn base(&self, key: ContentKey) -> Result<Option<Vec<u8>>, StorageError> {
-        stored(|| read_blob(&self.ledger, &base_id(key)))
+        read_blob(&self.ledger, &base_id(key))
     }
 
     fn search_collected(
@@ -79,12 +78,12 @@ impl Ledger for State {
         is_wanted: &dyn Fn(&ChunkId) -> bool,
         found: &mut dyn FnMut(Piece),
     ) -> Result<(), StorageError> {
-        stored(|| self.search_batches(is_wanted, found))
+        self.search_batches(is_wanted, found)
     }
 
     fn save_bases(&self, bases: &[(ContentKey, Vec<u8>)]) -> Result<(), StorageError> {
         let docs = bases.iter().map(|(key, body)| blob(base_id(*key), body));
-        stored(|| self.ledger.put(&docs.collect::<Vec<_>>()))
+        Ok(self.ledger.put(&docs.collect::<Vec<_>>())?)
     }
 }
 
@@ -92,28 +91,23 @@ impl State {
     fn values<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(DocId, T)>, StorageError> {
         let entry =
             |(name, bytes): (String, Vec<u8>)| Ok((DocId::new(&name[prefix.len()..]), parse(&bytes)?));
-        stored(|| self.ledger.locals(prefix).map(|pair| pair.and_then(entry)).collect())
+        self.ledger.locals(prefix).map(|pair| entry(pair?)).collect()
     }
 
-    pub(super) fn prune_bases(&self) -> Result<(), StoreError> {
+    pub(super) fn prune_bases(&self) -> Result<(), StorageError> {
         let (metadata, mut wanted) = (self.metadata(), HashSet::new());
         for document in metadata.documents("") {
             let (id, local_store::Stored { tree, .. }) = document?;
-            let record: Option<Record> =
-                self.ledger.local(&format!("{RECORDS}{id}"))?.map(|bytes| parse(&bytes)).transpose()?;
-            let shown = record.and_then(|record| tree.get(&record.synced?.rev));
+            let shown = self.record(&id)?.synced.and_then(|synced| tree.get(&synced.rev));
             for node in likely_bases(&tree).into_iter().filter_map(|rev| tree.get(rev)).chain(shown) {
-                wanted.extend(
-                    read(&metadata, &id, node)?
-                        .as_ref()
-                        .and_then(Entry::as_file)
-                        .map(|file| base_id(ContentKey::of(file))),
-                );
+                if let Some(Entry::File(file)) = read(&metadata, &id, node)? {
+                    wanted.insert(base_id(ContentKey::of(&file)));
+                }
             }
         }
         let mut unwanted = ids(&self.ledger)?;
         unwanted.retain(|id| !wanted.contains(id));
-        self.ledger.purge(&unwanted)
+        Ok(self.ledger.purge(&unwanted)?)
     }
 }
 

@@ -8,8 +8,8 @@ mod upkeep;
 
 use std::sync::Arc;
 
-use datastructure::{DocId, Document, History, Seq};
-use local_store::{Database, Store, StoreError};
+use datastructure::{DocId, Document, History, RevTree, Seq};
+use local_store::{Body, Database, Store, StoreError};
 use parking_lot::RwLock;
 use rebuilder::Checkpoint;
 use reconciler::ports::Ledger;
@@ -34,13 +34,8 @@ pub struct State {
     collected: Arc<Database>,
 }
 
-/// `?` for every error that the store and its JSON can give.
-fn stored<T>(work: impl FnOnce() -> Result<T, StoreError>) -> Result<T, StorageError> {
-    work().map_err(StorageError::new)
-}
-
-fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, StoreError> {
-    serde_json::from_slice(json).map_err(|_| StoreError::Damaged("a record is malformed"))
+fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, StorageError> {
+    serde_json::from_slice(json).map_err(|_| StoreError::Damaged("a record is malformed").into())
 }
 
 fn json(value: &impl Serialize) -> Result<Vec<u8>, StoreError> {
@@ -64,25 +59,23 @@ impl State {
         }
         self.set_reconciled_up_to(0)?;
         self.set_checkpoint(&Seq::start())?;
-        stored(|| {
-            for (name, database) in [(METADATA, &self.metadata), (CHUNKS, &self.chunks)] {
-                self.store.delete(name)?;
-                *database.write() = self.store.database(name)?;
-            }
-            // The fetch that follows makes up for whatever the log has lost.
-            self.store.dismiss_gaps()?;
-            self.store.flush()?;
-            if self.store.has_doubled() { self.compact() } else { Ok(()) }
-        })
+        for (name, database) in [(METADATA, &self.metadata), (CHUNKS, &self.chunks)] {
+            self.store.delete(name)?;
+            *database.write() = self.store.database(name)?;
+        }
+        // The fetch that follows makes up for whatever the log has lost.
+        self.store.dismiss_gaps()?;
+        self.store.flush()?;
+        if self.store.has_doubled() { self.compact() } else { Ok(()) }
     }
 
     /// A small value that outlives a fetch.
     pub(crate) fn value<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StorageError> {
-        stored(|| self.ledger.local(name)?.map(|bytes| parse(&bytes)).transpose())
+        self.ledger.local(name)?.map(|bytes| parse(&bytes)).transpose()
     }
 
     pub(crate) fn set_value(&self, name: &str, value: Option<&impl Serialize>) -> Result<(), StorageError> {
-        stored(|| self.ledger.set_local(name, value.map(json).transpose()?.as_deref()))
+        Ok(self.ledger.set_local(name, value.map(json).transpose()?.as_deref())?)
     }
 
     /// How far an unfinished fetch has come.
@@ -114,8 +107,13 @@ fn blob<B>(id: DocId, body: B) -> Document<B> {
     Document { id, history: History::root([0; 16]), tombstone: false, body }
 }
 
-fn read_blob(database: &Database, id: &DocId) -> Result<Option<Vec<u8>>, StoreError> {
-    database.get(id)?.unwrap_or_default().tree.winner().map_or(Ok(None), |node| database.body(id, node))
+fn read_blob(database: &Database, id: &DocId) -> Result<Option<Vec<u8>>, StorageError> {
+    Ok(tree_of(database, id)?.winner().map_or(Ok(None), |node| database.body(id, node))?)
+}
+
+/// A document's revisions, or none if it is unknown.
+fn tree_of(database: &Database, id: &DocId) -> Result<RevTree<Body>, StoreError> {
+    Ok(database.get(id)?.unwrap_or_default().tree)
 }
 
 fn ids(database: &Database) -> Result<Vec<DocId>, StoreError> {

@@ -7,49 +7,40 @@ use local_store::{Body, Database, StoreError};
 use replicator::ports::Replica;
 use replicator::{Membership, StorageError};
 
-use super::{State, json, parse, stored};
+use super::{State, json, parse, tree_of};
 
 /// Begins the body of a chunk, which is stored as it is. Any other body is JSON.
 const CHUNK_TAG: u8 = b'c';
 
 impl Replica for State {
     fn put(&self, docs: &[LocalDoc]) -> Result<(), StorageError> {
-        stored(|| {
-            let (mut chunks, mut others) = (Vec::new(), Vec::new());
-            for Document { id, history, tombstone, body } in docs {
-                let body = match body {
-                    Entry::Chunk(chunk) => [&[CHUNK_TAG], chunk.data.as_bytes()].concat(),
-                    other => json(other)?,
-                };
-                let kind = if id.family() == Family::Chunk { &mut chunks } else { &mut others };
-                kind.push(Document { id: id.clone(), history: history.clone(), tombstone: *tombstone, body });
-            }
-            self.chunks().put(&chunks)?;
-            self.metadata().put(&others)
-        })
+        let (mut chunks, mut others) = (Vec::new(), Vec::new());
+        for Document { id, history, tombstone, body } in docs {
+            let body = match body {
+                Entry::Chunk(chunk) => [&[CHUNK_TAG], chunk.data.as_bytes()].concat(),
+                other => json(other)?,
+            };
+            let kind = if id.family() == Family::Chunk { &mut chunks } else { &mut others };
+            kind.push(Document { id: id.clone(), history: history.clone(), tombstone: *tombstone, body });
+        }
+        self.chunks().put(&chunks)?;
+        Ok(self.metadata().put(&others)?)
     }
 
     fn unknown(&self, id: &DocId, mut revs: Vec<Rev>) -> Result<Vec<Rev>, StorageError> {
-        let tree = stored(|| self.database_of(id).get(id))?.unwrap_or_default().tree;
+        let tree = tree_of(&self.database_of(id), id)?;
         revs.retain(|rev| tree.get(rev).is_none_or(|node| node.body.is_none()));
         Ok(revs)
     }
 
     fn tree(&self, id: &DocId) -> Result<RevTree<Entry>, StorageError> {
         let database = self.database_of(id);
-        stored(|| with_leaves(&database, id, &database.get(id)?.unwrap_or_default().tree))
+        with_leaves(&database, id, &tree_of(&database, id)?)
     }
 
     fn entry(&self, id: &DocId, rev: &Rev) -> Result<Option<Entry>, StorageError> {
         let database = self.database_of(id);
-        stored(|| {
-            database
-                .get(id)?
-                .unwrap_or_default()
-                .tree
-                .get(rev)
-                .map_or(Ok(None), |node| read(&database, id, node))
-        })
+        tree_of(&database, id)?.get(rev).map_or(Ok(None), |node| read(&database, id, node))
     }
 
     fn chunk(&self, id: &ChunkId) -> Result<Option<Chunk>, StorageError> {
@@ -57,22 +48,12 @@ impl Replica for State {
         if database.counts().seq == 0 {
             return Ok(None);
         }
-        stored(|| {
-            for node in database
-                .get(&id)?
-                .unwrap_or_default()
-                .tree
-                .nodes()
-                .iter()
-                .rev()
-                .filter(|node| !node.tombstone)
-            {
-                if let Some(Entry::Chunk(chunk)) = read(&database, &id, node)? {
-                    return Ok(Some(chunk));
-                }
+        for node in tree_of(&database, &id)?.nodes().iter().rev().filter(|node| !node.tombstone) {
+            if let Some(Entry::Chunk(chunk)) = read(&database, &id, node)? {
+                return Ok(Some(chunk));
             }
-            Ok(None)
-        })
+        }
+        Ok(None)
     }
 
     fn changed_since(&self, mark: u64) -> Result<(Vec<DocId>, u64), StorageError> {
@@ -96,7 +77,7 @@ impl Replica for State {
     }
 
     fn flush(&self) -> Result<(), StorageError> {
-        stored(|| self.store.flush())
+        Ok(self.store.flush()?)
     }
 }
 
@@ -104,11 +85,9 @@ impl State {
     /// Every document but chunks, with the bodies of its leaves.
     pub(crate) fn trees(&self, mut each: impl FnMut(DocId, RevTree<Entry>)) -> Result<(), StorageError> {
         let metadata = self.metadata();
-        stored(|| {
-            metadata.documents("").try_for_each(|document| {
-                let (id, stored) = document?;
-                with_leaves(&metadata, &id, &stored.tree).map(|tree| each(id, tree))
-            })
+        metadata.documents("").try_for_each(|document| {
+            let (id, stored) = document?;
+            with_leaves(&metadata, &id, &stored.tree).map(|tree| each(id, tree))
         })
     }
 
@@ -123,13 +102,8 @@ impl State {
             let winner = stored.tree.winner().filter(|winner| !winner.tombstone)?;
             Some((id, winner.rev.clone(), winner.body.map_or(0, |body| body.size())))
         };
-        stored(|| {
-            chunks
-                .documents(start)
-                .filter_map(|document| document.map(live).transpose())
-                .take(limit)
-                .collect()
-        })
+        let listed = chunks.documents(start).filter_map(|document| document.map(live).transpose());
+        Ok(listed.take(limit).collect::<Result<_, _>>()?)
     }
 
     /// Up to `limit` documents other than chunks that changed after `mark`, and the mark to go on from.
@@ -140,17 +114,15 @@ impl State {
             .changes(mark, until)
             .take(limit)
             .map(|change| change.map(|(id, stored)| (id, stored.seq)));
-        let (ids, seqs): (Vec<_>, Vec<_>) = stored(|| changes.collect())?;
+        let (ids, seqs): (Vec<_>, Vec<_>) = changes.collect::<Result<_, _>>()?;
         Ok((ids, seqs.last().copied().filter(|_| seqs.len() == limit).unwrap_or(until)))
     }
 
     /// A document with every body that is held.
     pub(crate) fn whole_tree(&self, id: &DocId) -> Result<RevTree<Entry>, StorageError> {
         let metadata = self.metadata();
-        stored(|| {
-            let tree = metadata.get(id)?.unwrap_or_default().tree;
-            tree.try_map(|rev, _| tree.get(rev).map_or(Ok(None), |node| read(&metadata, id, node)))
-        })
+        let tree = tree_of(&metadata, id)?;
+        tree.try_map(|rev, _| tree.get(rev).map_or(Ok(None), |node| read(&metadata, id, node)))
     }
 
     fn database_of(&self, id: &DocId) -> Arc<Database> {
@@ -158,7 +130,11 @@ impl State {
     }
 }
 
-pub(super) fn read(database: &Database, id: &DocId, node: &Node<Body>) -> Result<Option<Entry>, StoreError> {
+pub(super) fn read(
+    database: &Database,
+    id: &DocId,
+    node: &Node<Body>,
+) -> Result<Option<Entry>, StorageError> {
     let entry = |mut bytes: Vec<u8>| {
         if bytes.first() != Some(&CHUNK_TAG) {
             return parse(&bytes);
@@ -170,7 +146,11 @@ pub(super) fn read(database: &Database, id: &DocId, node: &Node<Body>) -> Result
     database.body(id, node)?.map(entry).transpose()
 }
 
-fn with_leaves(database: &Database, id: &DocId, tree: &RevTree<Body>) -> Result<RevTree<Entry>, StoreError> {
+fn with_leaves(
+    database: &Database,
+    id: &DocId,
+    tree: &RevTree<Body>,
+) -> Result<RevTree<Entry>, StorageError> {
     let leaves = tree.leaves();
     tree.try_map(|rev, _| {
         leaves.iter().find(|leaf| leaf.rev == *rev).map_or(Ok(None), |leaf| read(database, id, leaf))

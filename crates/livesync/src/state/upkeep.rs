@@ -5,7 +5,7 @@ use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
 use local_store::StoreError;
 use replicator::StorageError;
 
-use super::{METADATA, State, stored};
+use super::{METADATA, State};
 
 /// As many generations of metadata as official peers keep.
 const HISTORY_DEPTH: usize = 100;
@@ -13,31 +13,21 @@ const HISTORY_DEPTH: usize = 100;
 impl State {
     /// Gives space back: collected chunks after their grace period and, once the store has doubled, old bodies.
     pub fn tidy(&self, now_ms: i64) -> Result<(), StorageError> {
-        stored(|| {
-            self.expire_batches(now_ms)?;
-            if !self.store.has_doubled() {
-                return Ok(());
-            }
-            self.prune_bases()?;
-            self.compact()
-        })
+        self.expire_batches(now_ms)?;
+        if !self.store.has_doubled() {
+            return Ok(());
+        }
+        self.prune_bases()?;
+        self.compact()
     }
 
     /// Tells [`Self::tidy`] that nothing stored so far is waste, as after a first fetch or upload.
     pub(crate) fn mark_tidy(&self) -> Result<(), StorageError> {
-        stored(|| {
-            [&self.metadata(), &self.chunks(), &self.ledger]
-                .iter()
-                .try_for_each(|database| database.mark_compact())
-        })
+        Ok([&self.metadata(), &self.chunks(), &self.ledger].iter().try_for_each(|all| all.mark_compact())?)
     }
 
-    /// Frees the bodies of a full replica's collected chunks.
-    pub(crate) fn drop_dead_chunks(&self) -> Result<(), StorageError> {
-        stored(|| self.compact())
-    }
-
-    pub(super) fn compact(&self) -> Result<(), StoreError> {
+    /// Frees the bodies of old revisions and of collected chunks.
+    pub(crate) fn compact(&self) -> Result<(), StorageError> {
         match self.store.compact(|name| if name == METADATA { HISTORY_DEPTH } else { 0 }) {
             // A disk that has no room for the copy may still have room to sync.
             Err(StoreError::Io(error))
@@ -45,7 +35,7 @@ impl State {
             {
                 Ok(())
             }
-            outcome => outcome,
+            outcome => Ok(outcome?),
         }
     }
 
@@ -57,18 +47,16 @@ impl State {
 
     /// Reads every body back, and names each document that has a damaged one.
     pub(crate) fn check(&self) -> Result<(), StorageError> {
-        stored(|| {
-            let mut damaged = Vec::new();
-            for database in [&self.metadata(), &self.chunks(), &self.ledger, &self.collected] {
-                for document in database.documents("") {
-                    let (id, stored) = document?;
-                    match stored.tree.nodes().iter().try_for_each(|node| database.body(&id, node).map(drop)) {
-                        Err(StoreError::DamagedDocuments(ids)) => damaged.extend(ids),
-                        outcome => outcome?,
-                    }
+        let mut damaged = Vec::new();
+        for database in [&self.metadata(), &self.chunks(), &self.ledger, &self.collected] {
+            for document in database.documents("") {
+                let (id, stored) = document?;
+                match stored.tree.nodes().iter().try_for_each(|node| database.body(&id, node).map(drop)) {
+                    Err(StoreError::DamagedDocuments(ids)) => damaged.extend(ids),
+                    outcome => outcome?,
                 }
             }
-            if damaged.is_empty() { Ok(()) } else { Err(StoreError::DamagedDocuments(damaged)) }
-        })
+        }
+        if damaged.is_empty() { Ok(()) } else { Err(StoreError::DamagedDocuments(damaged).into()) }
     }
 }

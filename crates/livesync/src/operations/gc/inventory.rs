@@ -145,6 +145,6 @@ impl Sweeper for Collection {
             return Ok(());
         }
         let state = self.state.clone();
-        Ok(blocking(move || state.drop_dead_chunks()).await?)
+        blocking(move || state.compact()).await
     }
 }
