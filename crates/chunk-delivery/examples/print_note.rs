@@ -15,8 +15,8 @@ use chunk_delivery::ports::{BoxError, ChunkStore, Fetched, RemoteSource, Verdict
 use chunk_delivery::{Activity, ChunkDelivery, Config, Outcome, ReadOptions};
 use codec::settings::RemoteSettings;
 use codec::{Assembled, Assembler, Codec, Format, IdKey, Secrets};
-use couchdb::{Authentication, Database};
-use datastructure::{Chunk, ChunkId, DocId, Document, Entry, Metadata, Milestone, RemoteDoc, VaultPath};
+use couchdb::Database;
+use datastructure::{Chunk, ChunkId, DocId, Document, Entry, Metadata, RemoteDoc, VaultPath};
 use local_store::Store;
 use replicator::ports::{Central, CouchDb, Wanted};
 
@@ -33,8 +33,11 @@ async fn main() -> Result<(), BoxError> {
 
 /// The content of the winning revision of the file at `path`.
 pub async fn read(url: &str, secrets: Secrets, path: &str, cache: &Path) -> Result<Vec<u8>, BoxError> {
-    let database = open(url)?;
-    let server = Arc::new(Server { codec: codec_for(&database, secrets).await?, database });
+    let database = Database::new(RemoteSettings::from_url(url)?, couchdb::Options::default())?;
+    let server = Arc::new(Server {
+        codec: replicator::verify(&database.remote(), secrets, &Format::default()).await?.codec,
+        database,
+    });
     let file = server.metadata(path).await?;
 
     let cache = Cache(Store::open(cache)?.database("chunks")?);
@@ -62,7 +65,7 @@ pub async fn read(url: &str, secrets: Secrets, path: &str, cache: &Path) -> Resu
 
 struct Server {
     database: Database,
-    codec: Codec,
+    codec: Arc<Codec>,
 }
 
 impl Server {
@@ -130,24 +133,4 @@ impl ChunkStore for Cache {
         });
         Ok(self.0.put(&docs.collect::<Vec<_>>())?)
     }
-}
-
-/// The database at `url`, which may hold the account.
-fn open(url: &str) -> Result<Database, BoxError> {
-    let remote = RemoteSettings::from_url(url)?;
-    let account = remote.user.zip(remote.password);
-    let authentication = account.map(|(user, password)| Authentication::Basic { user, password });
-    let options =
-        couchdb::Options { authentication: authentication.unwrap_or_default(), ..Default::default() };
-    Ok(Database::new(&remote.url, &remote.database, options)?)
-}
-
-/// A codec for the settings and the salt that the database's devices have published.
-async fn codec_for(database: &Database, secrets: Secrets) -> Result<Codec, BoxError> {
-    codec::judge_version(&database.get(DocId::VERSION).await?.ok_or("this is not a LiveSync database")?)?;
-    let milestone = database.get(DocId::MILESTONE).await?.unwrap_or_default();
-    let milestone: Milestone = serde_json::from_value(milestone.into())?;
-    let format = Format::from_tweaks(milestone.preferred().ok_or("no device has published its settings")?)?;
-    let parameters = database.get(DocId::SYNC_PARAMETERS).await?.unwrap_or_default();
-    Ok(Codec::new(format, secrets, parameters.get("pbkdf2salt").and_then(|salt| salt.as_str()))?)
 }

@@ -2,7 +2,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use codec::settings::Jwt;
+use codec::settings::RemoteSettings;
 use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, COOKIE, HeaderName, HeaderValue, SET_COOKIE};
 use parking_lot::Mutex;
@@ -12,48 +12,30 @@ use crate::OptionsError;
 use crate::jwt::Signer;
 
 /// How to prove who is asking.
-#[derive(Clone, Debug, Default)]
-pub enum Authentication {
-    /// Not at all.
-    #[default]
-    Anonymous,
-    /// The password goes with every request, as official peers send it.
-    Basic {
-        /// The account.
-        user: String,
-        /// Its password.
-        password: SecretString,
-    },
-    /// The password is exchanged for a cookie, which spares a server that hashes passwords slowly.
-    Cookie {
-        /// The account.
-        user: String,
-        /// Its password.
-        password: SecretString,
-    },
-    /// A fresh signed token goes with every request.
-    Jwt(Jwt),
-}
-
 pub(crate) enum Login {
     Fixed(Option<HeaderValue>),
-    Session { request: SecretString, cookie: Mutex<Option<HeaderValue>> },
+    Session {
+        request: SecretString,
+        cookie: Mutex<Option<HeaderValue>>,
+    },
+    /// A fresh signed token goes with every request.
     Token(Box<Signer>),
 }
 
 impl Login {
-    pub fn new(authentication: Authentication) -> Result<Self, OptionsError> {
-        Ok(match authentication {
-            Authentication::Anonymous => Self::Fixed(None),
-            Authentication::Basic { user, password } => Self::Fixed(sensitive(&format!(
-                "Basic {}",
-                STANDARD.encode(format!("{user}:{}", password.expose_secret()))
-            ))),
-            Authentication::Cookie { user, password } => {
-                let login = serde_json::json!({ "name": user, "password": password.expose_secret() });
+    /// A token takes the place of the account. Without either, requests are anonymous.
+    pub fn new(remote: &RemoteSettings, uses_cookie: bool) -> Result<Self, OptionsError> {
+        let account = remote.user.as_ref().zip(remote.password.as_ref().map(ExposeSecret::expose_secret));
+        Ok(match (&remote.jwt, account) {
+            (Some(jwt), _) => Self::Token(Box::new(Signer::new(jwt.clone())?)),
+            (None, Some((user, password))) if uses_cookie => {
+                let login = serde_json::json!({ "name": user, "password": password });
                 Self::Session { request: login.to_string().into(), cookie: Mutex::default() }
             }
-            Authentication::Jwt(jwt) => Self::Token(Box::new(Signer::new(jwt)?)),
+            (None, Some((user, password))) => {
+                Self::Fixed(sensitive(&format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))))
+            }
+            (None, None) => Self::Fixed(None),
         })
     }
 
@@ -98,9 +80,9 @@ mod tests {
             serde_json::from_str(include_str!("../../../tests/golden/vectors/auth.json")).unwrap();
         for case in vectors["basic"].as_array().unwrap() {
             let text = |key: &str| case[key].as_str().unwrap();
-            let basic =
-                Authentication::Basic { user: text("username").into(), password: text("password").into() };
-            assert_eq!(Login::new(basic).unwrap().header().unwrap().1, text("header"));
+            let (user, password) = (Some(text("username").into()), Some(text("password").into()));
+            let remote = RemoteSettings { user, password, ..RemoteSettings::default() };
+            assert_eq!(Login::new(&remote, false).unwrap().header().unwrap().1, text("header"));
         }
     }
 }

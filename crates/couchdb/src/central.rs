@@ -24,11 +24,7 @@ const DESIGN_DOCUMENTS: usize = 100;
 #[async_trait]
 impl Central for Database {
     async fn info(&self) -> Result<DatabaseInfo, RemoteError> {
-        let info: Value = self
-            .0
-            .retries
-            .run(|| async { self.send(Method::GET, "", "").await?.json(ANSWER_BYTES).await })
-            .await?;
+        let info = self.read("").await?;
         let number = |pointer| info.pointer(pointer).and_then(Value::as_u64);
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let no_database = || RemoteError::NotCouchDb("that address is no database".to_owned());
@@ -97,10 +93,7 @@ impl Central for Database {
     }
 
     async fn security(&self) -> Result<Value, RemoteError> {
-        self.0
-            .retries
-            .run(|| async { self.send(Method::GET, "/_security", "").await?.json(ANSWER_BYTES).await })
-            .await
+        self.read("/_security").await
     }
 
     async fn set_security(&self, security: &Value) -> Result<(), RemoteError> {
@@ -113,6 +106,11 @@ impl Central for Database {
 }
 
 impl Database {
+    async fn read(&self, path: &str) -> Result<Value, RemoteError> {
+        let ask = || async { self.send(Method::GET, path, "").await?.json(ANSWER_BYTES).await };
+        self.0.retries.run(ask).await
+    }
+
     /// Sends a request that changes something. It gives `false` if the server answers with `declined`.
     async fn change(
         &self,

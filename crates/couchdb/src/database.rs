@@ -6,22 +6,23 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::Bytes;
+use codec::settings::RemoteSettings;
 use http_body_util::Full;
 use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue, USER_AGENT};
 use hyper::{HeaderMap, Method, Request, StatusCode, Uri};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
-use replicator::{Limit, RemoteError};
+use replicator::{Couch, Limit, RemoteError};
 use secrecy::ExposeSecret;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
+use crate::Proxy;
 use crate::auth::{Login, sensitive};
 use crate::connect::{Transport, transport};
 use crate::response::{ANSWER_BYTES, Response, unreachable};
 use crate::retry::Retries;
-use crate::{Authentication, Proxy};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// Progress of an upload cannot be seen, so its deadline allows for a link this slow, in bytes a second.
@@ -55,10 +56,9 @@ pub(crate) struct Inner {
 /// How to reach a server.
 #[derive(Clone)]
 pub struct Options {
-    /// Who is asking.
-    pub authentication: Authentication,
-    /// Sent with every request.
-    pub headers: Vec<(String, String)>,
+    /// Whether the password is exchanged for a cookie, which spares a server that hashes passwords slowly. Otherwise it
+    /// goes with every request, as official peers send it.
+    pub uses_cookie: bool,
     /// PEM certificates to trust beside the system's. Verification cannot be turned off.
     pub ca_file: Option<PathBuf>,
     /// The way out of this network.
@@ -69,8 +69,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let (authentication, headers, ca_file, proxy) = Default::default();
-        Self { authentication, headers, ca_file, proxy, timeout: Duration::from_secs(60) }
+        Self { uses_cookie: false, ca_file: None, proxy: Proxy::Direct, timeout: Duration::from_secs(60) }
     }
 }
 
@@ -108,10 +107,10 @@ pub enum OptionsError {
 }
 
 impl Database {
-    /// `server` is the base URL, with any base path and without credentials. Nothing is sent yet.
-    pub fn new(server: &str, name: &str, options: Options) -> Result<Self, OptionsError> {
-        let server = server.trim_end_matches('/').to_owned();
-        let url = format!("{server}/{}", encoded(name));
+    /// The database that `remote` names, with its account and headers. Nothing is sent yet.
+    pub fn new(remote: RemoteSettings, options: Options) -> Result<Self, OptionsError> {
+        let server = remote.url.trim_end_matches('/').to_owned();
+        let url = format!("{server}/{}", encoded(&remote.database));
         let uri = url.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
         let transport =
             transport(&uri.ok_or(OptionsError::Url)?, &options.proxy, options.ca_file.as_deref())?;
@@ -120,12 +119,12 @@ impl Database {
         let agent = HeaderValue::from_static(concat!("livesync/", env!("CARGO_PKG_VERSION")));
         let mut headers =
             HeaderMap::from_iter([(ACCEPT, json.clone()), (CONTENT_TYPE, json), (USER_AGENT, agent)]);
-        for (name, value) in options.headers {
-            let header = HeaderName::try_from(&name).ok().zip(sensitive(&value));
-            let (name, value) = header.ok_or(OptionsError::Header(name))?;
+        for (name, value) in &remote.custom_headers {
+            let header = HeaderName::try_from(name).ok().zip(sensitive(value));
+            let (name, value) = header.ok_or_else(|| OptionsError::Header(name.clone()))?;
             headers.insert(name, value);
         }
-        let login = Login::new(options.authentication)?;
+        let login = Login::new(&remote, options.uses_cookie)?;
         Ok(Self(Arc::new(Inner {
             server,
             url,
@@ -140,6 +139,11 @@ impl Database {
             last_received: Arc::default(),
             has_quick_id_filter: false.into(),
         })))
+    }
+
+    /// It as a remote, for [`replicator::verify`] and whatever else works with any kind.
+    pub fn remote(&self) -> Couch {
+        Couch(Arc::new(self.clone()))
     }
 
     /// Asks for a path below the server's URL.

@@ -6,16 +6,14 @@
 //! and it never interprets a body.
 //!
 //! ```
-//! use couchdb::{Authentication, Database, Options};
+//! use codec::settings::RemoteSettings;
+//! use couchdb::{Database, Options};
 //! use replicator::ports::CouchDb;
 //!
-//! let options = Options {
-//!     authentication: Authentication::Basic { user: "ann".into(), password: "secret".into() },
-//!     ..Options::default()
-//! };
-//! let database = Database::new("https://couch.example.com/base", "my/notes", options)?;
+//! let remote = RemoteSettings::at("https://ann:secret@couch.example.com/base", "my/notes")?;
+//! let database = Database::new(remote, Options::default())?;
 //! assert_eq!(database.url(), "https://couch.example.com/base/my%2Fnotes");
-//! # Ok::<(), couchdb::OptionsError>(())
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 mod auth;
@@ -31,6 +29,5 @@ mod response;
 mod retry;
 mod tls;
 
-pub use auth::Authentication;
 pub use connect::Proxy;
 pub use database::{Database, Options, OptionsError};

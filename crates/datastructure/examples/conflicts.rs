@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use codec::settings::RemoteSettings;
-use codec::{Codec, Format, Secrets};
-use couchdb::{Authentication, Database};
-use datastructure::{DocId, Entry, Family, Milestone, RevTree, Seq};
-use replicator::ports::{Central, CouchDb, Wanted};
+use codec::{Format, Secrets};
+use couchdb::Database;
+use datastructure::{DocId, Entry, Family, RevTree, Seq};
+use replicator::ports::{CouchDb, Wanted};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -29,8 +29,8 @@ async fn main() -> Result<(), BoxError> {
 
 /// One line for each file, in order of path.
 pub async fn list(url: &str, secrets: Secrets) -> Result<Vec<String>, BoxError> {
-    let database = open(url)?;
-    let codec = codec_for(&database, secrets).await?;
+    let database = Database::new(RemoteSettings::from_url(url)?, couchdb::Options::default())?;
+    let codec = replicator::verify(&database.remote(), secrets, &Format::default()).await?.codec;
     let (mut trees, mut since) = (BTreeMap::<DocId, RevTree<Entry>>::new(), Seq::start());
     loop {
         let page = database.changes(&since, PAGE_ROWS, None).await?;
@@ -63,24 +63,4 @@ fn describe(tree: &RevTree<Entry>) -> Option<String> {
         };
     }
     Some(line)
-}
-
-/// The database at `url`, which may hold the account.
-fn open(url: &str) -> Result<Database, BoxError> {
-    let remote = RemoteSettings::from_url(url)?;
-    let account = remote.user.zip(remote.password);
-    let authentication = account.map(|(user, password)| Authentication::Basic { user, password });
-    let options =
-        couchdb::Options { authentication: authentication.unwrap_or_default(), ..Default::default() };
-    Ok(Database::new(&remote.url, &remote.database, options)?)
-}
-
-/// A codec for the settings and the salt that the database's devices have published.
-async fn codec_for(database: &Database, secrets: Secrets) -> Result<Codec, BoxError> {
-    codec::judge_version(&database.get(DocId::VERSION).await?.ok_or("this is not a LiveSync database")?)?;
-    let milestone = database.get(DocId::MILESTONE).await?.unwrap_or_default();
-    let milestone: Milestone = serde_json::from_value(milestone.into())?;
-    let format = Format::from_tweaks(milestone.preferred().ok_or("no device has published its settings")?)?;
-    let parameters = database.get(DocId::SYNC_PARAMETERS).await?.unwrap_or_default();
-    Ok(Codec::new(format, secrets, parameters.get("pbkdf2salt").and_then(|salt| salt.as_str()))?)
 }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use codec::settings::RemoteSettings;
 use codec::{Codec, Format, Secrets};
-use couchdb::{Authentication, Database};
+use couchdb::Database;
 use datastructure::{
     ChunkId, DocId, Document, Entry, Family, History, Milestone, RemoteBody, RemoteDoc, Rev, RevTree, Seq,
 };
@@ -62,8 +62,9 @@ async fn main() -> Result<(), BoxError> {
 
 /// Returns a line that says what happened.
 pub async fn run(url: &str, secrets: Secrets, kept: &Path, action: Action) -> Result<String, BoxError> {
-    let (database, store) = (open(url)?, Store::open(kept)?);
-    let codec = codec_for(&database, secrets).await?;
+    let (database, store) =
+        (Database::new(RemoteSettings::from_url(url)?, couchdb::Options::default())?, Store::open(kept)?);
+    let codec = replicator::verify(&database.remote(), secrets, &Format::default()).await?.codec;
     // A rebuilt database has another `created`, so one folder can never mix the chunks of two.
     let created = database.get(DocId::MILESTONE).await?.unwrap_or_default().remove("created");
     let kept = store.database(&format!("kept-{}", created.unwrap_or_default()))?;
@@ -92,7 +93,7 @@ pub async fn run(url: &str, secrets: Secrets, kept: &Path, action: Action) -> Re
 
 struct Server {
     database: Database,
-    codec: Codec,
+    codec: Arc<Codec>,
     store: Store,
     /// The collected chunks, as the server held them.
     kept: Arc<local_store::Database>,
@@ -238,24 +239,4 @@ impl Sweeper for Server {
     async fn clear_caches(&self) -> Result<(), BoxError> {
         Ok(())
     }
-}
-
-/// The database at `url`, which may hold the account.
-fn open(url: &str) -> Result<Database, BoxError> {
-    let remote = RemoteSettings::from_url(url)?;
-    let account = remote.user.zip(remote.password);
-    let authentication = account.map(|(user, password)| Authentication::Basic { user, password });
-    let options =
-        couchdb::Options { authentication: authentication.unwrap_or_default(), ..Default::default() };
-    Ok(Database::new(&remote.url, &remote.database, options)?)
-}
-
-/// A codec for the settings and the salt that the database's devices have published.
-async fn codec_for(database: &Database, secrets: Secrets) -> Result<Codec, BoxError> {
-    codec::judge_version(&database.get(DocId::VERSION).await?.ok_or("this is not a LiveSync database")?)?;
-    let milestone = database.get(DocId::MILESTONE).await?.unwrap_or_default();
-    let milestone: Milestone = serde_json::from_value(milestone.into())?;
-    let format = Format::from_tweaks(milestone.preferred().ok_or("no device has published its settings")?)?;
-    let parameters = database.get(DocId::SYNC_PARAMETERS).await?.unwrap_or_default();
-    Ok(Codec::new(format, secrets, parameters.get("pbkdf2salt").and_then(|salt| salt.as_str()))?)
 }

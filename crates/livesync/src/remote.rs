@@ -3,28 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use couchdb::{Authentication, Database, Options, Proxy};
-use replicator::{Couch, Remote};
+use couchdb::{Database, Options, Proxy};
+use replicator::Remote;
 
 use crate::{Auth, Config, Credentials, Error};
 
 /// Nothing is sent yet.
 pub(crate) fn open(config: &Config, credentials: &Credentials) -> Result<Arc<dyn Remote>, Error> {
-    let Credentials { user, password, jwt, headers, .. } = credentials.clone();
-    let authentication = match (jwt, user, password, config.auth) {
-        (Some(jwt), ..) => Authentication::Jwt(jwt),
-        (_, Some(user), Some(password), Auth::Basic) => Authentication::Basic { user, password },
-        (_, Some(user), Some(password), Auth::Cookie) => Authentication::Cookie { user, password },
-        (_, None, None, _) => Authentication::Anonymous,
-        _ => return Err(Error::NeedsAccount),
-    };
+    if credentials.jwt.is_none() && credentials.user.is_some() != credentials.password.is_some() {
+        return Err(Error::NeedsAccount);
+    }
     let options = Options {
-        authentication,
-        headers,
+        uses_cookie: config.auth == Auth::Cookie,
         ca_file: Some(config.ca_file.clone()).filter(|path| !path.as_os_str().is_empty()),
         proxy: Proxy::FromEnvironment,
         timeout: Duration::from_secs(config.timeout.clamp(1, 86_400)),
     };
-    let database = Database::new(&config.url, &config.database, options);
-    Ok(Arc::new(Couch(Arc::new(database.map_err(|error| Error::Options(error.into()))?))))
+    let database = Database::new(credentials.clone().for_remote(config), options);
+    Ok(Arc::new(database.map_err(|error| Error::Options(error.into()))?.remote()))
 }

@@ -11,13 +11,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use codec::settings::RemoteSettings;
 use codec::{Codec, Format, Secrets};
-use couchdb::{Authentication, Database};
-use datastructure::{DocId, LocalDoc, Milestone, RemoteDoc, Seq};
+use couchdb::Database;
+use datastructure::{LocalDoc, RemoteDoc, Seq};
 use local_store::Store;
 use rebuilder::ports::{BoxError, LocalDatabase, Source};
 use rebuilder::{Checkpoint, Failure, Fetch, FetchMethod};
-use replicator::RemoteError;
-use replicator::ports::{Central, CouchDb};
+use replicator::ports::CouchDb;
+use replicator::{ControlDocs, RemoteError};
 use streaming_fetch::ports::{BatchWriter, Decoder, WriteResult};
 use streaming_fetch::{Options, StreamingFetch};
 
@@ -38,7 +38,11 @@ async fn main() -> Result<(), BoxError> {
 /// Brings the copy up to date, and returns how many documents it has.
 pub async fn mirror(url: &str, secrets: Secrets, folder: &Path) -> Result<usize, BoxError> {
     let local = Local(Store::open(folder)?);
-    let source = Server { database: open(url)?, secrets, local: &local };
+    let source = Server {
+        database: Database::new(RemoteSettings::from_url(url)?, couchdb::Options::default())?,
+        secrets,
+        local: &local,
+    };
     // A device would now scan its vault and call `finalise`, which clears the checkpoint. A mirror keeps the
     // checkpoint, so that the next run copies only what is new.
     Fetch { local: &local, source: &source }.download(FetchMethod::Fast).await?;
@@ -90,11 +94,14 @@ struct Server<'a> {
 #[async_trait]
 impl Source for Server<'_> {
     async fn identity(&self) -> Result<String, Failure> {
-        identity(&self.database).await.map_err(|error| classify(error.into()))
+        let control = ControlDocs::read(&self.database).await.map_err(|error| classify(error.into()))?;
+        Ok(serde_json::json!(control.identity()).to_string())
     }
 
     async fn transfer(&self, from: &Checkpoint) -> Result<(), Failure> {
-        let codec = codec_for(&self.database, self.secrets.clone()).await.map_err(classify)?;
+        let verified =
+            replicator::verify(&self.database.remote(), self.secrets.clone(), &Format::default()).await;
+        let codec = verified.map_err(classify)?.codec;
         let options = Options { page_style: self.database.page_style().await, ..Options::default() };
         let writer = Writer { local: self.local, from };
         let fetch = StreamingFetch {
@@ -116,10 +123,10 @@ impl Source for Server<'_> {
     }
 }
 
-fn classify(error: BoxError) -> Failure {
-    let remote = error.downcast_ref::<RemoteError>();
+fn classify(error: replicator::Error) -> Failure {
+    let remote = if let replicator::Error::Remote(remote) = &error { Some(remote) } else { None };
     let transient = remote.is_some_and(RemoteError::is_transient);
-    Failure { transient, retry_after: remote.and_then(RemoteError::retry_after), error }
+    Failure { transient, retry_after: remote.and_then(RemoteError::retry_after), error: error.into() }
 }
 
 struct Writer<'a> {
@@ -140,38 +147,10 @@ impl BatchWriter for Writer<'_> {
     }
 }
 
-struct Decrypt(Codec);
+struct Decrypt(Arc<Codec>);
 
 impl Decoder for Decrypt {
     fn decode(&self, doc: RemoteDoc) -> Result<LocalDoc, BoxError> {
         Ok(self.0.decode(doc)?)
     }
-}
-
-/// A text that changes when the database is rebuilt or created again.
-async fn identity(database: &Database) -> Result<String, RemoteError> {
-    let milestone = database.get(DocId::MILESTONE).await?.unwrap_or_default();
-    let parameters = database.get(DocId::SYNC_PARAMETERS).await?.unwrap_or_default();
-    let started = database.info().await?.started;
-    Ok(serde_json::json!([milestone.get("created"), parameters.get("pbkdf2salt"), started]).to_string())
-}
-
-/// The database at `url`, which may hold the account.
-fn open(url: &str) -> Result<Database, BoxError> {
-    let remote = RemoteSettings::from_url(url)?;
-    let account = remote.user.zip(remote.password);
-    let authentication = account.map(|(user, password)| Authentication::Basic { user, password });
-    let options =
-        couchdb::Options { authentication: authentication.unwrap_or_default(), ..Default::default() };
-    Ok(Database::new(&remote.url, &remote.database, options)?)
-}
-
-/// A codec for the settings and the salt that the database's devices have published.
-async fn codec_for(database: &Database, secrets: Secrets) -> Result<Codec, BoxError> {
-    codec::judge_version(&database.get(DocId::VERSION).await?.ok_or("this is not a LiveSync database")?)?;
-    let milestone = database.get(DocId::MILESTONE).await?.unwrap_or_default();
-    let milestone: Milestone = serde_json::from_value(milestone.into())?;
-    let format = Format::from_tweaks(milestone.preferred().ok_or("no device has published its settings")?)?;
-    let parameters = database.get(DocId::SYNC_PARAMETERS).await?.unwrap_or_default();
-    Ok(Codec::new(format, secrets, parameters.get("pbkdf2salt").and_then(|salt| salt.as_str()))?)
 }

@@ -15,11 +15,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use codec::settings::RemoteSettings;
 use codec::{Assembled, Assembler, Codec, Format, Secrets};
-use couchdb::{Authentication, Database};
-use datastructure::{DocId, Entry, Family, LocalDoc, Metadata, Milestone, Namespace, RemoteDoc, Seq};
+use couchdb::Database;
+use datastructure::{DocId, Entry, Family, LocalDoc, Metadata, Namespace, RemoteDoc, Seq};
 use local_store::Store;
-use replicator::RemoteError;
-use replicator::ports::{Central, CouchDb};
+use replicator::ControlDocs;
+use replicator::ports::CouchDb;
 use setup_orchestrator::ports::{BoxError, SetupState, Steps};
 use setup_orchestrator::{Choices, FetchMethod, PAUSE_FILE, Setup, Suspension};
 use streaming_fetch::ports::{BatchWriter, Decoder, WriteResult};
@@ -53,8 +53,12 @@ pub struct Report {
 
 /// Runs a setup, or resumes the one that did not finish.
 pub async fn download(url: &str, secrets: Secrets, folder: &Path) -> Result<Report, BoxError> {
-    let device =
-        Device { database: open(url)?, secrets, folder, store: Store::open(&folder.join(".setup"))? };
+    let device = Device {
+        database: Database::new(RemoteSettings::from_url(url)?, couchdb::Options::default())?,
+        secrets,
+        folder,
+        store: Store::open(&folder.join(".setup"))?,
+    };
     Ok(Setup { state: &device }.run(&device, None).await?)
 }
 
@@ -96,13 +100,17 @@ impl Steps for Device<'_> {
 
     async fn fetch(&self, _: FetchMethod) -> Result<(), BoxError> {
         // A checkpoint is valid only in the database that gave it. The `rebuilder` crate also adds retries.
-        let remote = Some(identity(&self.database).await?);
+        let remote = Some(serde_json::json!(ControlDocs::read(&self.database).await?.identity()).to_string());
         if self.get(FETCHED, "remote")? != remote {
             self.store.delete(FETCHED)?;
             self.set(FETCHED, "remote", remote)?;
         }
         let since = self.get(FETCHED, "checkpoint")?.map_or_else(Seq::start, Seq::new);
-        let decoder = Arc::new(Decrypt(codec_for(&self.database, self.secrets.clone()).await?));
+        let decoder = Arc::new(Decrypt(
+            replicator::verify(&self.database.remote(), self.secrets.clone(), &Format::default())
+                .await?
+                .codec,
+        ));
         let options = Options { page_style: self.database.page_style().await, ..Options::default() };
         StreamingFetch { feed: &self.database, decoder, writer: self, options }.run(since, |_| {}).await?;
         Ok(())
@@ -197,38 +205,10 @@ impl Device<'_> {
     }
 }
 
-struct Decrypt(Codec);
+struct Decrypt(Arc<Codec>);
 
 impl Decoder for Decrypt {
     fn decode(&self, doc: RemoteDoc) -> Result<LocalDoc, BoxError> {
         Ok(self.0.decode(doc)?)
     }
-}
-
-/// A text that changes when the database is rebuilt or created again.
-async fn identity(database: &Database) -> Result<String, RemoteError> {
-    let milestone = database.get(DocId::MILESTONE).await?.unwrap_or_default();
-    let parameters = database.get(DocId::SYNC_PARAMETERS).await?.unwrap_or_default();
-    let started = database.info().await?.started;
-    Ok(serde_json::json!([milestone.get("created"), parameters.get("pbkdf2salt"), started]).to_string())
-}
-
-/// The database at `url`, which may hold the account.
-fn open(url: &str) -> Result<Database, BoxError> {
-    let remote = RemoteSettings::from_url(url)?;
-    let account = remote.user.zip(remote.password);
-    let authentication = account.map(|(user, password)| Authentication::Basic { user, password });
-    let options =
-        couchdb::Options { authentication: authentication.unwrap_or_default(), ..Default::default() };
-    Ok(Database::new(&remote.url, &remote.database, options)?)
-}
-
-/// A codec for the settings and the salt that the database's devices have published.
-async fn codec_for(database: &Database, secrets: Secrets) -> Result<Codec, BoxError> {
-    codec::judge_version(&database.get(DocId::VERSION).await?.ok_or("this is not a LiveSync database")?)?;
-    let milestone = database.get(DocId::MILESTONE).await?.unwrap_or_default();
-    let milestone: Milestone = serde_json::from_value(milestone.into())?;
-    let format = Format::from_tweaks(milestone.preferred().ok_or("no device has published its settings")?)?;
-    let parameters = database.get(DocId::SYNC_PARAMETERS).await?.unwrap_or_default();
-    Ok(Codec::new(format, secrets, parameters.get("pbkdf2salt").and_then(|salt| salt.as_str()))?)
 }

@@ -14,9 +14,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use codec::settings::RemoteSettings;
 use codec::{Codec, Format, Secrets};
-use couchdb::{Authentication, Database};
-use datastructure::{DocId, Entry, LocalDoc, Milestone, RemoteBody, RemoteDoc, Seq};
-use replicator::ports::{Central, CouchDb};
+use couchdb::Database;
+use datastructure::{Entry, LocalDoc, RemoteBody, RemoteDoc, Seq};
+use replicator::ports::CouchDb;
 use serde_json::json;
 use streaming_fetch::ports::{BatchWriter, BoxError, Decoder, WriteResult};
 use streaming_fetch::{Options, PageStyle, StreamingFetch};
@@ -42,8 +42,12 @@ pub async fn export(
     folder: &Path,
     style: Option<PageStyle>,
 ) -> Result<u64, BoxError> {
-    let database = open(url)?;
-    let codec = if secrets.passphrase.is_some() { Some(codec_for(&database, secrets).await?) } else { None };
+    let database = Database::new(RemoteSettings::from_url(url)?, couchdb::Options::default())?;
+    let codec = if secrets.passphrase.is_some() {
+        Some(replicator::verify(&database.remote(), secrets, &Format::default()).await?.codec)
+    } else {
+        None
+    };
     let (writer, since) = Export::resume(folder).await?;
     let page_style = style.unwrap_or(database.page_style().await);
     let options = Options { page_style, batch_docs: 1_000, ..Options::default() };
@@ -52,7 +56,7 @@ pub async fn export(
     Ok(fetch.run(since, |_| {}).await?.rows)
 }
 
-struct Decrypt(Option<Codec>);
+struct Decrypt(Option<Arc<Codec>>);
 
 impl Decoder for Decrypt {
     fn decode(&self, doc: RemoteDoc) -> Result<LocalDoc, BoxError> {
@@ -118,24 +122,4 @@ impl BatchWriter for Export {
         file.sync_data().await?;
         Ok(fs::rename(next, &self.checkpoint).await?)
     }
-}
-
-/// The database at `url`, which may hold the account.
-fn open(url: &str) -> Result<Database, BoxError> {
-    let remote = RemoteSettings::from_url(url)?;
-    let account = remote.user.zip(remote.password);
-    let authentication = account.map(|(user, password)| Authentication::Basic { user, password });
-    let options =
-        couchdb::Options { authentication: authentication.unwrap_or_default(), ..Default::default() };
-    Ok(Database::new(&remote.url, &remote.database, options)?)
-}
-
-/// A codec for the settings and the salt that the database's devices have published.
-async fn codec_for(database: &Database, secrets: Secrets) -> Result<Codec, BoxError> {
-    codec::judge_version(&database.get(DocId::VERSION).await?.ok_or("this is not a LiveSync database")?)?;
-    let milestone = database.get(DocId::MILESTONE).await?.unwrap_or_default();
-    let milestone: Milestone = serde_json::from_value(milestone.into())?;
-    let format = Format::from_tweaks(milestone.preferred().ok_or("no device has published its settings")?)?;
-    let parameters = database.get(DocId::SYNC_PARAMETERS).await?.unwrap_or_default();
-    Ok(Codec::new(format, secrets, parameters.get("pbkdf2salt").and_then(|salt| salt.as_str()))?)
 }

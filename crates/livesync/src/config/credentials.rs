@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 
 use codec::settings::{Jwt, RemoteSettings};
 use codec::{IdKey, Secrets};
+use datastructure::Fields;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use vault_fs::{STATE_DIR, platform, private};
 
-use super::SECRETS_FILE;
+use super::{Config, SECRETS_FILE};
 use crate::Error;
 use crate::environment::{Environment, System};
 
@@ -165,6 +166,13 @@ impl Credentials {
             return Ok(());
         }
         Self { passphrase, id_key, ..Self::load(root)? }.save(root)
+    }
+
+    /// These, with the address of the database that they open.
+    pub(crate) fn for_remote(self, config: &Config) -> RemoteSettings {
+        let (url, database, secrets) = (config.url.clone(), config.database.clone(), self.secrets());
+        let Self { user, password, headers: custom_headers, jwt, .. } = self;
+        RemoteSettings { url, database, user, password, custom_headers, jwt, secrets, values: Fields::new() }
     }
 
     pub(crate) fn secrets(&self) -> Secrets {

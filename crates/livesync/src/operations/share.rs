@@ -55,18 +55,7 @@ impl Credentials {
 pub fn shareable(config: &Config, credentials: Credentials, mut values: Fields) -> RemoteSettings {
     values.extend(AUTOMATIC_SYNC.map(|key| (key.to_owned(), true.into())));
     values.insert("doctorProcessedVersion".to_owned(), DOCTOR_RULES.into());
-    let secrets = credentials.secrets();
-    let Credentials { user, password, headers, jwt, .. } = credentials;
-    RemoteSettings {
-        url: config.url.clone(),
-        database: config.database.clone(),
-        user,
-        password,
-        custom_headers: headers,
-        jwt,
-        secrets,
-        values,
-    }
+    RemoteSettings { values, ..credentials.for_remote(config) }
 }
 
 /// Whether the plug-in's Doctor would propose to encrypt the names of hidden files, which every device must agree on.
