@@ -28,8 +28,10 @@ pub(crate) struct App {
     pub stopping: CancellationToken,
     /// Work on the store, which goes on when its request is dropped.
     pub jobs: TaskTracker,
-    readers: Workers,
-    writers: Workers,
+    /// They also parse the bodies that carry no documents, which then do not queue behind uploads.
+    pub readers: Workers,
+    /// They run the jobs that write, off the network's threads.
+    pub writers: Workers,
 }
 
 impl App {
@@ -80,22 +82,6 @@ impl App {
     ) -> Result<T> {
         let db = db.clone();
         self.readers.run(move || db.read(look)).await
-    }
-
-    /// Parses a body that carries no documents. It does not queue behind uploads.
-    pub async fn parse<T: Send + 'static>(
-        &self,
-        job: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.readers.run(job).await
-    }
-
-    /// Runs a job that writes, off the network's threads.
-    pub async fn work<T: Send + 'static>(
-        &self,
-        job: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.writers.run(job).await
     }
 
     /// Starts a compaction, unless one is running.

@@ -33,7 +33,7 @@ pub async fn write(app: &Arc<App>, db: Arc<Db>, mut request: Request) -> Result<
     request.require_json()?;
     let upload = app.uploads.receive(&mut request, app.limits.request_bytes).await?;
     let (owner, limit) = (app.clone(), app.limits.document_bytes);
-    let rows = app.work(move || {
+    let rows = app.writers.run(move || {
         let mut writer = Writer::new(&owner, &db);
         match upload.into_content()? {
             Content::Memory(bytes) => {

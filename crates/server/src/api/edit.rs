@@ -37,7 +37,7 @@ pub async fn put(app: &Arc<App>, db: Arc<Db>, id: Option<DocId>, mut request: Re
     let (new_edits, rev) = (request.query.json("new_edits")?.unwrap_or(true), named_rev(&request));
     let (owner, limit) = (app.clone(), app.limits.document_bytes);
     let upload = app.uploads.receive(&mut request, limit.saturating_add(ENVELOPE_BYTES)).await?;
-    let write = app.work(move || {
+    let write = app.writers.run(move || {
         let id = id.as_ref().map(DocId::as_str);
         let doc = Submitted::new(&Members::parse(&upload.into_bytes()?)?, id, rev, limit)?;
         let status = if doc.tombstone && id.is_some() { StatusCode::OK } else { StatusCode::CREATED };
@@ -49,7 +49,7 @@ pub async fn put(app: &Arc<App>, db: Arc<Db>, id: Option<DocId>, mut request: Re
 pub async fn delete(app: &Arc<App>, db: Arc<Db>, id: DocId, request: Request) -> Result<Reply> {
     let doc = Submitted::new(&Members::default(), Some(id.as_str()), named_rev(&request), u64::MAX)?;
     let owner = app.clone();
-    let write = app.work(move || {
+    let write = app.writers.run(move || {
         db.read(|database| {
             if id.as_str().starts_with(LOCAL_PREFIX) {
                 return database.local(id.as_str())?.map(drop).ok_or_else(Refusal::missing);

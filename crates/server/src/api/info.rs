@@ -83,7 +83,8 @@ pub async fn set_security(app: &App, db: Arc<Db>, mut request: Request) -> Resul
     if security.len() > SECURITY_BYTES {
         return Err(Refusal::too_large(SECURITY_BYTES as u64));
     }
-    app.work(move || db.write(|database| Ok(database.set_local(SECURITY, Some(security.as_bytes()))?)))
+    app.writers
+        .run(move || db.write(|database| Ok(database.set_local(SECURITY, Some(security.as_bytes()))?)))
         .await?;
     Ok(super::ok(StatusCode::OK))
 }

@@ -40,14 +40,14 @@ pub async fn route(app: &Arc<App>, user: &User, request: Request) -> Result<Repl
         (_, [first, ..]) if first.starts_with('_') => Err(not_implemented(&request)),
         ("PUT", [name]) => {
             let (owner, name) = (app.clone(), name.to_string());
-            app.work(move || owner.catalogue.create(&name)).await.map(|()| ok(StatusCode::CREATED))
+            app.writers.run(move || owner.catalogue.create(&name)).await.map(|()| ok(StatusCode::CREATED))
         }
         ("DELETE", [_]) if request.query.text("rev").is_some() => Err(Refusal::bad_request(
             "This would delete the database, and not a document: the id is missing.",
         )),
         ("DELETE", [name]) => {
             let (owner, name) = (app.clone(), name.to_string());
-            app.work(move || owner.catalogue.delete(&name)).await?;
+            app.writers.run(move || owner.catalogue.delete(&name)).await?;
             app.compact_if_due();
             Ok(ok(StatusCode::OK))
         }
@@ -82,7 +82,7 @@ async fn route_in(
         ("POST", ["_compact"]) => {
             request.require_json()?;
             let owner = app.clone();
-            app.work(move || owner.catalogue.dismiss_gaps()).await?;
+            app.writers.run(move || owner.catalogue.dismiss_gaps()).await?;
             app.compact();
             return Ok(ok(StatusCode::ACCEPTED));
         }

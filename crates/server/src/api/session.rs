@@ -24,7 +24,7 @@ struct Login {
 
 pub async fn log_in(app: &App, mut request: Request, from: IpAddr) -> Result<Reply> {
     let upload = app.uploads.receive(&mut request, LOGIN_BYTES).await?;
-    let body = app.parse(move || upload.into_bytes()).await?;
+    let body = app.readers.run(move || upload.into_bytes()).await?;
     let login = if request.require_json().is_ok() {
         serde_json::from_slice(&body)?
     } else {

@@ -55,7 +55,7 @@ impl Request {
     pub async fn json<T: DeserializeOwned + Send + 'static>(&mut self, app: &App) -> Result<T> {
         self.require_json()?;
         let upload = app.uploads.receive(self, QUERY_BYTES.min(app.limits.request_bytes)).await?;
-        app.parse(move || Ok(serde_json::from_slice(&upload.into_bytes()?)?)).await
+        app.readers.run(move || Ok(serde_json::from_slice(&upload.into_bytes()?)?)).await
     }
 }
 
