@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datastructure::{ChunkId, DocId, Entry, Family, Metadata, Namespace, Node, Rev, RevTree, VaultPath};
+use derive_new::new;
 use reconciler::ports::Ledger;
 use reconciler::{ContentKey, Reconciler, Round, RoundOptions, Version, live_versions, plain_spelling};
 use replicator::ports::Replica;
@@ -15,6 +16,7 @@ use crate::{Error, State};
 /// Larger files are not compared line by line.
 const DIFF_BYTES: u64 = 16 << 20;
 
+#[derive(new)]
 pub(crate) struct Catalog {
     state: Arc<State>,
     peer: Arc<Peer>,
@@ -25,16 +27,6 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    pub fn new(
-        state: Arc<State>,
-        peer: Arc<Peer>,
-        reconciler: Reconciler,
-        guards: Arc<Guards>,
-        hidden: bool,
-    ) -> Self {
-        Self { state, peer, reconciler, guards, hidden }
-    }
-
     /// A round that can only read content, and needs no handshake.
     pub fn reader(&self) -> Result<Round, Error> {
         Ok(self.reconciler.round(self.peer.reader()?, RoundOptions::new(0, 0)))
@@ -42,7 +34,7 @@ impl Catalog {
 
     /// The document that a vault path belongs to.
     pub fn id_of(&self, path: &VaultPath) -> Result<DocId, Error> {
-        Ok(self.reconciler.id_for(&*self.peer.codec()?, &*self.state, path)?)
+        Ok(self.reconciler.scanner(&*self.peer.codec()?, &*self.state).id_for(path)?)
     }
 
     /// The document of a path as a user names it, deleted or not.

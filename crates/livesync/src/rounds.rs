@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use derive_new::new;
 use reconciler::ports::Ledger;
 use reconciler::{Cause, Mode, Reconciler, Report, Round, RoundOptions, Scope};
 use replicator::ports::Replica;
@@ -19,6 +20,7 @@ use crate::{Environment, Error, Observer, State};
 const SETTLE_LOOKS: usize = 12;
 const SETTLE_PAUSE: Duration = Duration::from_millis(250);
 
+#[derive(new)]
 pub(crate) struct Rounds {
     peer: Arc<Peer>,
     reconciler: Reconciler,
@@ -26,26 +28,15 @@ pub(crate) struct Rounds {
     state: Arc<State>,
     trash: Arc<Trash>,
     environment: Arc<dyn Environment>,
+    #[new(default)]
     lock: Mutex<()>,
     pub pull_only: bool,
     /// Set while a daemon runs the client.
+    #[new(default)]
     pub live: OnceLock<Arc<Live>>,
 }
 
 impl Rounds {
-    pub fn new(
-        peer: Arc<Peer>,
-        reconciler: Reconciler,
-        guards: Arc<Guards>,
-        state: Arc<State>,
-        trash: Arc<Trash>,
-        environment: Arc<dyn Environment>,
-        pull_only: bool,
-    ) -> Self {
-        let (lock, live) = Default::default();
-        Self { peer, reconciler, guards, state, trash, environment, lock, pull_only, live }
-    }
-
     /// Whatever changes the vault, the replica or the server holds this lock.
     pub async fn lock(&self) -> MutexGuard<'_, ()> {
         let lock = self.lock.lock().await;

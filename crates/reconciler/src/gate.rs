@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datastructure::{DocId, LocalDoc, Metadata};
+use derive_new::new;
 use parking_lot::Mutex;
 use replicator::ports::Replica;
 
@@ -22,6 +23,7 @@ const SMALLEST_VAULT: usize = 3;
 /// Deletions add up over this long, since a runaway program may delete slowly.
 const DAY_MS: u64 = 24 * 60 * 60 * 1_000;
 
+#[derive(new)]
 pub(crate) struct Gate {
     replica: Arc<dyn Replica>,
     vault: Arc<dyn Vault>,
@@ -30,6 +32,7 @@ pub(crate) struct Gate {
     outcomes: Arc<Outcomes>,
     options: Arc<RoundOptions>,
     /// The documents whose deletion has passed in this round.
+    #[new(default)]
     cleared: Mutex<HashSet<DocId>>,
 }
 
@@ -59,17 +62,6 @@ fn is_mass(count: usize, earlier: usize, files: usize) -> bool {
 }
 
 impl Gate {
-    pub fn new(
-        replica: Arc<dyn Replica>,
-        vault: Arc<dyn Vault>,
-        ledger: Arc<dyn Ledger>,
-        reader: Arc<Reader>,
-        outcomes: Arc<Outcomes>,
-        options: Arc<RoundOptions>,
-    ) -> Self {
-        Self { replica, vault, ledger, reader, outcomes, options, cleared: Mutex::default() }
-    }
-
     pub fn is_cleared(&self, id: &DocId) -> bool {
         self.cleared.lock().contains(id)
     }

@@ -50,4 +50,5 @@ pub use model::{
     Progress, RecentDeletions, Record, Replaced, Report, RoundOptions, Scope, Settings, Synced, Version,
     likely_bases, live_versions, plain_spelling,
 };
+pub use planning::Scanner;
 pub use round::{Reconciler, Resolution, Round};

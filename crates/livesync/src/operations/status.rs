@@ -121,7 +121,8 @@ impl Inspector<'_> {
             let (reconciler, codec, state) =
                 (self.reconciler.clone(), self.peer.codec()?, self.state.clone());
             let skipped;
-            (changes, skipped) = blocking(move || reconciler.local_changes(&codec, &*state)).await?;
+            (changes, skipped) =
+                blocking(move || reconciler.scanner(&codec, &*state).local_changes()).await?;
             problems.extend(skipped);
         }
         problems.sort_by(|one, other| one.path.cmp(&other.path));
@@ -175,7 +176,7 @@ impl Inspector<'_> {
         let cause = self.vault.exclusion(&path).or(found.err()).or(pending).or(too_large);
         let in_step = exists
             && cause.is_none()
-            && !self.reconciler.may_have_changed(&*self.peer.codec()?, &**self.state, &path)?;
+            && !self.reconciler.scanner(&*self.peer.codec()?, &**self.state).may_have_changed(&path)?;
         let missed_by = missed_by(&path).filter(|_| cause.is_none()).map(str::to_owned);
         Ok(Explanation { path, cause, exists, in_step, missed_by })
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use datastructure::Metadata;
+use derive_new::new;
 use futures_util::{FutureExt, StreamExt, stream};
 use replicator::Session;
 use replicator::ports::Presence;
@@ -25,7 +26,7 @@ const AHEAD_BYTES: u32 = 16 << 20;
 type Files = Vec<Arc<Metadata>>;
 
 /// Reads the content of versions. It changes nothing but the saved merge bases.
-#[derive(Clone)]
+#[derive(Clone, new)]
 pub(crate) struct Reader {
     session: Session,
     vault: Arc<dyn Vault>,
@@ -35,15 +36,6 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    pub fn new(
-        session: Session,
-        vault: Arc<dyn Vault>,
-        bases: Option<Arc<dyn Ledger>>,
-        settings: Settings,
-    ) -> Self {
-        Self { session, vault, bases, settings }
-    }
-
     pub async fn read(&self, files: Files) -> Attempts<Vec<u8>> {
         let results = self.read_into(files, Collecting::<Vec<u8>>::default()).await?;
         Ok(results.into_iter().map(|result| Ok(result?.0)).collect())

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use codec::Piece;
 use datastructure::{ChunkId, DocId};
+use derive_new::new;
 use replicator::task::blocking;
 use replicator::{Access, Pulled, Session};
 use tokio::sync::mpsc;
@@ -14,7 +15,7 @@ use super::batching::{REQUEST_BYTES, weight};
 use crate::model::*;
 use crate::ports::{Ledger, Vault};
 
-#[derive(Clone)]
+#[derive(Clone, new)]
 pub(crate) struct Reviver {
     session: Session,
     vault: Arc<dyn Vault>,
@@ -22,10 +23,6 @@ pub(crate) struct Reviver {
 }
 
 impl Reviver {
-    pub fn new(session: Session, vault: Arc<dyn Vault>, ledger: Arc<dyn Ledger>) -> Self {
-        Self { session, vault, ledger }
-    }
-
     /// Makes these chunks live where they are not, and returns those that this device cannot produce.
     pub async fn revive(&self, ids: Vec<ChunkId>) -> Result<HashSet<ChunkId>> {
         let missing = self.session.missing_chunks(ids).await?;

@@ -17,7 +17,8 @@ use observe::Observed;
 pub(crate) use observe::Observer;
 use recognise::Recogniser;
 use replicator::Session;
-pub(crate) use scan::{Scanner, Sightings, Work};
+pub use scan::Scanner;
+pub(crate) use scan::{Sightings, Work};
 use setup_orchestrator::{Choices, Prefer};
 use takeover::find_takeovers;
 

@@ -15,17 +15,17 @@ use crate::state::{KnownFolders, Outcomes};
 pub(crate) type Work = BTreeMap<DocId, Vec<VaultPath>>;
 
 /// Compares the disk with the ledger. It needs no connection, and changes neither of them.
-pub(crate) struct Scanner<'a> {
-    pub vault: &'a (dyn Vault + 'static),
-    pub ledger: &'a dyn Ledger,
-    pub codec: &'a Codec,
-    pub replica: &'a dyn Replica,
-    pub folders: &'a KnownFolders,
+pub struct Scanner<'a> {
+    pub(crate) vault: &'a (dyn Vault + 'static),
+    pub(crate) ledger: &'a dyn Ledger,
+    pub(crate) codec: &'a Codec,
+    pub(crate) replica: &'a dyn Replica,
+    pub(crate) folders: &'a KnownFolders,
 }
 
 impl Scanner<'_> {
     /// The documents whose file is new, gone or has another `stat`. A full scan also returns what it skipped.
-    pub fn scan(&self, scope: &Scope) -> Result<(Work, Option<Vec<Problem>>)> {
+    pub(crate) fn scan(&self, scope: &Scope) -> Result<(Work, Option<Vec<Problem>>)> {
         let paths = match scope {
             Scope::Only(path) => return Ok(([(self.id_for(path)?, vec![path.clone()])].into(), None)),
             Scope::Paths(paths) if self.codec.can_derive_ids() => paths,
@@ -55,6 +55,7 @@ impl Scanner<'_> {
         Ok((work, None))
     }
 
+    /// What differs from the last sync, judged from the disk alone.
     pub fn local_changes(&self) -> Result<(Vec<Action>, Vec<Problem>)> {
         let ((work, skipped), mut actions) = (self.scan_everything()?, Vec::new());
         let is_gone = |path: &VaultPath| {
@@ -75,6 +76,7 @@ impl Scanner<'_> {
         Ok((actions, skipped))
     }
 
+    /// Whether a path that a watcher names is worth a round. The event for this device's own write is not.
     pub fn may_have_changed(&self, path: &VaultPath) -> Result<bool> {
         let id = self.id_for(path)?;
         let synced = self.ledger.record(&id)?.synced;
@@ -91,6 +93,7 @@ impl Scanner<'_> {
         })
     }
 
+    /// The document that a path belongs to.
     pub fn id_for(&self, path: &VaultPath) -> Result<DocId, StorageError> {
         id_for(self.codec, self.replica, self.ledger, path)
     }

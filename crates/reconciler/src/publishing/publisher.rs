@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use codec::content_kind;
 use datastructure::{ChunkId, ContentKind, DocId, Entry, LocalDoc, Metadata, Rev};
+use derive_new::new;
 use replicator::Session;
 
 use crate::content::{REQUEST_CHUNKS, Reader, Reviver};
@@ -13,26 +14,18 @@ use crate::gate::Gate;
 use crate::model::*;
 use crate::ports::Ledger;
 
+#[derive(new)]
 pub(crate) struct Publisher {
     session: Session,
     ledger: Arc<dyn Ledger>,
     reader: Arc<Reader>,
     reviver: Arc<Reviver>,
     gate: Arc<Gate>,
+    #[new(default)]
     has_published: AtomicBool,
 }
 
 impl Publisher {
-    pub fn new(
-        session: Session,
-        ledger: Arc<dyn Ledger>,
-        reader: Arc<Reader>,
-        reviver: Arc<Reviver>,
-        gate: Arc<Gate>,
-    ) -> Self {
-        Self { session, ledger, reader, reviver, gate, has_published: false.into() }
-    }
-
     /// Whether anything has been published since the last call.
     pub fn take_has_published(&self) -> bool {
         self.has_published.swap(false, Ordering::Relaxed)

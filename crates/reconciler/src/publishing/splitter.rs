@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use codec::{Codec, Piece, content_kind};
 use datastructure::{ContentKind, LocalDoc, Metadata, limits};
+use derive_new::new;
 use tokio::sync::mpsc;
 
 use crate::content::{Place, REQUEST_BYTES, SMALL_BYTES, Spool, WORTH_SORTING, sort_key, weight};
@@ -37,31 +38,24 @@ pub(super) struct Batch {
     pub bases: Vec<(ContentKey, Vec<u8>)>,
 }
 
+#[derive(new)]
 pub(super) struct Splitter {
     vault: Arc<dyn Vault>,
     codec: Arc<Codec>,
     options: Arc<RoundOptions>,
     outcomes: Arc<Outcomes>,
     sender: mpsc::Sender<Batch>,
+    #[new(default)]
     batch: Batch,
     /// The [`weight`] of `batch`.
+    #[new(default)]
     filled: u64,
     /// Hashes of the ids of the chunks that have been put in a batch.
+    #[new(default)]
     taken: HashSet<[u8; 16]>,
 }
 
 impl Splitter {
-    pub fn new(
-        vault: Arc<dyn Vault>,
-        codec: Arc<Codec>,
-        options: Arc<RoundOptions>,
-        outcomes: Arc<Outcomes>,
-        sender: mpsc::Sender<Batch>,
-    ) -> Self {
-        let (batch, filled, taken) = Default::default();
-        Self { vault, codec, options, outcomes, sender, batch, filled, taken }
-    }
-
     pub fn split_all(mut self, uploads: Vec<Planned>, nonce: &str) -> Result<()> {
         let files = uploads.iter().filter_map(|planned| planned.step.uploads());
         let texts = files.filter(|file| content_kind(file.path.as_str()) == ContentKind::Text);

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 
 use codec::Codec;
-use datastructure::{DocId, VaultPath};
-use replicator::StorageError;
 use replicator::ports::Replica;
 
 use crate::applying::ReplacedFiles;
@@ -34,32 +32,13 @@ impl Reconciler {
         self.vault.ensure_mounted()
     }
 
-    /// What differs from the last sync, judged from the disk alone. It changes nothing.
-    pub fn local_changes(&self, codec: &Codec, replica: &dyn Replica) -> Result<(Vec<Action>, Vec<Problem>)> {
-        self.scanner(codec, replica).local_changes()
-    }
-
-    /// Whether a path that a watcher names is worth a round. The event for this device's own write is not.
-    pub fn may_have_changed(&self, codec: &Codec, replica: &dyn Replica, path: &VaultPath) -> Result<bool> {
-        self.scanner(codec, replica).may_have_changed(path)
-    }
-
-    /// The document that a path belongs to.
-    pub fn id_for(
-        &self,
-        codec: &Codec,
-        replica: &dyn Replica,
-        path: &VaultPath,
-    ) -> Result<DocId, StorageError> {
-        self.scanner(codec, replica).id_for(path)
-    }
-
     /// Whether a file that was set aside has been written to or has come to rest, so that a round is due.
     pub fn replaced_files_need_attention(&self) -> Result<bool> {
         ReplacedFiles::need_attention(&*self.vault, &*self.ledger)
     }
 
-    pub(super) fn scanner<'a>(&'a self, codec: &'a Codec, replica: &'a dyn Replica) -> Scanner<'a> {
+    /// Compares the disk with the ledger, without a connection.
+    pub fn scanner<'a>(&'a self, codec: &'a Codec, replica: &'a dyn Replica) -> Scanner<'a> {
         Scanner { vault: &*self.vault, ledger: &*self.ledger, codec, replica, folders: &self.folders }
     }
 }

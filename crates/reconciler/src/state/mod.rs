@@ -8,6 +8,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use datastructure::{DocId, VaultPath};
+use derive_new::new;
 use parking_lot::Mutex;
 
 pub(crate) use self::memory::{KnownFolders, NewFiles};
@@ -19,6 +20,7 @@ use crate::ports::{Ledger, Vault};
 const SKIPPED: &str = "_skipped";
 
 /// Records what became of each step, in the ledger and for the report.
+#[derive(new)]
 pub(crate) struct Outcomes {
     vault: Arc<dyn Vault>,
     ledger: Arc<dyn Ledger>,
@@ -26,24 +28,16 @@ pub(crate) struct Outcomes {
     retries: Arc<Retries>,
     dry_run: bool,
     /// A copy of the ledger's pending set.
+    #[new(default)]
     pending: Mutex<BTreeMap<DocId, Vec<Problem>>>,
     /// The first action on each path, unless a later one reconciled it.
+    #[new(default)]
     actions: Mutex<BTreeMap<VaultPath, ActionKind>>,
+    #[new(default)]
     kept: Mutex<Vec<Kept>>,
 }
 
 impl Outcomes {
-    pub fn new(
-        vault: Arc<dyn Vault>,
-        ledger: Arc<dyn Ledger>,
-        folders: Arc<KnownFolders>,
-        retries: Arc<Retries>,
-        dry_run: bool,
-    ) -> Self {
-        let (pending, actions, kept) = Default::default();
-        Self { vault, ledger, folders, retries, dry_run, pending, actions, kept }
-    }
-
     /// Loads the pending set. `skipped` is what a full scan skipped, if the run began with one.
     pub fn begin_run(&self, skipped: Option<Vec<Problem>>) -> Result<()> {
         *self.pending.lock() = self.ledger.pending()?.into_iter().collect();

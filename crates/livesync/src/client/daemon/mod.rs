@@ -275,7 +275,7 @@ impl Daemon<'_> {
     fn real_changes(self, paths: Vec<VaultPath>) -> Result<Vec<VaultPath>, Error> {
         let (codec, mut changed) = (self.client.peer.codec()?, Vec::new());
         for path in paths {
-            if self.client.reconciler.may_have_changed(&codec, &*self.client.state, &path)? {
+            if self.client.reconciler.scanner(&codec, &*self.client.state).may_have_changed(&path)? {
                 changed.push(path);
             }
         }
