@@ -5,14 +5,14 @@ use std::fs;
 use std::io::ErrorKind::NotFound;
 use std::path::{Path, PathBuf};
 
-use codec::Format;
+use codec::{Format, Secrets};
 use datastructure::{Fields, Milestone};
-use replicator::{ControlDocs, Identity, Refusal};
+use replicator::{ControlDocs, Identity, Refusal, fingerprint};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use vault_fs::{STATE_DIR, Trash, platform};
 
-use crate::Error;
+use crate::{Error, now_ms};
 
 const FILE: &str = "attempt.json";
 /// The milestone has this field until the new database is whole.
@@ -42,6 +42,10 @@ pub(crate) struct Rekeyed {
 }
 
 impl Attempt {
+    pub fn new(settings: Fields, secrets: &Secrets, rekey: Option<Rekeyed>) -> Self {
+        Self { created: now_ms(), settings, secrets: fingerprint(secrets, None), security: None, rekey }
+    }
+
     /// The unfinished one, if there is any. A `rekey` whose copy the user has deleted counts as given up.
     pub fn load(root: &Path) -> Result<Option<Self>, Error> {
         let path = folder(root).join(FILE);

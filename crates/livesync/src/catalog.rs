@@ -87,13 +87,13 @@ impl Catalog {
         }
     }
 
-    /// The chunks of these files that neither the server nor this device has.
+    /// For each file, a chunk that neither the server nor this device has, if that keeps it from being read.
     pub async fn lost_chunks(
         &self,
         session: &Session,
-        files: Vec<&Metadata>,
-    ) -> Result<HashSet<ChunkId>, Error> {
-        let chunks: HashSet<_> = files.into_iter().flat_map(Metadata::chunks).cloned().collect();
+        files: &[&Metadata],
+    ) -> Result<Vec<Option<ChunkId>>, Error> {
+        let chunks: HashSet<_> = files.iter().flat_map(|file| file.chunks()).cloned().collect();
         let mut lost = HashSet::new();
         for id in session.missing_chunks(chunks).await? {
             lost.extend(self.state.chunk(&id)?.is_none().then_some(id));
@@ -103,15 +103,11 @@ impl Catalog {
             self.state
                 .search_collected(&|id| wanted.contains(id), &mut |piece| _ = lost.remove(&piece.id))?;
         }
-        Ok(lost)
-    }
-
-    /// One of the `lost` chunks that keeps a file from being read.
-    pub fn lost_chunk(&self, file: &Metadata, lost: &HashSet<ChunkId>) -> Result<Option<ChunkId>, Error> {
-        match file.chunks().find(|id| lost.contains(*id)) {
+        let obstacle = |file: &&Metadata| match file.chunks().find(|id| lost.contains(*id)) {
             Some(id) if !self.state.has_base(ContentKey::of(file))? => Ok(Some(id.clone())),
             _ => Ok(None),
-        }
+        };
+        files.iter().map(obstacle).collect()
     }
 
     /// The document of a file, or those of the vault's files in a folder, deleted ones included.

@@ -88,20 +88,12 @@ impl Fetcher<'_> {
         choices: Option<Choices>,
         observer: &Observer,
     ) -> Result<Report, Error> {
-        let Self { guards, peer, rounds, state, vault, .. } = *self;
-        Ok(guards
-            .setup()
-            .run(&Joining { guards, peer, rounds, state, vault, verified, observer }, choices)
-            .await?)
+        Ok(self.guards.setup().run(&Joining { parts: self, verified, observer }, choices).await?)
     }
 }
 
 struct Joining<'a> {
-    guards: &'a Guards,
-    peer: &'a Peer,
-    rounds: &'a Rounds,
-    state: &'a Arc<State>,
-    vault: &'a Arc<dyn Vault>,
+    parts: &'a Fetcher<'a>,
     verified: &'a VerifiedRemote,
     observer: &'a Observer,
 }
@@ -109,7 +101,8 @@ struct Joining<'a> {
 impl Joining<'_> {
     /// The documents of the files that are or were here. Even a bare tombstone can tell that such a file is stale.
     async fn known_documents(&self) -> Result<Vec<DocId>, StorageError> {
-        let (state, vault, codec) = (self.state.clone(), self.vault.clone(), self.verified.codec.clone());
+        let (state, vault, codec) =
+            (self.parts.state.clone(), self.parts.vault.clone(), self.verified.codec.clone());
         blocking(move || {
             let mut files = vault.scan(None)?.files;
             files.retain(|_| codec.can_derive_ids());
@@ -120,10 +113,10 @@ impl Joining<'_> {
     }
 
     async fn copy(&self, from: &Checkpoint) -> Result<(), replicator::Error> {
-        self.peer.join(&self.verified.membership)?;
+        self.parts.peer.join(&self.verified.membership)?;
         let progress = |done, total| (self.observer)(Progress { phase: Phase::Fetching, done, total });
         progress(0, 0);
-        let (state, checkpoint) = (self.state.clone(), from.clone());
+        let (state, checkpoint) = (self.parts.state.clone(), from.clone());
         let copy = FullCopy {
             method: from.method,
             from: from.seq.clone(),
@@ -132,7 +125,7 @@ impl Joining<'_> {
             save: Arc::new(move |seq| state.set_fetch_checkpoint(Some(&checkpoint.at(seq)))),
             progress: &progress,
         };
-        self.peer.reader()?.copy(&copy).await
+        self.parts.peer.reader()?.copy(&copy).await
     }
 }
 
@@ -157,19 +150,19 @@ impl Steps for Joining<'_> {
 
     async fn scan(&self, choices: Choices) -> Result<Report, BoxError> {
         let scan = async {
-            let (state, codec) = (self.state.clone(), self.verified.codec.clone());
+            let (state, codec) = (self.parts.state.clone(), self.verified.codec.clone());
             blocking(move || state.follow_ids(&codec)).await?;
             let options = RoundOptions {
                 mode: Mode::Joining(choices),
-                ledger_is_complete: self.state.synced_at()?.is_some(),
+                ledger_is_complete: self.parts.state.synced_at()?.is_some(),
                 is_deletion_allowed: Arc::new(move |_| choices.delete_extra),
-                ..self.rounds.options(self.observer)?
+                ..self.parts.rounds.options(self.observer)?
             };
-            let session = self.peer.connect(Access::Read, options.now_ms).await?;
-            if self.rounds.pull_only {
+            let session = self.parts.peer.connect(Access::Read, options.now_ms).await?;
+            if self.parts.rounds.pull_only {
                 session.choose_witnesses().await?;
             }
-            Ok::<_, Error>(self.rounds.on(session, options).run(Scope::Everything).await?)
+            Ok::<_, Error>(self.parts.rounds.on(session, options).run(Scope::Everything).await?)
         };
         Ok(scan.await?)
     }
@@ -183,11 +176,12 @@ impl Steps for Joining<'_> {
 impl Source for Joining<'_> {
     async fn identity(&self) -> Result<String, Failure> {
         let known = &self.verified.membership.identity;
-        if !known.continues_as(&self.peer.remote().control_docs().await.map_err(classified)?.identity()) {
+        if !known.continues_as(&self.parts.peer.remote().control_docs().await.map_err(classified)?.identity())
+        {
             return Err(classified(Refusal::Replaced));
         }
         // A full replica cannot build on a fetch that left the chunks out.
-        let chunks = if self.peer.options().all_chunks { Chunks::All } else { Chunks::OnDemand };
+        let chunks = if self.parts.peer.options().all_chunks { Chunks::All } else { Chunks::OnDemand };
         Ok(serde_json::json!([known, chunks]).to_string())
     }
 
@@ -196,9 +190,10 @@ impl Source for Joining<'_> {
     }
 
     async fn mark_resolved(&self) -> Result<(), BoxError> {
-        if !self.rounds.pull_only {
-            self.peer
-                .announce(Some(LockChange::MarkResolved), self.rounds.now_ms())
+        if !self.parts.rounds.pull_only {
+            self.parts
+                .peer
+                .announce(Some(LockChange::MarkResolved), self.parts.rounds.now_ms())
                 .await
                 .map_err(Error::from)?;
         }
@@ -209,24 +204,24 @@ impl Source for Joining<'_> {
 #[async_trait]
 impl LocalDatabase for Joining<'_> {
     async fn checkpoint(&self) -> Result<Option<Checkpoint>, BoxError> {
-        self.state.fetch_checkpoint()
+        self.parts.state.fetch_checkpoint()
     }
 
     async fn save_checkpoint(&self, checkpoint: &Checkpoint) -> Result<(), BoxError> {
-        self.state.set_fetch_checkpoint(Some(checkpoint))
+        self.parts.state.set_fetch_checkpoint(Some(checkpoint))
     }
 
     async fn clear_checkpoint(&self) -> Result<(), BoxError> {
-        self.state.set_fetch_checkpoint(None)
+        self.parts.state.set_fetch_checkpoint(None)
     }
 
     async fn reset(&self) -> Result<(), BoxError> {
-        let state = self.state.clone();
+        let state = self.parts.state.clone();
         blocking(move || state.reset()).await
     }
 
     async fn resume_reflection(&self) -> Result<(), BoxError> {
-        self.guards.suspend(Suspension { reflection: false, ..self.guards.suspension() });
+        self.parts.guards.suspend(Suspension { reflection: false, ..self.parts.guards.suspension() });
         Ok(())
     }
 }

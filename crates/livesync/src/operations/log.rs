@@ -86,10 +86,8 @@ impl Log<'_> {
         revisions.truncate(limit);
 
         let versions: Vec<_> = revisions.iter().map(|(tree, node)| Version::of(tree, node)).collect();
-        let lost = self
-            .catalog
-            .lost_chunks(&session, versions.iter().flatten().map(|version| &*version.file).collect())
-            .await?;
+        let files: Vec<_> = versions.iter().flatten().map(|version| &*version.file).collect();
+        let mut lost = self.catalog.lost_chunks(&session, &files).await?.into_iter();
         let mut log = Vec::new();
         for ((tree, node), version) in revisions.into_iter().zip(versions) {
             let named = node.file().or_else(|| tree.nodes().iter().rev().find_map(Node::file));
@@ -103,7 +101,7 @@ impl Log<'_> {
                 diff: None,
             };
             if let Some(version) = version {
-                entry.available = self.catalog.lost_chunk(&version.file, &lost)?.is_none();
+                entry.available = lost.next().flatten().is_none();
                 let parent = tree.lineage(&node.rev).nth(1).and_then(|parent| Version::of(tree, parent));
                 if let Some(parent) = parent.filter(|_| diff && file.is_some() && entry.available) {
                     entry.diff = self.catalog.diff(&parent, &version).await?;

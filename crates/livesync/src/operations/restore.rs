@@ -161,15 +161,10 @@ impl Restorer<'_> {
         session: &replicator::Session,
         files: &[(DocId, Metadata)],
     ) -> Result<HashMap<DocId, Cause>, Error> {
-        let files: Vec<_> = files.iter().filter(|(_, file)| !file.deleted).collect();
-        let lost = self.catalog.lost_chunks(session, files.iter().map(|(_, file)| file).collect()).await?;
-        let mut failed = HashMap::new();
-        for (id, file) in files {
-            failed.extend(
-                self.catalog.lost_chunk(file, &lost)?.map(|chunk| (id.clone(), Cause::MissingChunk(chunk))),
-            );
-        }
-        Ok(failed)
+        let (ids, files): (Vec<_>, Vec<_>) =
+            files.iter().filter(|(_, file)| !file.deleted).map(|(id, file)| (id, file)).unzip();
+        let lost = ids.into_iter().zip(self.catalog.lost_chunks(session, &files).await?);
+        Ok(lost.filter_map(|(id, chunk)| Some((id.clone(), Cause::MissingChunk(chunk?)))).collect())
     }
 
     async fn earlier_files(
@@ -248,10 +243,9 @@ impl Restorer<'_> {
 
     /// A restore deletes only what this device syncs, since the user sees nothing else here.
     fn reason_to_spare(&self, session: &replicator::Session, id: &DocId, file: &Metadata) -> Option<Cause> {
-        let limit = self.settings.max_file_bytes;
         let excluded = file.vault_path().ok().and_then(|path| self.vault.exclusion(&path));
         excluded
-            .or(limit.filter(|limit| file.size > *limit).map(Cause::TooLarge))
+            .or(self.settings.check_size(file.size).err())
             .or((!session.codec.is_addressed(id, &file.path)).then_some(Cause::Misaddressed))
     }
 }

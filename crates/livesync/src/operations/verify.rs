@@ -135,16 +135,8 @@ impl Verifier<'_> {
             let tree = self.state.tree(id)?;
             for leaf in tree.live_leaves() {
                 if let Some(Entry::Unreadable(cause)) = &leaf.body {
-                    let path = self
-                        .state
-                        .record(id)?
-                        .synced
-                        .map_or(id.to_string(), |synced| synced.path.to_string());
-                    faults.push(Fault {
-                        id: id.clone(),
-                        version: None,
-                        problem: Cause::Undecodable(cause.clone()).at(path),
-                    });
+                    let problem = Cause::Undecodable(cause.clone()).at(self.state.known_path(id)?);
+                    faults.push(Fault { id: id.clone(), version: None, problem });
                 }
                 let Some(version) = Version::of(&tree, leaf).filter(|version| !version.file.deleted) else {
                     continue;

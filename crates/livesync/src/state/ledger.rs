@@ -88,6 +88,11 @@ impl Ledger for State {
 }
 
 impl State {
+    /// The path at which a document's file was last synced, or else its id. It names one that cannot be read.
+    pub(crate) fn known_path(&self, id: &DocId) -> Result<String, StorageError> {
+        Ok(self.record(id)?.synced.map_or(id.to_string(), |synced| synced.path.to_string()))
+    }
+
     fn values<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(DocId, T)>, StorageError> {
         let entry =
             |(name, bytes): (String, Vec<u8>)| Ok((DocId::new(&name[prefix.len()..]), parse(&bytes)?));

@@ -9,7 +9,6 @@ use crate::rounds::Rounds;
 use async_trait::async_trait;
 use codec::Codec;
 use parking_lot::Mutex;
-use rebuilder::Rebuild;
 use rebuilder::ports::{BoxError, Folder};
 use reconciler::Settings;
 use reconciler::ports::{Ledger, Vault};
@@ -18,14 +17,13 @@ use replicator::Peer;
 use replicator::ports::{Presence, Replica};
 use replicator::{Access, Refusal, fingerprint};
 use serde::{Deserialize, Serialize};
+use setup_orchestrator::SetupError;
 use setup_orchestrator::ports::SetupState;
-use setup_orchestrator::{Policy, SetupError};
 pub use stakes::{Stakes, StakesRequest};
 use std::path::Path;
 use std::sync::Arc;
 
 use self::server::{Replacement, existing, step};
-use self::stakes::OldDatabase;
 use crate::attempt::{Attempt, is_blank};
 use crate::{Error, Observer, now_ms};
 
@@ -55,23 +53,9 @@ impl Rebuilder<'_> {
         let server =
             Replacement::new(self.root, self.peer, self.plan_rebuild().await?, self.peer.options().secrets)?;
         let folder = Rebuilding { parts: self, server: &server, request, observer, report: Mutex::default() };
-        let rebuild = Rebuild { server: &server, folder: &folder };
-        self.guards
-            .setup()
-            .suspended(Policy::Ordinary, rebuild.run(|step| tracing::debug!("{step}")))
-            .await?;
+        server.run(self.guards, &folder).await?;
         Attempt::clear(self.root)?;
         Ok(folder.report.into_inner())
-    }
-
-    pub async fn stakes(&self, _: StakesRequest, observer: &Observer) -> Result<Stakes, Error> {
-        let _lock = self.rounds.lock().await;
-        self.old_database().stakes(&self.plan_rebuild().await?, observer).await
-    }
-
-    fn old_database(&self) -> OldDatabase<'_> {
-        let Self { peer, root, rounds, settings, state, vault, .. } = *self;
-        OldDatabase { peer, root, rounds, settings, state, vault }
     }
 
     /// The unfinished attempt, or a new one, once the secrets are known to be the database's.
@@ -109,7 +93,7 @@ impl Rebuilder<'_> {
         }
         let (own, secrets) =
             (self.state.membership()?.ok_or(Refusal::NotJoined)?, self.peer.options().secrets);
-        let found = self.old_database().verify_old(&own.format).await?.map(|verified| verified.membership);
+        let found = self.verify_old(&own.format).await?.map(|verified| verified.membership);
         let sealed = found.filter(|found| found.format.encrypt);
         let is_proved = sealed.as_ref().is_some_and(|found| found.proof.is_some())
             || own.proof.is_none_or(|proof| proof == fingerprint(&secrets, own.identity.salt.as_deref()));
@@ -118,8 +102,7 @@ impl Rebuilder<'_> {
             |found: &codec::Format| !own.format.encrypt || (found.obfuscate && !own.format.obfuscate);
         let settings =
             sealed.map(|found| found.format).filter(is_stronger).as_ref().unwrap_or(&own.format).to_tweaks();
-        let secrets = fingerprint(&secrets, None);
-        Ok((Attempt { created: now_ms(), settings, secrets, security: None, rekey: None }, is_proved))
+        Ok((Attempt::new(settings, &secrets, None), is_proved))
     }
 }
 
@@ -160,7 +143,7 @@ impl Folder for Rebuilding<'_> {
     }
 
     async fn preserve(&self) -> Result<(), BoxError> {
-        let kept = self.parts.old_database().keep_stakes(&self.server.attempt(), self.observer).await?;
+        let kept = self.parts.keep_stakes(&self.server.attempt(), self.observer).await?;
         self.report.lock().kept = kept;
         Ok(())
     }

@@ -7,11 +7,14 @@ use async_trait::async_trait;
 use codec::Secrets;
 use datastructure::DocId;
 use parking_lot::Mutex;
-use rebuilder::ports::{BoxError, Server};
+use rebuilder::Rebuild;
+use rebuilder::ports::{BoxError, Folder, Server};
 use replicator::{Central, ControlDocs, LockChange, Peer, RemoteError, VerifiedRemote, establish, verify};
 use serde_json::{Value, json};
+use setup_orchestrator::Policy;
 
 use crate::attempt::{Attempt, UNFINISHED, ensure_whole, is_blank, sync_parameters};
+use crate::guards::Guards;
 use crate::{Error, now_ms};
 
 /// For a moment after a deletion, CouchDB's cache of shards can still claim that the database exists.
@@ -32,6 +35,12 @@ impl<'a> Replacement<'a> {
     pub fn new(root: &'a Path, peer: &'a Peer, attempt: Attempt, secrets: Secrets) -> Result<Self, Error> {
         let server = peer.remote().server()?;
         Ok(Self { root, peer, server, attempt: attempt.into(), secrets, established: Mutex::default() })
+    }
+
+    /// Replaces the database with what `folder` has, and keeps ordinary rounds out meanwhile.
+    pub async fn run(&self, guards: &Guards, folder: &dyn Folder) -> Result<(), Error> {
+        let rebuild = Rebuild { server: self, folder };
+        Ok(guards.setup().suspended(Policy::Ordinary, rebuild.run(|step| tracing::debug!("{step}"))).await?)
     }
 
     pub fn attempt(&self) -> Attempt {

@@ -1,22 +1,20 @@
 //! What only the server has. It is read into a replica of its own, since the database need not be the one that this
 //! device joined.
 
-use crate::rounds::Rounds;
-use reconciler::Settings;
 use std::collections::{BTreeSet, HashMap};
-use std::path::Path;
 use std::sync::Arc;
 
 use codec::{Format, Secrets};
 use datastructure::{DocId, Entry, Family, RevTree};
 use local_store::{Memory, Store};
-use reconciler::ports::{Ledger, Vault};
+use reconciler::ports::Ledger;
 use reconciler::{Kept, Round, Version, live_versions};
 use replicator::ports::Replica;
 use replicator::task::blocking;
 use replicator::{Peer, PeerOptions, Refusal, VerifiedRemote, verify};
 use serde::{Deserialize, Serialize};
 
+use super::Rebuilder;
 use super::server::existing;
 use crate::attempt::Attempt;
 use crate::catalog::label;
@@ -46,17 +44,10 @@ struct Endangered {
     unreadable: u64,
 }
 
-pub(crate) struct OldDatabase<'a> {
-    pub peer: &'a Peer,
-    pub root: &'a Path,
-    pub rounds: &'a Rounds,
-    pub settings: &'a Settings,
-    pub state: &'a Arc<State>,
-    pub vault: &'a Arc<dyn Vault>,
-}
-
-impl OldDatabase<'_> {
-    pub async fn stakes(&self, attempt: &Attempt, observer: &Observer) -> Result<Stakes, Error> {
+impl Rebuilder<'_> {
+    pub async fn stakes(&self, _: StakesRequest, observer: &Observer) -> Result<Stakes, Error> {
+        let _lock = self.rounds.lock().await;
+        let attempt = &self.plan_rebuild().await?;
         if existing(self.peer).await?.is_some_and(|control| attempt.has_made(&control)) {
             return Ok(Stakes { resumes: true, ..Stakes::default() });
         }

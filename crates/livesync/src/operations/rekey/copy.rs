@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 use std::io::{self, Seek};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use codec::{Codec, Piece, content_kind};
@@ -13,12 +13,12 @@ use datastructure::{
     ChunkId, ContentKind, DocId, Document, Entry, Family, Fields, LocalDoc, Metadata, RevTree,
 };
 use parking_lot::Mutex;
-use reconciler::ports::Ledger;
 use reconciler::{Cause, Checked, Phase, Progress, Round, Sink, Version};
 use replicator::ports::Replica;
 use serde_json::{Value, json};
 use tempfile::SpooledTempFile;
 
+use super::Rekeyer;
 use crate::attempt::{Attempt, copy_path, make_folder, sync_parameters};
 use crate::backup::Writer;
 use crate::catalog::{label, listed_documents};
@@ -29,53 +29,62 @@ const DOCUMENTS_AT_ONCE: usize = 5_000;
 /// A larger file waits on the disk until it has been checked.
 const SPOOL_BYTES: usize = 4 << 20;
 
-/// Writes everything that the server has to [`copy_path`], sealed by `new`. It stops at a current file that it
-/// cannot read and check.
-pub(super) async fn copy_database(
-    root: &Path,
-    state: &State,
-    node: &str,
-    round: &Round,
-    attempt: &Attempt,
-    new: &Arc<Codec>,
-    observer: &Observer,
-) -> Result<(), Error> {
-    let (ids, spool_dir) = (listed_documents(round).await?, make_folder(root)?);
-    let mut file = Writer::create(&copy_path(root))?;
-    let salt = attempt.rekey.as_ref().map_or("", |rekey| &rekey.salt);
-    file.push(&local(DocId::SYNC_PARAMETERS, sync_parameters(salt)))?;
-    file.push(&local(DocId::MILESTONE, json!(attempt.milestone(node))))?;
-    let copy =
-        Copy { codec: new.clone(), spool_dir, output: Arc::new(Mutex::new(Some((file, HashSet::new())))) };
+impl Rekeyer<'_> {
+    /// Writes everything that the server has to [`copy_path`], sealed by `new`. It stops at a current file that it
+    /// cannot read and check.
+    pub(super) async fn copy_database(
+        &self,
+        round: &Round,
+        attempt: &Attempt,
+        new: &Arc<Codec>,
+        observer: &Observer,
+    ) -> Result<(), Error> {
+        let Self { root, state, .. } = *self;
+        let (ids, spool_dir) = (listed_documents(round).await?, make_folder(root)?);
+        let mut file = Writer::create(&copy_path(root))?;
+        let salt = attempt.rekey.as_ref().map_or("", |rekey| &rekey.salt);
+        file.push(&local(DocId::SYNC_PARAMETERS, sync_parameters(salt)))?;
+        file.push(&local(DocId::MILESTONE, json!(attempt.milestone(&self.peer.device().node))))?;
+        let copy = Copy {
+            codec: new.clone(),
+            spool_dir,
+            output: Arc::new(Mutex::new(Some((file, HashSet::new())))),
+        };
 
-    // With it, the copy is a whole backup, from which `restore-backup` can make a database too.
-    let (id, version) = (DocId::new(DocId::VERSION), state.tree(&DocId::new(DocId::VERSION))?);
-    if let Some((rev, Some(body))) = version.winner().map(|winner| (&winner.rev, winner.body.clone())) {
-        copy.push(Document { id, history: version.history(rev), tombstone: false, body })?;
-    }
-    for (batch, ids_now) in ids.chunks(DOCUMENTS_AT_ONCE).enumerate() {
-        let (done, total) = ((batch * DOCUMENTS_AT_ONCE) as u64, ids.len() as u64);
-        observer(Progress { phase: Phase::Fetching, done, total });
-        let mut versions = Vec::new();
-        for id in ids_now {
-            versions.extend(leaves_to_copy(state, id, &round.session().codec, &copy)?);
+        // With it, the copy is a whole backup, from which `restore-backup` can make a database too.
+        let (id, version) = (DocId::new(DocId::VERSION), state.tree(&DocId::new(DocId::VERSION))?);
+        if let Some((rev, Some(body))) = version.winner().map(|winner| (&winner.rev, winner.body.clone())) {
+            copy.push(Document { id, history: version.history(rev), tombstone: false, body })?;
         }
-        let files = versions.iter().map(|(_, version)| version.file.clone()).collect();
-        let resealed = round.server_only().read_into(files, copy.clone()).await?;
-        for ((id, version), resealed) in versions.into_iter().zip(resealed) {
-            let file = match resealed {
-                Ok(file) => file,
-                // The deletion must still reach the other devices, although its content is gone.
-                Err(cause) if version.file.deleted && !matches!(cause, Cause::Unwritable(_)) => {
-                    without_content(&version.file)
-                }
-                Err(cause) => return Err(Error::Uncopied(cause.at(label(&version)))),
-            };
-            copy.push(Document { id, history: version.history, tombstone: false, body: Entry::File(file) })?;
+        for (batch, ids_now) in ids.chunks(DOCUMENTS_AT_ONCE).enumerate() {
+            let (done, total) = ((batch * DOCUMENTS_AT_ONCE) as u64, ids.len() as u64);
+            observer(Progress { phase: Phase::Fetching, done, total });
+            let mut versions = Vec::new();
+            for id in ids_now {
+                versions.extend(leaves_to_copy(state, id, &round.session().codec, &copy)?);
+            }
+            let files = versions.iter().map(|(_, version)| version.file.clone()).collect();
+            let resealed = round.server_only().read_into(files, copy.clone()).await?;
+            for ((id, version), resealed) in versions.into_iter().zip(resealed) {
+                let file = match resealed {
+                    Ok(file) => file,
+                    // The deletion must still reach the other devices, although its content is gone.
+                    Err(cause) if version.file.deleted && !matches!(cause, Cause::Unwritable(_)) => {
+                        without_content(&version.file)
+                    }
+                    Err(cause) => return Err(Error::Uncopied(cause.at(label(&version)))),
+                };
+                copy.push(Document {
+                    id,
+                    history: version.history,
+                    tombstone: false,
+                    body: Entry::File(file),
+                })?;
+            }
         }
+        let output = copy.output.lock().take();
+        output.ok_or(Error::DamagedBackup("it was closed early"))?.0.finish().map(drop)
     }
-    let output = copy.output.lock().take();
-    output.ok_or(Error::DamagedBackup("it was closed early"))?.0.finish().map(drop)
 }
 
 /// Copies a document's tombstones, and gives its live versions with their new id.
@@ -89,9 +98,7 @@ fn leaves_to_copy(
     for leaf in tree.live_leaves() {
         match &leaf.body {
             Some(Entry::Unreadable(cause)) => {
-                let path = state.record(id)?.synced.map(|synced| synced.path);
-                let path = path.map_or(id.to_string(), |path| path.to_string());
-                return Err(Error::Uncopied(Cause::Undecodable(cause.clone()).at(path)));
+                return Err(Error::Uncopied(Cause::Undecodable(cause.clone()).at(state.known_path(id)?)));
             }
             Some(Entry::File(file)) if !file.deleted && !old.is_addressed(id, &file.path) => {
                 return Err(Error::Uncopied(Cause::Misaddressed.at(&file.path)));

@@ -12,7 +12,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use codec::{Cipher, Codec, Format, IdKey, Secrets};
 use datastructure::{Entry, Family};
-use rebuilder::Rebuild;
 use rebuilder::ports::{BoxError, Folder};
 use reconciler::ports::Vault;
 use reconciler::{Phase, Progress, Report, Round, RoundOptions, Scope, live_versions};
@@ -20,7 +19,6 @@ use replicator::ports::{Presence, Replica};
 use replicator::{Access, Refusal, fingerprint, new_salt};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
-use setup_orchestrator::Policy;
 
 use super::backup::to_database::store_leaves;
 use super::fetch::Fetcher;
@@ -145,11 +143,7 @@ impl Rekeyer<'_> {
         }
         let server = Replacement::new(self.root, self.peer, attempt, secrets.clone())?;
         let folder = Rekeying { parts: self, server: &server, old, codec, observer };
-        let rebuild = Rebuild { server: &server, folder: &folder };
-        self.guards
-            .setup()
-            .suspended(Policy::Ordinary, rebuild.run(|step| tracing::debug!("{step}")))
-            .await?;
+        server.run(self.guards, &folder).await?;
 
         Credentials::replace_stored_keys(self.root, secrets.clone())?;
         let established = server.established.lock().take().ok_or(Refusal::NotJoined)?;
@@ -207,25 +201,7 @@ impl Rekeyer<'_> {
         }
         settings.insert("encryptInternalMetadata".to_owned(), old.encrypt_internal_metadata.into());
         let identity = self.state.membership()?.ok_or(Refusal::NotJoined)?.identity;
-        let rekey = Some(Rekeyed { old: identity, salt: new_salt()? });
-        Ok(Attempt {
-            created: now_ms(),
-            settings,
-            secrets: fingerprint(&secrets, None),
-            security: None,
-            rekey,
-        })
-    }
-
-    async fn copy_database(
-        &self,
-        round: &Round,
-        attempt: &Attempt,
-        new: &Arc<Codec>,
-        observer: &Observer,
-    ) -> Result<(), Error> {
-        copy::copy_database(self.root, self.state, &self.peer.device().node, round, attempt, new, observer)
-            .await
+        Ok(Attempt::new(settings, &secrets, Some(Rekeyed { old: identity, salt: new_salt()? })))
     }
 }
 
