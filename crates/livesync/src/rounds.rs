@@ -75,7 +75,16 @@ impl Rounds {
     }
 
     /// The checks and the handshake of an ordinary round. The caller holds the lock.
-    pub async fn begin(&self, options: RoundOptions) -> Result<Round, Error> {
+    pub async fn begin(&self, observer: &Observer) -> Result<Round, Error> {
+        self.begin_with(self.options(observer)?).await
+    }
+
+    /// The same for a round that changes neither the vault nor the server.
+    pub async fn begin_dry_run(&self, observer: &Observer) -> Result<Round, Error> {
+        self.begin_with(RoundOptions { dry_run: true, ..self.options(observer)? }).await
+    }
+
+    pub async fn begin_with(&self, options: RoundOptions) -> Result<Round, Error> {
         Ok(self.on(self.peer.connect(self.admit(&options)?, options.now_ms).await?, options))
     }
 

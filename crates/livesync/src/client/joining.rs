@@ -125,7 +125,7 @@ impl ConnectionSettings {
             Some(client) => client,
             None => open_new(dir, &config, &credentials)?,
         };
-        client.fetcher().join(&verified, choices, observer).await.map(|report| (client, report))
+        client.fetcher(observer).join(&verified, choices).await.map(|report| (client, report))
     }
 
     /// Makes a new database from a backup. Repeating it finishes an interrupted call.
@@ -199,7 +199,7 @@ impl Client {
                 .await?
                 .membership,
         )?;
-        let round = rounds.begin(rounds.options(observer)?).await?;
+        let round = rounds.begin(observer).await?;
         let report = round.run(Scope::Everything).await?;
         rounds.announce_progress(&round).await?;
         rounds.finish_first_round(&round, report).await

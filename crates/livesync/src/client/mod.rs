@@ -131,6 +131,6 @@ impl Client {
     /// One round, as the daemon runs it when a watcher or the feed has news.
     pub async fn round(&self, scope: Scope) -> Result<Report, Error> {
         let _lock = self.rounds.lock().await;
-        self.rounds.run(&self.rounds.begin(self.rounds.options(&quiet())?).await?, scope).await
+        self.rounds.run(&self.rounds.begin(&quiet()).await?, scope).await
     }
 }

@@ -27,8 +27,8 @@ pub trait Call: Into<Request> {
 }
 
 macro_rules! lend {
-    ($client:ident, $module:ident::$operation:ident { $($part:ident),* }) => {
-        $module::$operation { $($part: &$client.$part),* }
+    ($client:ident, $observer:ident, $module:ident::$operation:ident { $($part:ident),* $(; $progress:ident)? }) => {
+        $module::$operation { $($part: &$client.$part,)* $($progress: $observer)? }
     };
 }
 
@@ -50,8 +50,9 @@ macro_rules! requests {
             impl Call for $name {
                 type Output = $output;
 
+                #[allow(unused_variables, reason = "some operations have no progress to report")]
                 fn serve<'a>(self, client: &'a Client, observer: &'a Observer) -> BoxFuture<'a, Result<$output, Error>> {
-                    Box::pin(async move { lend!(client, $module::$operation $parts).$method(self, observer).await })
+                    Box::pin(async move { lend!(client, observer, $module::$operation $parts).$method(self).await })
                 }
             }
         )+)*
@@ -68,28 +69,28 @@ macro_rules! requests {
 }
 
 requests! {
-    sync::Syncing { peer, rounds } serves sync(SyncRequest) -> Report;
-    fetch::Fetcher { guards, peer, root, rounds, state, vault } serves fetch(FetchRequest) -> Report;
-    rebuild::Rebuilder { guards, peer, root, rounds, settings, state, vault }
+    sync::Syncing { peer, rounds; observer } serves sync(SyncRequest) -> Report;
+    fetch::Fetcher { guards, peer, root, rounds, state, vault; observer } serves fetch(FetchRequest) -> Report;
+    rebuild::Rebuilder { guards, peer, root, rounds, settings, state, vault; observer }
         serves stakes(StakesRequest) -> Stakes, rebuild(RebuildRequest) -> Report;
-    rekey::Rekeyer { guards, peer, root, rounds, state, vault }
+    rekey::Rekeyer { guards, peer, root, rounds, state, vault; observer }
         serves plan_rekey(RekeyPlanRequest) -> RekeyPlan, rekey(RekeyRequest) -> RekeyReport;
     status::Inspector { guards, peer, reconciler, root, rounds, settings, state, trash, vault }
         serves status(StatusRequest) -> Status, explain(ExplainRequest) -> Explanation;
     files::Files { catalog, guards, state }
         serves list(ListRequest) -> Vec<Listed>, info(InfoRequest) -> Info, read(ReadRequest) -> Listed;
-    edit::Editor { catalog, peer, rounds, settings, state, vault }
+    edit::Editor { catalog, peer, rounds, settings, state, vault; observer }
         serves base(BaseRequest) -> Option<datastructure::Rev>, put(PutRequest) -> Written, remove(RemoveRequest) -> Written;
-    conflicts::Conflicts { catalog, rounds, state }
+    conflicts::Conflicts { catalog, rounds, state; observer }
         serves conflicts(ConflictsRequest) -> Vec<Conflict>, resolve(ResolveRequest) -> Report;
     log::Log { catalog, state } serves log(LogRequest) -> Vec<Logged>;
-    restore::Restorer { catalog, rounds, settings, state, vault } serves restore(RestoreRequest) -> Restored;
-    usage::Meter { rounds, state } serves usage(UsageRequest) -> Usage;
-    verify::Verifier { rounds, state, vault } serves verify(VerifyRequest) -> Verified;
-    repair::Repairer { catalog, peer, root, rounds, state, trash, vault } serves repair(RepairRequest) -> Repaired;
-    gc::Collector { peer, rounds, state } serves collect(CollectRequest) -> Collected;
-    backup::Archiver { peer, root, vault } serves back_up(BackupRequest) -> BackedUp;
-    devices::Members { guards, peer, rounds }
+    restore::Restorer { catalog, rounds, settings, state, vault; observer } serves restore(RestoreRequest) -> Restored;
+    usage::Meter { rounds, state; observer } serves usage(UsageRequest) -> Usage;
+    verify::Verifier { rounds, state, vault; observer } serves verify(VerifyRequest) -> Verified;
+    repair::Repairer { catalog, peer, root, rounds, state, trash, vault; observer } serves repair(RepairRequest) -> Repaired;
+    gc::Collector { peer, rounds, state; observer } serves collect(CollectRequest) -> Collected;
+    backup::Archiver { peer, root, vault; observer } serves back_up(BackupRequest) -> BackedUp;
+    devices::Members { guards, peer, rounds; observer }
         serves devices(DevicesRequest) -> Devices, forget(ForgetRequest) -> Devices,
             encrypt_hidden_names(EncryptHiddenNamesRequest) -> ();
     share::Sharing { peer, rounds } serves shared_settings(SharedSettingsRequest) -> datastructure::Fields;
@@ -101,7 +102,7 @@ impl Client {
         call.serve(self, observer).await
     }
 
-    pub(super) fn fetcher(&self) -> fetch::Fetcher<'_> {
-        lend!(self, fetch::Fetcher { guards, peer, root, rounds, state, vault })
+    pub(super) fn fetcher<'a>(&'a self, observer: &'a Observer) -> fetch::Fetcher<'a> {
+        lend!(self, observer, fetch::Fetcher { guards, peer, root, rounds, state, vault; observer })
     }
 }

@@ -89,8 +89,8 @@ impl Client {
     pub async fn unpack(&self, observer: &Observer) -> Result<Report, Error> {
         let _lock = self.rounds.lock().await;
         let verified = verify(&**self.peer.remote(), self.peer.options().secrets, &Format::default()).await?;
-        let report = self.fetcher().set_up(&verified, None, observer).await?;
-        let round = self.rounds.begin(self.rounds.options(observer)?).await?;
+        let report = self.fetcher(observer).set_up(&verified, None).await?;
+        let round = self.rounds.begin(observer).await?;
         round.split_conflicts_into_copies()?;
         self.rounds.finish_first_round(&round, report).await
     }

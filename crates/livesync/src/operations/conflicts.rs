@@ -72,13 +72,13 @@ pub(crate) struct Conflicts<'a> {
     pub catalog: &'a Catalog,
     pub rounds: &'a Rounds,
     pub state: &'a Arc<State>,
+    pub observer: &'a Observer,
 }
 
 impl Conflicts<'_> {
     pub async fn conflicts(
         &self,
         ConflictsRequest { path, diff }: ConflictsRequest,
-        _: &Observer,
     ) -> Result<Vec<Conflict>, Error> {
         let ids: Vec<_> = match path {
             Some(path) => vec![self.catalog.document(&path)?.0],
@@ -107,16 +107,12 @@ impl Conflicts<'_> {
         Ok(conflicts)
     }
 
-    pub async fn resolve(
-        &self,
-        ResolveRequest { path, keep }: ResolveRequest,
-        observer: &Observer,
-    ) -> Result<Report, Error> {
+    pub async fn resolve(&self, ResolveRequest { path, keep }: ResolveRequest) -> Result<Report, Error> {
         self.rounds.ensure_writable()?;
         let _lock = self.rounds.lock().await;
         let (id, _) = self.catalog.document(&path)?;
         let (known, _) = self.sides(&id)?;
-        let round = self.rounds.begin(self.rounds.options(observer)?).await?;
+        let round = self.rounds.begin(self.observer).await?;
         let scope = Scope::Paths(known.iter().filter_map(|version| version.file.vault_path().ok()).collect());
         // An edit to the file becomes this device's side.
         let mut report = self.rounds.run_until_settled(&round, scope.clone()).await?;

@@ -63,14 +63,11 @@ pub(crate) struct Members<'a> {
     pub guards: &'a Guards,
     pub peer: &'a Peer,
     pub rounds: &'a Rounds,
+    pub observer: &'a Observer,
 }
 
 impl Members<'_> {
-    pub async fn devices(
-        &self,
-        DevicesRequest { change }: DevicesRequest,
-        _: &Observer,
-    ) -> Result<Devices, Error> {
+    pub async fn devices(&self, DevicesRequest { change }: DevicesRequest) -> Result<Devices, Error> {
         let milestone = match change {
             None => self.peer.remote().control_docs().await?.milestone.unwrap_or_default(),
             Some(change) => {
@@ -85,28 +82,19 @@ impl Members<'_> {
         Ok(self.devices_in(&milestone))
     }
 
-    pub async fn forget(
-        &self,
-        ForgetRequest { device }: ForgetRequest,
-        observer: &Observer,
-    ) -> Result<Devices, Error> {
+    pub async fn forget(&self, ForgetRequest { device }: ForgetRequest) -> Result<Devices, Error> {
         self.rounds.ensure_writable()?;
         let _lock = self.rounds.lock().await;
-        let round = self.rounds.begin(self.rounds.options(observer)?).await?;
+        let round = self.rounds.begin(self.observer).await?;
         let listed = self.devices_in(&round.session().control.milestone.clone().unwrap_or_default());
         let milestone = self.peer.forget(retired(&listed.devices, device.trim())?).await?;
         Ok(self.devices_in(&milestone))
     }
 
-    pub async fn encrypt_hidden_names(
-        &self,
-        _: EncryptHiddenNamesRequest,
-        observer: &Observer,
-    ) -> Result<(), Error> {
+    pub async fn encrypt_hidden_names(&self, _: EncryptHiddenNamesRequest) -> Result<(), Error> {
         self.rounds.ensure_writable()?;
         let _lock = self.rounds.lock().await;
-        let format =
-            self.rounds.begin(self.rounds.options(observer)?).await?.session().codec.format().clone();
+        let format = self.rounds.begin(self.observer).await?.session().codec.format().clone();
         if !(format.encrypt && format.obfuscate && format.cipher == codec::Cipher::V2) {
             return Err(Error::Precondition(
                 "only a database with V2 encryption and path obfuscation can hide names".to_owned(),

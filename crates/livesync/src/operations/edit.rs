@@ -116,13 +116,13 @@ pub(crate) struct Editor<'a> {
     pub settings: &'a Settings,
     pub state: &'a Arc<State>,
     pub vault: &'a Arc<dyn Vault>,
+    pub observer: &'a Observer,
 }
 
 impl Editor<'_> {
     pub async fn put(
         &self,
         PutRequest { path, from, expected, base, append, allow_empty }: PutRequest,
-        observer: &Observer,
     ) -> Result<Written, Error> {
         let mut content = File::open(&from).map_err(Error::at(&from))?;
         let size = content.metadata().map_err(Error::at(&from))?.len();
@@ -142,22 +142,16 @@ impl Editor<'_> {
             settings.check_size(size + kept.map_or(0, |(_, stat)| stat.size)).map_err(refused)?;
             self.stage(kept, &mut content).map(Some).map_err(Error::at(&from))
         };
-        self.edit(&path, &expected, if append { Edit::Append } else { Edit::Replace(base) }, observer, stage)
-            .await
+        self.edit(&path, &expected, if append { Edit::Append } else { Edit::Replace(base) }, stage).await
     }
 
-    pub async fn base(&self, BaseRequest { path }: BaseRequest, _: &Observer) -> Result<Option<Rev>, Error> {
+    pub async fn base(&self, BaseRequest { path }: BaseRequest) -> Result<Option<Rev>, Error> {
         Ok(self.state.record(&self.catalog.id_of(&path)?)?.synced.map(|synced| synced.rev))
     }
 
-    pub async fn remove(
-        &self,
-        RemoveRequest { path, expected }: RemoveRequest,
-        observer: &Observer,
-    ) -> Result<Written, Error> {
+    pub async fn remove(&self, RemoveRequest { path, expected }: RemoveRequest) -> Result<Written, Error> {
         let absent = || Error::NotFound(format!("the vault has no file {path}"));
-        let written =
-            self.edit(&path, &expected, Edit::Remove, observer, |old| old.map(|_| None).ok_or_else(absent));
+        let written = self.edit(&path, &expected, Edit::Remove, |old| old.map(|_| None).ok_or_else(absent));
         let written = written.await?;
         if self.existing(&path)?.is_some() {
             return Err(changed_elsewhere(&path));
@@ -170,7 +164,6 @@ impl Editor<'_> {
         path: &VaultPath,
         expected: &Expected,
         edit: Edit,
-        observer: &Observer,
         stage: impl FnOnce(Option<&Existing>) -> Result<Option<Staged>, Error>,
     ) -> Result<Written, Error> {
         self.rounds.ensure_writable()?;
@@ -180,9 +173,9 @@ impl Editor<'_> {
         // The watcher would take this very edit for a file that is still being written.
         let options = reconciler::RoundOptions {
             being_written: std::sync::Arc::new(|_| false),
-            ..self.rounds.options(observer)?
+            ..self.rounds.options(self.observer)?
         };
-        let (round, scope) = (self.rounds.begin(options).await?, Scope::Only(path.clone()));
+        let (round, scope) = (self.rounds.begin_with(options).await?, Scope::Only(path.clone()));
         let (id, was_here) = (self.catalog.id_of(path)?, self.existing(path)?.is_some());
 
         let syncs_first = match edit {

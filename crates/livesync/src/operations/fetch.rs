@@ -38,10 +38,11 @@ pub(crate) struct Fetcher<'a> {
     pub rounds: &'a Rounds,
     pub state: &'a Arc<State>,
     pub vault: &'a Arc<dyn Vault>,
+    pub observer: &'a Observer,
 }
 
 impl Fetcher<'_> {
-    pub async fn fetch(&self, request: FetchRequest, observer: &Observer) -> Result<Report, Error> {
+    pub async fn fetch(&self, request: FetchRequest) -> Result<Report, Error> {
         self.rounds.ensure_mounted()?;
         let expected = self.state.membership()?.map(|membership| membership.format).unwrap_or_default();
         let secrets = self.peer.options().secrets;
@@ -57,16 +58,11 @@ impl Fetcher<'_> {
         if !self.rounds.pull_only && !has_id_key {
             return Err(Refusal::MissingIdKey.into());
         }
-        self.join(&verified, request.choices, observer).await
+        self.join(&verified, request.choices).await
     }
 
     /// The setup, and then the first ordinary round.
-    pub async fn join(
-        &self,
-        verified: &VerifiedRemote,
-        choices: Option<Choices>,
-        observer: &Observer,
-    ) -> Result<Report, Error> {
+    pub async fn join(&self, verified: &VerifiedRemote, choices: Option<Choices>) -> Result<Report, Error> {
         let _lock = self.rounds.lock().await;
         if self.peer.is_copied().await? {
             // If the fetch stops after this, the new id has no marker, and every sync asks for a fetch.
@@ -74,28 +70,22 @@ impl Fetcher<'_> {
             Config { node_id: node_id.clone(), ..Config::load(self.root)? }.save(self.root)?;
             self.peer.set_node(node_id);
         }
-        let report = self.set_up(verified, choices, observer).await?;
+        let report = self.set_up(verified, choices).await?;
         Attempt::give_up(self.root, &verified.control)?;
         // Only now, as an accepted device, does it publish what the folder already held.
-        let round = self.rounds.begin(self.rounds.options(observer)?).await?;
+        let round = self.rounds.begin(self.observer).await?;
         self.rounds.finish_first_round(&round, report).await
     }
 
     /// Fills the replica and the folder, and publishes nothing. The caller holds the lock.
-    pub async fn set_up(
-        &self,
-        verified: &VerifiedRemote,
-        choices: Option<Choices>,
-        observer: &Observer,
-    ) -> Result<Report, Error> {
-        Ok(self.guards.setup().run(&Joining { parts: self, verified, observer }, choices).await?)
+    pub async fn set_up(&self, verified: &VerifiedRemote, choices: Option<Choices>) -> Result<Report, Error> {
+        Ok(self.guards.setup().run(&Joining { parts: self, verified }, choices).await?)
     }
 }
 
 struct Joining<'a> {
     parts: &'a Fetcher<'a>,
     verified: &'a VerifiedRemote,
-    observer: &'a Observer,
 }
 
 impl Joining<'_> {
@@ -114,7 +104,7 @@ impl Joining<'_> {
 
     async fn copy(&self, from: &Checkpoint) -> Result<(), replicator::Error> {
         self.parts.peer.join(&self.verified.membership)?;
-        let progress = |done, total| (self.observer)(Progress { phase: Phase::Fetching, done, total });
+        let progress = |done, total| (self.parts.observer)(Progress { phase: Phase::Fetching, done, total });
         progress(0, 0);
         let (state, checkpoint) = (self.parts.state.clone(), from.clone());
         let copy = FullCopy {
@@ -156,7 +146,7 @@ impl Steps for Joining<'_> {
                 mode: Mode::Joining(choices),
                 ledger_is_complete: self.parts.state.synced_at()?.is_some(),
                 is_deletion_allowed: Arc::new(move |_| choices.delete_extra),
-                ..self.parts.rounds.options(self.observer)?
+                ..self.parts.rounds.options(self.parts.observer)?
             };
             let session = self.parts.peer.connect(Access::Read, options.now_ms).await?;
             if self.parts.rounds.pull_only {

@@ -14,7 +14,7 @@ use datastructure::{DocId, Metadata, Namespace, Rev};
 use reconciler::{Checked, Sink, Unchecked, Version, plain_spelling};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Observer};
+use crate::Error;
 
 /// The files that the database holds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -93,11 +93,7 @@ pub(crate) struct Files<'a> {
 }
 
 impl Files<'_> {
-    pub async fn list(
-        &self,
-        ListRequest { prefix, all }: ListRequest,
-        _: &Observer,
-    ) -> Result<Vec<Listed>, Error> {
+    pub async fn list(&self, ListRequest { prefix, all }: ListRequest) -> Result<Vec<Listed>, Error> {
         self.guards.ensure_complete()?;
         let prefix = prefixed(&plain_spelling(&prefix));
         let is_wanted = |file: &Metadata| {
@@ -116,7 +112,7 @@ impl Files<'_> {
         Ok(files)
     }
 
-    pub async fn info(&self, InfoRequest { path }: InfoRequest, _: &Observer) -> Result<Info, Error> {
+    pub async fn info(&self, InfoRequest { path }: InfoRequest) -> Result<Info, Error> {
         let (id, tree) = self.catalog.document(&path)?;
         let version = current(&tree).ok_or_else(|| deleted(&path))?;
         Ok(Info {
@@ -137,7 +133,6 @@ impl Files<'_> {
     pub async fn read(
         &self,
         ReadRequest { path, rev, unchecked, into }: ReadRequest,
-        _: &Observer,
     ) -> Result<Listed, Error> {
         let (id, tree) = self.catalog.document(&path)?;
         let version = match rev {

@@ -7,9 +7,9 @@ use datastructure::{Entry, Metadata, Namespace, Node, Rev};
 use reconciler::Version;
 use serde::{Deserialize, Serialize};
 
+use crate::Error;
 use crate::catalog::current;
 use crate::catalog::histories;
-use crate::{Error, Observer};
 
 /// The history of a file, a folder or the vault, newest first, as far as this device or the server still has it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -54,7 +54,7 @@ pub(crate) struct Log<'a> {
 }
 
 impl Log<'_> {
-    pub async fn log(&self, request: LogRequest, _: &Observer) -> Result<Vec<Logged>, Error> {
+    pub async fn log(&self, request: LogRequest) -> Result<Vec<Logged>, Error> {
         let LogRequest { path, rev, at, deleted, limit, diff } = request;
         let file = self.catalog.find(&path)?;
         let mut documents = self.catalog.documents_at(&path)?;

@@ -1,6 +1,7 @@
 //! What can be asked of an open vault, one subject to a module.
 //!
-//! Each module has its requests, their answers, and one struct that borrows the parts of the client that it needs.
+//! Each module has its requests, their answers, and one struct that borrows the parts of the client that it needs,
+//! with the observer if it has progress to report.
 //! `client/requests.rs` lends them, so no operation can reach a part that is not listed there.
 
 pub(crate) mod backup;

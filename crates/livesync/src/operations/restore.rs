@@ -69,15 +69,16 @@ pub(crate) struct Restorer<'a> {
     pub settings: &'a Settings,
     pub state: &'a Arc<State>,
     pub vault: &'a Arc<dyn Vault>,
+    pub observer: &'a Observer,
 }
 
 impl Restorer<'_> {
-    pub async fn restore(&self, request: RestoreRequest, observer: &Observer) -> Result<Restored, Error> {
+    pub async fn restore(&self, request: RestoreRequest) -> Result<Restored, Error> {
         self.rounds.ensure_writable()?;
         let _lock = self.rounds.lock().await;
         let round = self
             .rounds
-            .begin(RoundOptions { dry_run: request.dry_run, ..self.rounds.options(observer)? })
+            .begin_with(RoundOptions { dry_run: request.dry_run, ..self.rounds.options(self.observer)? })
             .await?;
         // What is on the disk now must be a revision, or it could not be got back.
         let before = if request.dry_run {
@@ -129,7 +130,7 @@ impl Restorer<'_> {
         let allowed: HashSet<_> =
             deleted.map(|(_, file)| plain_spelling(file.bare_path()).into_owned()).collect();
         let is_deletion_allowed = Arc::new(move |path: &str| allowed.contains(&*plain_spelling(path)));
-        let options = RoundOptions { is_deletion_allowed, ..self.rounds.options(observer)? };
+        let options = RoundOptions { is_deletion_allowed, ..self.rounds.options(self.observer)? };
         let round = self.rounds.on(round.session().clone(), options);
         let failed: HashMap<_, _> = if only_shows {
             self.unrestorable(round.session(), &files).await?

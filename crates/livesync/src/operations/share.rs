@@ -9,7 +9,7 @@ use url::{Host, Url};
 
 use crate::config::ACCEPT_UNENCRYPTED;
 use crate::rounds::Rounds;
-use crate::{Config, Credentials, Error, Observer, remote};
+use crate::{Config, Credentials, Error, remote};
 
 /// The plug-in syncs only on request unless these are on. Its own generator of Setup URIs turns on the same ones.
 const AUTOMATIC_SYNC: [&str; 5] =
@@ -27,7 +27,7 @@ pub(crate) struct Sharing<'a> {
 }
 
 impl Sharing<'_> {
-    pub async fn shared_settings(&self, _: SharedSettingsRequest, _: &Observer) -> Result<Fields, Error> {
+    pub async fn shared_settings(&self, _: SharedSettingsRequest) -> Result<Fields, Error> {
         let _lock = self.rounds.lock().await;
         let session = self.peer.connect(Access::Read, self.rounds.now_ms()).await?;
         let format = session.codec.format();

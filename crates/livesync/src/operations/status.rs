@@ -19,9 +19,9 @@ use setup_orchestrator::PAUSE_FILE;
 use setup_orchestrator::ports::SetupState;
 use vault_fs::{FLAG_FILES, missed_by};
 
+use crate::Error;
 use crate::attempt::Attempt;
 use crate::health::Health;
-use crate::{Error, Observer};
 
 /// The state of the vault. It asks the server nothing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -107,7 +107,7 @@ pub(crate) struct Inspector<'a> {
 }
 
 impl Inspector<'_> {
-    pub async fn status(&self, _: StatusRequest, _: &Observer) -> Result<Status, Error> {
+    pub async fn status(&self, _: StatusRequest) -> Result<Status, Error> {
         self.state.ensure_no_gaps()?;
         let membership = self.state.membership()?;
         let unfinished = self.guards.ensure_complete().is_err();
@@ -162,11 +162,7 @@ impl Inspector<'_> {
         })
     }
 
-    pub async fn explain(
-        &self,
-        ExplainRequest { path }: ExplainRequest,
-        _: &Observer,
-    ) -> Result<Explanation, Error> {
+    pub async fn explain(&self, ExplainRequest { path }: ExplainRequest) -> Result<Explanation, Error> {
         let found = self.vault.probe(&path);
         let exists = self.root.join(path.as_str()).symlink_metadata().is_ok();
         let mut pending = self.state.pending()?.into_iter().flat_map(|(_, problems)| problems);

@@ -18,17 +18,14 @@ pub struct SyncRequest {
 pub(crate) struct Syncing<'a> {
     pub peer: &'a Peer,
     pub rounds: &'a Rounds,
+    pub observer: &'a Observer,
 }
 
 impl Syncing<'_> {
-    pub async fn sync(
-        &self,
-        SyncRequest { dry_run, allow_deletions }: SyncRequest,
-        observer: &Observer,
-    ) -> Result<Report, Error> {
+    pub async fn sync(&self, SyncRequest { dry_run, allow_deletions }: SyncRequest) -> Result<Report, Error> {
         let _lock = self.rounds.lock().await;
         let is_deletion_allowed = std::sync::Arc::new(move |_: &str| allow_deletions);
-        let options = RoundOptions { dry_run, is_deletion_allowed, ..self.rounds.options(observer)? };
+        let options = RoundOptions { dry_run, is_deletion_allowed, ..self.rounds.options(self.observer)? };
         let session = self.peer.connect_to_pull(self.rounds.admit(&options)?, options.now_ms).await?;
         let round = self.rounds.on(session, options);
         if !dry_run {

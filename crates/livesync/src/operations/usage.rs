@@ -70,15 +70,16 @@ enum Use {
 pub(crate) struct Meter<'a> {
     pub rounds: &'a Rounds,
     pub state: &'a Arc<State>,
+    pub observer: &'a Observer,
 }
 
 impl Meter<'_> {
-    pub async fn usage(&self, _: UsageRequest, observer: &Observer) -> Result<Usage, Error> {
+    pub async fn usage(&self, _: UsageRequest) -> Result<Usage, Error> {
         let _lock = self.rounds.lock().await;
         let collection = Collection::begin(
             self.rounds,
             self.state,
-            RoundOptions { dry_run: true, ..self.rounds.options(observer)? },
+            RoundOptions { dry_run: true, ..self.rounds.options(self.observer)? },
             true,
         )
         .await?;

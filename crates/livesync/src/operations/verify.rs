@@ -46,17 +46,17 @@ pub(crate) struct Verifier<'a> {
     pub rounds: &'a Rounds,
     pub state: &'a Arc<State>,
     pub vault: &'a Arc<dyn Vault>,
+    pub observer: &'a Observer,
 }
 
 impl Verifier<'_> {
-    pub async fn verify(&self, _: VerifyRequest, observer: &Observer) -> Result<Verified, Error> {
+    pub async fn verify(&self, _: VerifyRequest) -> Result<Verified, Error> {
         let _lock = self.rounds.lock().await;
-        let round =
-            self.rounds.begin(RoundOptions { dry_run: true, ..self.rounds.options(observer)? }).await?;
+        let round = self.rounds.begin_dry_run(self.observer).await?;
         let state = self.state.clone();
         blocking(move || state.check()).await?;
         let ids = listed_documents(&round).await?;
-        let (mut verified, faults) = self.inspect(&round, &ids, observer).await?;
+        let (mut verified, faults) = self.inspect(&round, &ids).await?;
         verified.problems = faults.into_iter().map(|fault| fault.problem).collect();
         Ok(verified)
     }
@@ -65,11 +65,10 @@ impl Verifier<'_> {
         &self,
         round: &Round,
         ids: &[DocId],
-        observer: &Observer,
     ) -> Result<(Verified, Vec<Fault>), Error> {
         let (mut verified, mut faults) = (Verified::default(), Vec::new());
         for (batch, ids_now) in ids.chunks(FILES_AT_ONCE).enumerate() {
-            observer(Progress {
+            (self.observer)(Progress {
                 phase: Phase::Checking,
                 done: (batch * FILES_AT_ONCE) as u64,
                 total: ids.len() as u64,

@@ -36,15 +36,12 @@ pub(crate) struct Archiver<'a> {
     pub peer: &'a Peer,
     pub root: &'a Path,
     pub vault: &'a Arc<dyn Vault>,
+    pub observer: &'a Observer,
 }
 
 impl Archiver<'_> {
     /// It needs no handshake, so it also saves a database that this device may not sync with.
-    pub async fn back_up(
-        &self,
-        BackupRequest { file }: BackupRequest,
-        observer: &Observer,
-    ) -> Result<BackedUp, Error> {
+    pub async fn back_up(&self, BackupRequest { file }: BackupRequest) -> Result<BackedUp, Error> {
         self.ensure_not_synced(&file)?;
         let _bounded = self.peer.activity().bounded();
         let before = self.peer.remote().control_docs().await?;
@@ -53,7 +50,7 @@ impl Archiver<'_> {
         if is_blank(&before) {
             return Err(Refusal::Empty.into());
         }
-        write_backup(&**self.peer.remote(), &file, &before, OnDamage::Stop, observer).await
+        write_backup(&**self.peer.remote(), &file, &before, OnDamage::Stop, self.observer).await
     }
 
     /// A backup among the notes would be uploaded, and each one would double the database.

@@ -42,7 +42,7 @@ impl Collection {
     ) -> Result<Self, Error> {
         Ok(Self {
             now_ms: options.now_ms,
-            round: rounds.begin(options).await?,
+            round: rounds.begin_with(options).await?,
             state: state.clone(),
             with_history,
         })

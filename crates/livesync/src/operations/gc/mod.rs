@@ -75,10 +75,11 @@ pub(crate) struct Collector<'a> {
     pub peer: &'a Peer,
     pub rounds: &'a Rounds,
     pub state: &'a Arc<State>,
+    pub observer: &'a Observer,
 }
 
 impl Collector<'_> {
-    pub async fn collect(&self, request: CollectRequest, observer: &Observer) -> Result<Collected, Error> {
+    pub async fn collect(&self, request: CollectRequest) -> Result<Collected, Error> {
         let CollectRequest { consent, history_since, expire_deleted_before, skip_compaction, plan_file } =
             request;
         let dry_run = consent == Consent::DryRun;
@@ -91,7 +92,7 @@ impl Collector<'_> {
             gc::Devices::inspect(self.peer.remote().control_docs().await?.milestone.as_ref())
                 .map_err(GcError::from)?;
         }
-        let options = RoundOptions { dry_run, ..self.rounds.options(observer)? };
+        let options = RoundOptions { dry_run, ..self.rounds.options(self.observer)? };
         let collection = Collection::begin(self.rounds, self.state, options, history_since.is_some()).await?;
         let bytes_before = collection.round.session().control.info.file_bytes;
         let options = gc::Options {
@@ -125,8 +126,9 @@ impl Collector<'_> {
         }
         let planned = Collected::planned(plan.summary(), bytes_before);
         let total = planned.unreachable;
-        let report =
-            gc.apply(plan, |done| observer(Progress { phase: Phase::Collecting, done, total })).await?;
+        let report = gc
+            .apply(plan, |done| (self.observer)(Progress { phase: Phase::Collecting, done, total }))
+            .await?;
         self.rounds.run(&collection.round, Scope::Paths(Vec::new())).await?;
         self.rounds.announce_progress(&collection.round).await?;
         Ok(Collected {

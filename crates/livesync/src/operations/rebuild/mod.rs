@@ -45,14 +45,15 @@ pub(crate) struct Rebuilder<'a> {
     pub settings: &'a Settings,
     pub state: &'a Arc<State>,
     pub vault: &'a Arc<dyn Vault>,
+    pub observer: &'a Observer,
 }
 
 impl Rebuilder<'_> {
-    pub async fn rebuild(&self, request: RebuildRequest, observer: &Observer) -> Result<Report, Error> {
+    pub async fn rebuild(&self, request: RebuildRequest) -> Result<Report, Error> {
         let _lock = self.rounds.lock().await;
         let server =
             Replacement::new(self.root, self.peer, self.plan_rebuild().await?, self.peer.options().secrets)?;
-        let folder = Rebuilding { parts: self, server: &server, request, observer, report: Mutex::default() };
+        let folder = Rebuilding { parts: self, server: &server, request, report: Mutex::default() };
         server.run(self.guards, &folder).await?;
         Attempt::clear(self.root)?;
         Ok(folder.report.into_inner())
@@ -110,7 +111,6 @@ struct Rebuilding<'a> {
     parts: &'a Rebuilder<'a>,
     server: &'a Replacement<'a>,
     request: RebuildRequest,
-    observer: &'a Observer,
     report: Mutex<Report>,
 }
 
@@ -143,7 +143,7 @@ impl Folder for Rebuilding<'_> {
     }
 
     async fn preserve(&self) -> Result<(), BoxError> {
-        let kept = self.parts.keep_stakes(&self.server.attempt(), self.observer).await?;
+        let kept = self.parts.keep_stakes(&self.server.attempt()).await?;
         self.report.lock().kept = kept;
         Ok(())
     }
@@ -162,10 +162,10 @@ impl Folder for Rebuilding<'_> {
     }
 
     async fn upload(&self) -> Result<(), BoxError> {
-        let Rebuilder { peer, rounds, .. } = self.parts;
+        let Rebuilder { peer, rounds, observer, .. } = self.parts;
         step(async {
             let session = peer.connect(Access::Write, now_ms()).await?;
-            let round = rounds.on(session, rounds.options(self.observer)?);
+            let round = rounds.on(session, rounds.options(observer)?);
             let report = rounds.run_until_settled(&round, Scope::Everything).await?;
             self.report.lock().extend(report);
             Ok(())

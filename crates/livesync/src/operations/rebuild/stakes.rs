@@ -19,7 +19,7 @@ use super::server::existing;
 use crate::attempt::Attempt;
 use crate::catalog::label;
 use crate::operations::backup::{OnDamage, write_backup};
-use crate::{Error, Observer, State};
+use crate::{Error, State};
 
 /// What a [`RebuildRequest`](crate::RebuildRequest) would take off the server. It changes nothing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -45,24 +45,20 @@ struct Endangered {
 }
 
 impl Rebuilder<'_> {
-    pub async fn stakes(&self, _: StakesRequest, observer: &Observer) -> Result<Stakes, Error> {
+    pub async fn stakes(&self, _: StakesRequest) -> Result<Stakes, Error> {
         let _lock = self.rounds.lock().await;
         let attempt = &self.plan_rebuild().await?;
         if existing(self.peer).await?.is_some_and(|control| attempt.has_made(&control)) {
             return Ok(Stakes { resumes: true, ..Stakes::default() });
         }
-        let Endangered { versions, unreadable, .. } = self.endangered(attempt, observer).await?;
+        let Endangered { versions, unreadable, .. } = self.endangered(attempt).await?;
         let only_on_server = versions.iter().map(label).collect::<BTreeSet<_>>().into_iter().collect();
         Ok(Stakes { resumes: false, only_on_server, unreadable })
     }
 
     /// Saves what only the server has in `trash/kept`.
-    pub(super) async fn keep_stakes(
-        &self,
-        attempt: &Attempt,
-        observer: &Observer,
-    ) -> Result<Vec<Kept>, Error> {
-        let Endangered { round, versions, unreadable } = self.endangered(attempt, observer).await?;
+    pub(super) async fn keep_stakes(&self, attempt: &Attempt) -> Result<Vec<Kept>, Error> {
+        let Endangered { round, versions, unreadable } = self.endangered(attempt).await?;
         let kept = match round {
             Some(round) => round.keep_in_trash(&versions).await?,
             None => Vec::new(),
@@ -76,7 +72,7 @@ impl Rebuilder<'_> {
                 &attempt.kept_backup_path(self.root)?,
                 &control,
                 OnDamage::Skip,
-                observer,
+                self.observer,
             )
             .await?;
         }
@@ -104,7 +100,7 @@ impl Rebuilder<'_> {
         Ok(None)
     }
 
-    async fn endangered(&self, attempt: &Attempt, observer: &Observer) -> Result<Endangered, Error> {
+    async fn endangered(&self, attempt: &Attempt) -> Result<Endangered, Error> {
         let Some(verified) = self.verify_old(&attempt.format()?).await? else {
             let unreadable = existing(self.peer).await?.map_or(0, |control| control.info.documents);
             return Ok(Endangered { unreadable, ..Endangered::default() });
@@ -115,7 +111,7 @@ impl Rebuilder<'_> {
         peer.join(&verified.membership)?;
         let session = peer.reader()?;
         session.pull_by_listing().await?;
-        let round = self.rounds.on(session, self.rounds.options(observer)?).server_only();
+        let round = self.rounds.on(session, self.rounds.options(self.observer)?).server_only();
 
         let (mut present, mut unreadable) = (Vec::new(), 0);
         replica.trees(|id: DocId, tree: RevTree<Entry>| {

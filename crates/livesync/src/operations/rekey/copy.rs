@@ -22,7 +22,7 @@ use super::Rekeyer;
 use crate::attempt::{Attempt, copy_path, make_folder, sync_parameters};
 use crate::backup::Writer;
 use crate::catalog::{label, listed_documents};
-use crate::{Error, Observer, State};
+use crate::{Error, State};
 use replicator::Exported;
 
 const DOCUMENTS_AT_ONCE: usize = 5_000;
@@ -37,7 +37,6 @@ impl Rekeyer<'_> {
         round: &Round,
         attempt: &Attempt,
         new: &Arc<Codec>,
-        observer: &Observer,
     ) -> Result<(), Error> {
         let Self { root, state, .. } = *self;
         let (ids, spool_dir) = (listed_documents(round).await?, make_folder(root)?);
@@ -58,7 +57,7 @@ impl Rekeyer<'_> {
         }
         for (batch, ids_now) in ids.chunks(DOCUMENTS_AT_ONCE).enumerate() {
             let (done, total) = ((batch * DOCUMENTS_AT_ONCE) as u64, ids.len() as u64);
-            observer(Progress { phase: Phase::Fetching, done, total });
+            (self.observer)(Progress { phase: Phase::Fetching, done, total });
             let mut versions = Vec::new();
             for id in ids_now {
                 versions.extend(leaves_to_copy(state, id, &round.session().codec, &copy)?);

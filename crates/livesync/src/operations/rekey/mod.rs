@@ -83,22 +83,18 @@ pub(crate) struct Rekeyer<'a> {
     pub rounds: &'a Rounds,
     pub state: &'a Arc<State>,
     pub vault: &'a Arc<dyn Vault>,
+    pub observer: &'a Observer,
 }
 
 impl Rekeyer<'_> {
-    pub async fn plan_rekey(
-        &self,
-        request: RekeyPlanRequest,
-        observer: &Observer,
-    ) -> Result<RekeyPlan, Error> {
+    pub async fn plan_rekey(&self, request: RekeyPlanRequest) -> Result<RekeyPlan, Error> {
         let _lock = self.rounds.lock().await;
         let mut plan =
             RekeyPlan { resumes: self.unfinished_rekey().await?.is_some(), ..RekeyPlan::default() };
         if plan.resumes {
             return Ok(plan);
         }
-        let round =
-            self.rounds.begin(RoundOptions { dry_run: true, ..self.rounds.options(observer)? }).await?;
+        let round = self.rounds.begin_dry_run(self.observer).await?;
         round.pull().await?;
         plan.is_needless = request.rekey.is_some_and(|rekey| self.is_keyed_with(&round, &rekey.passphrase));
         self.state.trees(|id, tree| {
@@ -115,12 +111,12 @@ impl Rekeyer<'_> {
         Ok(plan)
     }
 
-    pub async fn rekey(&self, request: RekeyRequest, observer: &Observer) -> Result<RekeyReport, Error> {
+    pub async fn rekey(&self, request: RekeyRequest) -> Result<RekeyReport, Error> {
         let _lock = self.rounds.lock().await;
         let (attempt, mut report, old) = match self.unfinished_rekey().await? {
             Some(attempt) => (attempt, Report::default(), None),
             None => {
-                let round = self.rounds.begin(self.rounds.options(observer)?).await?;
+                let round = self.rounds.begin(self.observer).await?;
                 let attempt = self.new_rekey(&round, &request.passphrase)?;
                 let report = self.rounds.run_until_settled(&round, Scope::Everything).await?;
                 if self.is_keyed_with(&round, &request.passphrase) {
@@ -139,18 +135,18 @@ impl Rekeyer<'_> {
         let codec = Arc::new(Codec::new(attempt.format()?, secrets.clone(), salt)?);
         if let Some(round) = &old {
             // Before the lock, so that a file that cannot be read leaves the database as it was.
-            self.copy_database(round, &attempt, &codec, observer).await?;
+            self.copy_database(round, &attempt, &codec).await?;
         }
         let server = Replacement::new(self.root, self.peer, attempt, secrets.clone())?;
-        let folder = Rekeying { parts: self, server: &server, old, codec, observer };
+        let folder = Rekeying { parts: self, server: &server, old, codec };
         server.run(self.guards, &folder).await?;
 
         Credentials::replace_stored_keys(self.root, secrets.clone())?;
         let established = server.established.lock().take().ok_or(Refusal::NotJoined)?;
-        let Self { guards, peer, root, rounds, state, vault } = *self;
+        let Self { guards, peer, root, rounds, state, vault, observer } = *self;
         peer.set_secrets(secrets);
-        let fetched =
-            Fetcher { guards, peer, root, rounds, state, vault }.set_up(&established, None, observer).await?;
+        let fetcher = Fetcher { guards, peer, root, rounds, state, vault, observer };
+        let fetched = fetcher.set_up(&established, None).await?;
         // The attempt keeps ordinary rounds out until this one has ended.
         let round = rounds.on(peer.connect(Access::Write, now_ms()).await?, rounds.options(observer)?);
         report.extend(rounds.finish_first_round(&round, fetched).await?);
@@ -222,7 +218,6 @@ struct Rekeying<'a> {
     /// A round on the old database, unless an earlier run deleted that.
     old: Option<Round>,
     codec: Arc<Codec>,
-    observer: &'a Observer,
 }
 
 #[async_trait]
@@ -245,7 +240,7 @@ impl Folder for Rekeying<'_> {
                     return Ok(());
                 }
                 if !is_last {
-                    parts.copy_database(round, &self.server.attempt(), &self.codec, self.observer).await?;
+                    parts.copy_database(round, &self.server.attempt(), &self.codec).await?;
                 }
             }
             Err(Error::Precondition(
@@ -261,7 +256,7 @@ impl Folder for Rekeying<'_> {
     }
 
     async fn upload(&self) -> Result<(), BoxError> {
-        let progress = |done| (self.observer)(Progress { phase: Phase::Restoring, done, total: 0 });
+        let progress = |done| (self.parts.observer)(Progress { phase: Phase::Restoring, done, total: 0 });
         step(store_leaves(&copy_path(self.parts.root), self.parts.peer.remote().clone(), progress)).await
     }
 

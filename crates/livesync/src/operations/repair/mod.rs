@@ -86,20 +86,20 @@ pub(crate) struct Repairer<'a> {
     pub state: &'a Arc<State>,
     pub trash: &'a Trash,
     pub vault: &'a Arc<dyn Vault>,
+    pub observer: &'a Observer,
 }
 
 impl Repairer<'_> {
-    pub async fn repair(&self, request: RepairRequest, observer: &Observer) -> Result<Repaired, Error> {
+    pub async fn repair(&self, request: RepairRequest) -> Result<Repaired, Error> {
         self.rounds.ensure_writable()?;
         let _lock = self.rounds.lock().await;
-        let round = self.rounds.begin(self.rounds.options(observer)?).await?;
-        let verifier = Verifier { rounds: self.rounds, state: self.state, vault: self.vault };
+        let round = self.rounds.begin(self.observer).await?;
+        let verifier =
+            Verifier { rounds: self.rounds, state: self.state, vault: self.vault, observer: self.observer };
         let fallback = Fallback { round: &round, state: self.state, vault: &**self.vault };
         // A round that may write revives chunks as it pulls, and those repairs would go unreported.
-        let reading =
-            self.rounds.begin(RoundOptions { dry_run: true, ..self.rounds.options(observer)? }).await?;
-        let (verified, faults) =
-            verifier.inspect(&reading, &listed_documents(&reading).await?, observer).await?;
+        let reading = self.rounds.begin_dry_run(self.observer).await?;
+        let (verified, faults) = verifier.inspect(&reading, &listed_documents(&reading).await?).await?;
         round.pull_all().await?;
         let target = |version: &Version| round.session().codec.doc_id(&version.file.path);
         let is_misaddressed = |fault: &&Fault| fault.problem.cause == Cause::Misaddressed;
@@ -173,7 +173,7 @@ impl Repairer<'_> {
         let mut suspects: Vec<_> = faults.iter().map(|fault| fault.id.clone()).collect();
         suspects.sort();
         suspects.dedup();
-        let (_, left) = verifier.inspect(&round, &suspects, &quiet()).await?;
+        let (_, left) = Verifier { observer: &quiet(), ..verifier }.inspect(&round, &suspects).await?;
         let unrepaired: HashSet<_> = left.iter().map(|fault| fault.id.clone()).collect();
         let is_repaired = |fault: &Fault| !unrepaired.contains(&fault.id);
         let repaired = faults.into_iter().filter(is_repaired).map(|fault| fault.problem).collect();
