@@ -1,14 +1,14 @@
-use crate::State;
-use crate::catalog::Catalog;
-use crate::rounds::Rounds;
+use std::sync::Arc;
+
 use datastructure::{DocId, Rev};
 use reconciler::ports::Ledger;
 use reconciler::{ActionKind, Report, Resolution, Scope, Version, live_versions};
 use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
 
-use crate::{Error, Observer};
+use crate::catalog::Catalog;
+use crate::rounds::Rounds;
+use crate::{Error, Observer, State};
 
 /// The open conflicts, as of the last sync.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,15 +1,14 @@
 //! The milestone: who uses the database, and who may.
 
-use crate::guards::Guards;
-use crate::rounds::Rounds;
-use replicator::Peer;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use datastructure::Milestone;
-use replicator::{Access, LockChange};
+use replicator::{Access, LockChange, Peer};
 use serde::{Deserialize, Serialize};
 
+use crate::guards::Guards;
+use crate::rounds::Rounds;
 use crate::{Error, Observer};
 
 /// The devices and the lock, after a change to the lock if one is given.

@@ -1,10 +1,5 @@
 //! Changing one file for a script. It is changed in the vault and then synced, like any other edit.
 
-use crate::State;
-use crate::catalog::Catalog;
-use crate::rounds::Rounds;
-use reconciler::Settings;
-use replicator::Peer;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -13,13 +8,15 @@ use std::time::Duration;
 
 use datastructure::{ContentKind, Rev, VaultPath};
 use reconciler::ports::{Ledger, Staged, Stat, Vault};
-use reconciler::{ActionKind, Cause, Origin, Report, Scope};
+use reconciler::{ActionKind, Cause, Origin, Report, Scope, Settings};
+use replicator::Peer;
 use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
 use vault_fs::STATE_DIR;
 
-use crate::catalog::current;
-use crate::{Error, Observer};
+use crate::catalog::{Catalog, current};
+use crate::rounds::Rounds;
+use crate::{Error, Observer, State};
 
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 

@@ -1,9 +1,5 @@
 //! Fast Setup: `setup-orchestrator` orders the steps, `rebuilder` runs the download, and the remote copies.
 
-use crate::State;
-use crate::guards::Guards;
-use crate::rounds::Rounds;
-use replicator::Peer;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,13 +11,15 @@ use reconciler::ports::{Ledger, Vault};
 use reconciler::{Mode, Phase, Progress, Report, RoundOptions, Scope};
 use replicator::ports::Replica;
 use replicator::task::blocking;
-use replicator::{Access, Device, FullCopy, LockChange, Refusal, StorageError, VerifiedRemote, verify};
+use replicator::{Access, Device, FullCopy, LockChange, Peer, Refusal, StorageError, VerifiedRemote, verify};
 use serde::{Deserialize, Serialize};
 use setup_orchestrator::ports::{SetupState, Steps};
 use setup_orchestrator::{Choices, FetchMethod, Suspension};
 
 use crate::attempt::{Attempt, ensure_whole};
-use crate::{Chunks, Config, Error, Observer};
+use crate::guards::Guards;
+use crate::rounds::Rounds;
+use crate::{Chunks, Config, Error, Observer, State};
 
 /// Replaces the local database with the remote's, then brings the folder in step. It also joins a database that was
 /// rebuilt or restored.

@@ -1,5 +1,3 @@
-use crate::State;
-use crate::catalog::Catalog;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
@@ -7,9 +5,8 @@ use datastructure::{Entry, Metadata, Namespace, Node, Rev};
 use reconciler::Version;
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
-use crate::catalog::current;
-use crate::catalog::histories;
+use crate::catalog::{Catalog, current, histories};
+use crate::{Error, State};
 
 /// The history of a file, a folder or the vault, newest first, as far as this device or the server still has it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

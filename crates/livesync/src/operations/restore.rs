@@ -1,19 +1,15 @@
-use crate::State;
-use crate::catalog::Catalog;
-use crate::rounds::Rounds;
-use reconciler::Settings;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datastructure::{DocId, Entry, Metadata, Namespace, Node, Rev, RevTree};
 use reconciler::ports::Vault;
-use reconciler::{Cause, ContentKey, Problem, Report, RoundOptions, Scope, plain_spelling};
+use reconciler::{Cause, ContentKey, Problem, Report, RoundOptions, Scope, Settings, plain_spelling};
 use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::current;
-use crate::catalog::histories;
-use crate::{Error, Observer};
+use crate::catalog::{Catalog, current, histories};
+use crate::rounds::Rounds;
+use crate::{Error, Observer, State};
 
 /// Brings back an earlier state as new revisions, so that a restore can itself be undone.
 ///

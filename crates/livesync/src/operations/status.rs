@@ -1,27 +1,22 @@
-use crate::State;
-use crate::guards::Guards;
-use crate::rounds::Rounds;
-use reconciler::Reconciler;
-use reconciler::Settings;
-use replicator::Peer;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use vault_fs::Trash;
 
 use datastructure::VaultPath;
 use reconciler::ports::{Ledger, Vault};
-use reconciler::{Action, Cause, Problem};
+use reconciler::{Action, Cause, Problem, Reconciler, Settings};
+use replicator::Peer;
 use replicator::ports::Replica;
 use replicator::task::blocking;
 use serde::{Deserialize, Serialize};
 use setup_orchestrator::PAUSE_FILE;
 use setup_orchestrator::ports::SetupState;
-use vault_fs::{FLAG_FILES, missed_by};
+use vault_fs::{FLAG_FILES, Trash, missed_by};
 
-use crate::Error;
 use crate::attempt::Attempt;
+use crate::guards::Guards;
 use crate::health::Health;
+use crate::rounds::Rounds;
+use crate::{Error, State};
 
 /// The state of the vault. It asks the server nothing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,9 +1,8 @@
-use crate::rounds::Rounds;
 use reconciler::{Report, RoundOptions, Scope};
-use replicator::Peer;
-use replicator::Refusal;
+use replicator::{Peer, Refusal};
 use serde::{Deserialize, Serialize};
 
+use crate::rounds::Rounds;
 use crate::{Error, Observer};
 
 /// One round in both directions.

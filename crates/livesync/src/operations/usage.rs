@@ -1,7 +1,5 @@
 //! Why the database is as large as it is. Only a sample of the chunks is read.
 
-use crate::State;
-use crate::rounds::Rounds;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -15,7 +13,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::files::Listed;
 use super::gc::inventory::Collection;
 use crate::catalog::current;
-use crate::{Error, Observer};
+use crate::rounds::Rounds;
+use crate::{Error, Observer, State};
 
 const LARGEST: usize = 10;
 /// Unused chunks are named by nothing that knows their size, so this many are read.

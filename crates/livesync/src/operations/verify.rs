@@ -1,18 +1,16 @@
-use crate::State;
-use crate::catalog::label;
-use crate::catalog::listed_documents;
-use crate::rounds::Rounds;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use datastructure::{DocId, Entry, Namespace};
 use reconciler::ports::{Ledger, Vault};
-use reconciler::{Cause, Phase, Problem, Progress, Round, RoundOptions, Synced, Version};
+use reconciler::{Cause, Phase, Problem, Progress, Round, Synced, Version};
 use replicator::ports::{Presence, Replica};
 use replicator::task::blocking;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Observer};
+use crate::catalog::{label, listed_documents};
+use crate::rounds::Rounds;
+use crate::{Error, Observer, State};
 
 const FILES_AT_ONCE: usize = 5_000;
 

@@ -3,15 +3,14 @@
 
 pub(crate) mod to_database;
 
-use reconciler::ports::Vault;
-use replicator::Peer;
 use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 use std::sync::Arc;
 
 use datastructure::VaultPath;
+use reconciler::ports::Vault;
 use reconciler::{Phase, Progress};
 use replicator::task::blocking;
-use replicator::{ControlDocs, Exported, Refusal, Remote};
+use replicator::{ControlDocs, Exported, Peer, Refusal, Remote};
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::{ensure_whole, is_blank};

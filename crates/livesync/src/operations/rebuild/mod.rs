@@ -3,29 +3,27 @@
 pub(crate) mod server;
 mod stakes;
 
-use crate::State;
-use crate::guards::Guards;
-use crate::rounds::Rounds;
+use std::path::Path;
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use codec::Codec;
 use parking_lot::Mutex;
 use rebuilder::ports::{BoxError, Folder};
-use reconciler::Settings;
 use reconciler::ports::{Ledger, Vault};
-use reconciler::{Cause, Report, Scope};
-use replicator::Peer;
+use reconciler::{Cause, Report, Scope, Settings};
 use replicator::ports::{Presence, Replica};
-use replicator::{Access, Refusal, fingerprint};
+use replicator::{Access, Peer, Refusal, fingerprint};
 use serde::{Deserialize, Serialize};
 use setup_orchestrator::SetupError;
 use setup_orchestrator::ports::SetupState;
-pub use stakes::{Stakes, StakesRequest};
-use std::path::Path;
-use std::sync::Arc;
 
 use self::server::{Replacement, existing, step};
+pub use self::stakes::{Stakes, StakesRequest};
 use crate::attempt::{Attempt, is_blank};
-use crate::{Error, Observer, now_ms};
+use crate::guards::Guards;
+use crate::rounds::Rounds;
+use crate::{Error, Observer, State, now_ms};
 
 /// Deletes the remote database, and makes a new one from this folder's files. History is lost, and the files that
 /// only the server has go to `trash/kept`. Other devices are locked out until they fetch.

@@ -14,6 +14,7 @@ use datastructure::{
 };
 use parking_lot::Mutex;
 use reconciler::{Cause, Checked, Phase, Progress, Round, Sink, Version};
+use replicator::Exported;
 use replicator::ports::Replica;
 use serde_json::{Value, json};
 use tempfile::SpooledTempFile;
@@ -23,7 +24,6 @@ use crate::attempt::{Attempt, copy_path, make_folder, sync_parameters};
 use crate::backup::Writer;
 use crate::catalog::{label, listed_documents};
 use crate::{Error, State};
-use replicator::Exported;
 
 const DOCUMENTS_AT_ONCE: usize = 5_000;
 /// A larger file waits on the disk until it has been checked.

@@ -2,10 +2,6 @@
 
 mod copy;
 
-use crate::State;
-use crate::guards::Guards;
-use crate::rounds::Rounds;
-use replicator::Peer;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,9 +10,9 @@ use codec::{Cipher, Codec, Format, IdKey, Secrets};
 use datastructure::{Entry, Family};
 use rebuilder::ports::{BoxError, Folder};
 use reconciler::ports::Vault;
-use reconciler::{Phase, Progress, Report, Round, RoundOptions, Scope, live_versions};
+use reconciler::{Phase, Progress, Report, Round, Scope, live_versions};
 use replicator::ports::{Presence, Replica};
-use replicator::{Access, Refusal, fingerprint, new_salt};
+use replicator::{Access, Peer, Refusal, fingerprint, new_salt};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +21,9 @@ use super::fetch::Fetcher;
 use super::rebuild::server::{Replacement, ensure_admin, existing, step};
 use crate::attempt::{Attempt, Rekeyed, copy_path, is_blank};
 use crate::backup::Reader;
-use crate::{Credentials, Error, Observer, now_ms};
+use crate::guards::Guards;
+use crate::rounds::Rounds;
+use crate::{Credentials, Error, Observer, State, now_ms};
 
 /// Seals the database under a new passphrase, and obfuscates its paths. Every current file stays, with open conflicts
 /// and deleted files, whether or not this folder has it. Earlier revisions are lost.

@@ -19,7 +19,7 @@ use vault_fs::Trash;
 use codec::{Piece, is_unencrypted};
 use datastructure::{DocId, Entry, Metadata, Namespace, Node, Rev};
 use reconciler::ports::{Ledger, Vault};
-use reconciler::{Cause, ContentKey, Kept, Problem, Round, RoundOptions, Scope, Version, plain_spelling};
+use reconciler::{Cause, ContentKey, Kept, Problem, Round, Scope, Version, plain_spelling};
 use replicator::ports::{Presence, Replica};
 use serde::{Deserialize, Serialize};
 
