@@ -25,7 +25,14 @@ impl Store {
     ///
     /// Reads and writes go on meanwhile. It needs room for a copy of what it keeps. If it fails, the copy is removed.
     pub fn compact(&self, ancestors: impl Fn(&str) -> usize) -> Result<(), StoreError> {
-        self.engine.compact(&|_, name| ancestors(name))
+        let _compacting = self.engine.compactor.lock();
+        let outcome = self.engine.rewrite(&ancestors);
+        // After a failure the log must grow first, or each write to a nearly full disk would start another copy.
+        let log_bytes = self.engine.catalogue.read().log_bytes;
+        self.engine
+            .retry_at_bytes
+            .store(if outcome.is_ok() { 0 } else { log_bytes + log_bytes / 8 }, Relaxed);
+        outcome
     }
 
     /// Whether the store has doubled since the last compaction, or since [`Database::mark_compact`].
@@ -40,11 +47,6 @@ impl Store {
 }
 
 impl Database {
-    /// As [`Store::compact`], with every body of the other databases kept.
-    pub fn compact(&self, ancestors: usize) -> Result<(), StoreError> {
-        self.engine.compact(&|database, _| if database == self.number { ancestors } else { usize::MAX })
-    }
-
     /// Tells [`Store::has_doubled`] that nothing this database has written so far is waste.
     pub fn mark_compact(&self) -> Result<(), StoreError> {
         self.write(&(), |transaction, ()| transaction.add(Record::MarkCompact { database: self.number }, &[]))
@@ -67,16 +69,7 @@ impl Engine {
             && log_bytes + bloat > 2 * databases.values().map(needed).sum::<u64>() + SLACK_BYTES
     }
 
-    fn compact(&self, ancestors: &dyn Fn(u32, &str) -> usize) -> Result<(), StoreError> {
-        let _compacting = self.compactor.lock();
-        let outcome = self.rewrite(ancestors);
-        // After a failure the log must grow first, or each write to a nearly full disk would start another copy.
-        let log_bytes = self.catalogue.read().log_bytes;
-        self.retry_at_bytes.store(if outcome.is_ok() { 0 } else { log_bytes + log_bytes / 8 }, Relaxed);
-        outcome
-    }
-
-    fn rewrite(&self, ancestors: &dyn Fn(u32, &str) -> usize) -> Result<(), StoreError> {
+    fn rewrite(&self, ancestors: &dyn Fn(&str) -> usize) -> Result<(), StoreError> {
         let (segment, before) = {
             let _writing = self.writer.lock();
             (Segment::base(self.log.roll()?), self.catalogue.read().clone())
@@ -112,12 +105,12 @@ impl Engine {
     fn each_needed(
         &self,
         catalogue: Catalogue,
-        ancestors: &dyn Fn(u32, &str) -> usize,
+        ancestors: &dyn Fn(&str) -> usize,
         mut add: impl FnMut(Record, &[u8]) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         let index = self.index();
         for (database, Summary { name, counts, .. }) in catalogue.databases {
-            let ancestors = ancestors(database, &name);
+            let ancestors = ancestors(&name);
             add(Record::Create { database, name: name.to_string(), seq: counts.seq }, &[])?;
             for pair in Table::Documents.walk(|| &*index, database, b"", b"") {
                 let (id, stored) = pair?;

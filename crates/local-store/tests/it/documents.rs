@@ -107,7 +107,7 @@ fn simultaneous_puts_and_compactions_keep_every_revision() {
                 }
                 start.wait();
                 if round % 2 == 1 {
-                    database.compact(0).unwrap();
+                    store.compact(|_| 0).unwrap();
                 }
             });
             for id in &ids {
@@ -133,7 +133,7 @@ fn compaction_keeps_leaves_and_the_ancestors_asked_for() {
 
         database.purge(&[DocId::new("gone")]).unwrap();
         let size = database.log_bytes();
-        database.compact(1).unwrap();
+        store.compact(|_| 1).unwrap();
 
         assert_eq!(bodies(&database, "a").unwrap(), [None, Some("2".into()), Some("3".into())]);
         assert!(database.log_bytes() < size && database.counts().live == 1);
