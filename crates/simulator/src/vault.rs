@@ -69,6 +69,10 @@ impl Files {
         }
     }
 
+    fn found(&self, stat: Stat) -> Found {
+        Found { stat, identity: stat.inode, born_ms: None, is_recent: stat.ctime == self.tick }
+    }
+
     fn open_file(&mut self) -> Option<&mut (Vec<u8>, Stat)> {
         self.files
             .values_mut()
@@ -96,8 +100,7 @@ impl Files {
                 let (bytes, mtime_ms) = std::mem::take(&mut self.staged[staged.number as usize]);
                 let stat = Stat { inode: staged.identity, ..self.write(&path, bytes, mtime_ms) };
                 self.files.entry(path).and_modify(|file| file.1 = stat);
-                let found =
-                    Found { stat, identity: stat.inode, born_ms: None, is_recent: mtime_ms == self.now_ms() };
+                let found = Found { is_recent: mtime_ms == self.now_ms(), ..self.found(stat) };
                 Ok(Applied { found: Some(found), kept_as })
             }
         }
@@ -137,12 +140,7 @@ impl Vault for MemoryVault {
 
     fn probe(&self, path: &VaultPath) -> Result<Option<Found>, Cause> {
         let files = self.files.lock();
-        Ok(files.files.get(path).map(|(_, stat)| Found {
-            stat: *stat,
-            identity: stat.inode,
-            born_ms: None,
-            is_recent: stat.ctime == files.tick,
-        }))
+        Ok(files.files.get(path).map(|(_, stat)| files.found(*stat)))
     }
 
     fn open(&self, path: &VaultPath) -> io::Result<Box<dyn Read + Send>> {
@@ -178,12 +176,7 @@ impl Vault for MemoryVault {
         let describe = |(name, (_, stat)): (&String, &(_, Stat))| SetAside {
             name: name.clone(),
             is_at_rest: files.open != Some(stat.inode),
-            found: Found {
-                stat: *stat,
-                identity: stat.inode,
-                born_ms: None,
-                is_recent: stat.ctime == files.tick,
-            },
+            found: files.found(*stat),
         };
         Ok(files.set_aside.iter().map(describe).collect())
     }

@@ -11,7 +11,7 @@ use replicator::ports::Replica;
 use replicator::{Device, LockChange, Refusal, RemoteError, establish, verify};
 use secrecy::SecretString;
 use setup_orchestrator::Choices;
-use vault_fs::{STATE_DIR, platform};
+use vault_fs::{STATE_DIR, private};
 
 use super::Client;
 use crate::attempt::ensure_whole;
@@ -242,7 +242,7 @@ impl Credentials {
 /// The settings go last, since they are what makes the folder a vault.
 fn open_new(dir: &Path, config: &Config, credentials: &Credentials) -> Result<Client, Error> {
     let state = dir.join(STATE_DIR);
-    fs::create_dir_all(&state).and_then(|()| platform::make_private(&state)).map_err(Error::at(&state))?;
+    private::create_dir(&state).map_err(Error::at(&state))?;
     let gitignore = state.join(".gitignore");
     fs::write(&gitignore, "*\n").map_err(Error::at(&gitignore))?;
     credentials.save(dir)?;

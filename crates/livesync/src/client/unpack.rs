@@ -10,7 +10,7 @@ use local_store::Store;
 use reconciler::{Report, plain_spelling};
 use replicator::task::blocking;
 use replicator::verify;
-use vault_fs::{Folder, STATE_DIR, platform};
+use vault_fs::{Folder, STATE_DIR, private};
 
 use super::{Client, Parts};
 use crate::environment::System;
@@ -50,8 +50,7 @@ pub async fn restore_to_folder(
     config.hidden_only_patterns = config.only_patterns.clone();
 
     let scratch = dir.join(STATE_DIR);
-    fs::create_dir_all(&scratch)
-        .and_then(|()| platform::make_private(&scratch))
+    private::create_dir(&scratch)
         // A sync leaves out other programs' litter by default, but what is in a backup was wanted.
         .and_then(|()| fs::write(scratch.join("ignore"), "!*\n"))
         .map_err(Error::at(&scratch))?;

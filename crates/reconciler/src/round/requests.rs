@@ -150,20 +150,17 @@ impl Round {
     }
 
     /// Undoes the held deletions for which `wanted` holds: a file that was deleted here is written again, and one
-    /// that another device deleted is uploaded again. Returns their paths.
-    pub fn undo_held_deletions(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
+    /// that another device deleted is uploaded again.
+    pub fn undo_held_deletions(&self, wanted: impl Fn(&str) -> bool) -> Result<()> {
         let ledger = &self.device.ledger;
-        let mut undone = Vec::new();
         for (id, problems) in ledger.pending()? {
             let is_held = |it: &Problem| matches!(it.cause, Cause::DeletionHeld | Cause::RemovalHeld);
-            if let Some(problem) = problems.into_iter().find(is_held).filter(|problem| wanted(&problem.path))
-            {
+            if problems.into_iter().find(is_held).is_some_and(|problem| wanted(&problem.path)) {
                 // With no memory of the two being in step, whichever side has the file gives it to the other.
                 ledger.set_record(&id, &Record::default())?;
-                undone.push(problem.path);
             }
         }
-        Ok(undone)
+        Ok(())
     }
 
     /// The revision that the file on this disk was last in step with.

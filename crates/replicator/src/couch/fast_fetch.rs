@@ -89,14 +89,9 @@ impl Decoder for Decoding {
     /// aside, and its path is reported.
     fn decode(&self, doc: RemoteDoc) -> Result<LocalDoc, BoxError> {
         match self.codec.decode_or_set_aside(doc) {
-            (doc, None | Some(DecodeError::Unencrypted | DecodeError::DamagedOnServer)) => Ok(doc),
-            (doc, Some(cause)) => {
-                if self.stops_at_damage {
-                    Err(cause.into())
-                } else {
-                    Ok(doc)
-                }
-            }
+            (doc, Some(DecodeError::Unencrypted | DecodeError::DamagedOnServer)) => Ok(doc),
+            (_, Some(cause)) if self.stops_at_damage => Err(cause.into()),
+            (doc, _) => Ok(doc),
         }
     }
 }

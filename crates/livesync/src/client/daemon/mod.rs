@@ -50,12 +50,6 @@ pub struct Options {
     pub rescan: Duration,
 }
 
-impl Default for Options {
-    fn default() -> Self {
-        Self { interval: None, rescan: Duration::from_secs(300) }
-    }
-}
-
 /// Syncs the vault at `root` until `stop` completes, and serves other processes' requests meanwhile.
 ///
 /// It outlasts every failure but a refused account, which is never tried again by itself, and a setup that has
