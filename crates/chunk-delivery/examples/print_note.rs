@@ -18,6 +18,7 @@ use codec::{Assembled, Assembler, Codec, Format, IdKey, Secrets};
 use couchdb::Database;
 use datastructure::{Chunk, ChunkId, DocId, Document, Entry, Metadata, RemoteDoc, VaultPath};
 use local_store::Store;
+use replicator::ControlDocs;
 use replicator::ports::{Central, CouchDb, Wanted};
 
 #[tokio::main]
@@ -34,10 +35,8 @@ async fn main() -> Result<(), BoxError> {
 /// The content of the winning revision of the file at `path`.
 pub async fn read(url: &str, secrets: Secrets, path: &str, cache: &Path) -> Result<Vec<u8>, BoxError> {
     let database = Database::new(RemoteSettings::from_url(url)?, couchdb::Options::default())?;
-    let server = Arc::new(Server {
-        codec: replicator::verify(&database.remote(), secrets, &Format::default()).await?.codec,
-        database,
-    });
+    let codec = ControlDocs::read(&database).await?.codec(secrets, &Format::default())?;
+    let server = Arc::new(Server { database, codec });
     let file = server.metadata(path).await?;
 
     let cache = Cache(Store::open(cache)?.database("chunks")?);
@@ -65,7 +64,7 @@ pub async fn read(url: &str, secrets: Secrets, path: &str, cache: &Path) -> Resu
 
 struct Server {
     database: Database,
-    codec: Arc<Codec>,
+    codec: Codec,
 }
 
 impl Server {

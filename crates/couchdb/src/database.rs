@@ -12,7 +12,7 @@ use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue, USER_AGENT};
 use hyper::{HeaderMap, Method, Request, StatusCode, Uri};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
-use replicator::{Couch, Limit, RemoteError};
+use replicator::{Limit, RemoteError};
 use secrecy::ExposeSecret;
 use serde_json::Value;
 use tokio::sync::OnceCell;
@@ -139,11 +139,6 @@ impl Database {
             last_received: Arc::default(),
             has_quick_id_filter: false.into(),
         })))
-    }
-
-    /// It as a remote, for [`replicator::verify`] and whatever else works with any kind.
-    pub fn remote(&self) -> Couch {
-        Couch(Arc::new(self.clone()))
     }
 
     /// Asks for a path below the server's URL.

@@ -11,6 +11,7 @@ use codec::settings::RemoteSettings;
 use codec::{Format, Secrets};
 use couchdb::Database;
 use datastructure::{DocId, Entry, Family, RevTree, Seq};
+use replicator::ControlDocs;
 use replicator::ports::{CouchDb, Wanted};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -30,7 +31,7 @@ async fn main() -> Result<(), BoxError> {
 /// One line for each file, in order of path.
 pub async fn list(url: &str, secrets: Secrets) -> Result<Vec<String>, BoxError> {
     let database = Database::new(RemoteSettings::from_url(url)?, couchdb::Options::default())?;
-    let codec = replicator::verify(&database.remote(), secrets, &Format::default()).await?.codec;
+    let codec = ControlDocs::read(&database).await?.codec(secrets, &Format::default())?;
     let (mut trees, mut since) = (BTreeMap::<DocId, RevTree<Entry>>::new(), Seq::start());
     loop {
         let page = database.changes(&since, PAGE_ROWS, None).await?;

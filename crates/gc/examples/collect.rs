@@ -28,6 +28,7 @@ use datastructure::{
 use gc::ports::{BoxError, Direction, DocumentPage, Inventory, StoredChunk, Sweeper};
 use gc::{Gc, Options, Unattended};
 use local_store::Store;
+use replicator::ControlDocs;
 use replicator::ports::{Central, CouchDb, Wanted};
 
 const PAGE_ROWS: usize = 200;
@@ -62,9 +63,9 @@ async fn main() -> Result<(), BoxError> {
 
 /// Returns a line that says what happened.
 pub async fn run(url: &str, secrets: Secrets, kept: &Path, action: Action) -> Result<String, BoxError> {
-    let (database, store) =
-        (Database::new(RemoteSettings::from_url(url)?, couchdb::Options::default())?, Store::open(kept)?);
-    let codec = replicator::verify(&database.remote(), secrets, &Format::default()).await?.codec;
+    let database = Database::new(RemoteSettings::from_url(url)?, couchdb::Options::default())?;
+    let store = Store::open(kept)?;
+    let codec = ControlDocs::read(&database).await?.codec(secrets, &Format::default())?;
     // A rebuilt database has another `created`, so one folder can never mix the chunks of two.
     let created = database.get(DocId::MILESTONE).await?.unwrap_or_default().remove("created");
     let kept = store.database(&format!("kept-{}", created.unwrap_or_default()))?;
@@ -93,7 +94,7 @@ pub async fn run(url: &str, secrets: Secrets, kept: &Path, action: Action) -> Re
 
 struct Server {
     database: Database,
-    codec: Arc<Codec>,
+    codec: Codec,
     store: Store,
     /// The collected chunks, as the server held them.
     kept: Arc<local_store::Database>,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use couchdb::{Database, Options, Proxy};
-use replicator::Remote;
+use replicator::{Couch, Remote};
 
 use crate::{Auth, Config, Credentials, Error};
 
@@ -20,5 +20,5 @@ pub(crate) fn open(config: &Config, credentials: &Credentials) -> Result<Arc<dyn
         timeout: Duration::from_secs(config.timeout.clamp(1, 86_400)),
     };
     let database = Database::new(credentials.clone().for_remote(config), options);
-    Ok(Arc::new(database.map_err(|error| Error::Options(error.into()))?.remote()))
+    Ok(Arc::new(Couch(Arc::new(database.map_err(|error| Error::Options(error.into()))?))))
 }

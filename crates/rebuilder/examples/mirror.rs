@@ -94,14 +94,13 @@ struct Server<'a> {
 #[async_trait]
 impl Source for Server<'_> {
     async fn identity(&self) -> Result<String, Failure> {
-        let control = ControlDocs::read(&self.database).await.map_err(|error| classify(error.into()))?;
+        let control = ControlDocs::read(&self.database).await.map_err(classify)?;
         Ok(serde_json::json!(control.identity()).to_string())
     }
 
     async fn transfer(&self, from: &Checkpoint) -> Result<(), Failure> {
-        let verified =
-            replicator::verify(&self.database.remote(), self.secrets.clone(), &Format::default()).await;
-        let codec = verified.map_err(classify)?.codec;
+        let control = ControlDocs::read(&self.database).await.map_err(classify)?;
+        let codec = control.codec(self.secrets.clone(), &Format::default()).map_err(classify)?;
         let options = Options { page_style: self.database.page_style().await, ..Options::default() };
         let writer = Writer { local: self.local, from };
         let fetch = StreamingFetch {
@@ -123,7 +122,8 @@ impl Source for Server<'_> {
     }
 }
 
-fn classify(error: replicator::Error) -> Failure {
+fn classify(error: impl Into<replicator::Error>) -> Failure {
+    let error = error.into();
     let remote = if let replicator::Error::Remote(remote) = &error { Some(remote) } else { None };
     let transient = remote.is_some_and(RemoteError::is_transient);
     Failure { transient, retry_after: remote.and_then(RemoteError::retry_after), error: error.into() }
@@ -147,7 +147,7 @@ impl BatchWriter for Writer<'_> {
     }
 }
 
-struct Decrypt(Arc<Codec>);
+struct Decrypt(Codec);
 
 impl Decoder for Decrypt {
     fn decode(&self, doc: RemoteDoc) -> Result<LocalDoc, BoxError> {

@@ -51,9 +51,8 @@ pub async fn verify(
         return Err(Refusal::SaltLost.into());
     }
     blocking(move || {
-        let salt = identity.salt.as_deref();
         let open = |secrets: &Secrets| {
-            let codec = Codec::new(format.clone(), secrets.clone(), salt)?;
+            let codec = control.codec(secrets.clone(), &format)?;
             sample.prove(&codec).map(|is_proved| (codec, is_proved))
         };
         let (mut codec, mut is_proved) = open(&secrets)?;
@@ -66,7 +65,7 @@ pub async fn verify(
                 (codec, is_proved, secrets) = (keyed, true, guess);
             }
         }
-        let proof = is_proved.then(|| fingerprint(&secrets, salt));
+        let proof = is_proved.then(|| fingerprint(&secrets, identity.salt.as_deref()));
         let membership = Membership::new(identity, format, proof);
         Ok(VerifiedRemote { membership, control, secrets, codec: Arc::new(codec) })
     })

@@ -1,6 +1,6 @@
 //! Reading a database's control documents, and judging them.
 
-use codec::{Format, judge_version};
+use codec::{Codec, Format, Secrets, judge_version};
 use datastructure::{DocId, Fields, Milestone, SyncParameters, VersionInfo, feature};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -80,6 +80,12 @@ impl ControlDocs {
         // Unlike the other features, this one binds every writer as soon as it is declared, and none before.
         format.nfc = version.is_some_and(|version| declares(&version, feature::NFC_PATH_IDENTITY));
         Ok(format)
+    }
+
+    /// A codec for the format that [`Self::judge`] gives, and the salt. Unlike [`verify`](crate::verify), it does not
+    /// prove the secrets.
+    pub fn codec(&self, secrets: Secrets, fallback: &Format) -> Result<Codec, Refusal> {
+        Ok(Codec::new(self.judge(fallback)?, secrets, self.identity().salt.as_deref())?)
     }
 
     pub(crate) fn version_info(&self) -> Result<Option<VersionInfo>, Refusal> {

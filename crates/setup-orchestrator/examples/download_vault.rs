@@ -100,17 +100,14 @@ impl Steps for Device<'_> {
 
     async fn fetch(&self, _: FetchMethod) -> Result<(), BoxError> {
         // A checkpoint is valid only in the database that gave it. The `rebuilder` crate also adds retries.
-        let remote = Some(serde_json::json!(ControlDocs::read(&self.database).await?.identity()).to_string());
+        let control = ControlDocs::read(&self.database).await?;
+        let remote = Some(serde_json::json!(control.identity()).to_string());
         if self.get(FETCHED, "remote")? != remote {
             self.store.delete(FETCHED)?;
             self.set(FETCHED, "remote", remote)?;
         }
         let since = self.get(FETCHED, "checkpoint")?.map_or_else(Seq::start, Seq::new);
-        let decoder = Arc::new(Decrypt(
-            replicator::verify(&self.database.remote(), self.secrets.clone(), &Format::default())
-                .await?
-                .codec,
-        ));
+        let decoder = Arc::new(Decrypt(control.codec(self.secrets.clone(), &Format::default())?));
         let options = Options { page_style: self.database.page_style().await, ..Options::default() };
         StreamingFetch { feed: &self.database, decoder, writer: self, options }.run(since, |_| {}).await?;
         Ok(())
@@ -205,7 +202,7 @@ impl Device<'_> {
     }
 }
 
-struct Decrypt(Arc<Codec>);
+struct Decrypt(Codec);
 
 impl Decoder for Decrypt {
     fn decode(&self, doc: RemoteDoc) -> Result<LocalDoc, BoxError> {

@@ -16,6 +16,7 @@ use codec::settings::RemoteSettings;
 use codec::{Codec, Format, Secrets};
 use couchdb::Database;
 use datastructure::{Entry, LocalDoc, RemoteBody, RemoteDoc, Seq};
+use replicator::ControlDocs;
 use replicator::ports::CouchDb;
 use serde_json::json;
 use streaming_fetch::ports::{BatchWriter, BoxError, Decoder, WriteResult};
@@ -44,7 +45,7 @@ pub async fn export(
 ) -> Result<u64, BoxError> {
     let database = Database::new(RemoteSettings::from_url(url)?, couchdb::Options::default())?;
     let codec = if secrets.passphrase.is_some() {
-        Some(replicator::verify(&database.remote(), secrets, &Format::default()).await?.codec)
+        Some(ControlDocs::read(&database).await?.codec(secrets, &Format::default())?)
     } else {
         None
     };
@@ -56,7 +57,7 @@ pub async fn export(
     Ok(fetch.run(since, |_| {}).await?.rows)
 }
 
-struct Decrypt(Option<Arc<Codec>>);
+struct Decrypt(Option<Codec>);
 
 impl Decoder for Decrypt {
     fn decode(&self, doc: RemoteDoc) -> Result<LocalDoc, BoxError> {
