@@ -104,6 +104,42 @@ fn row_74_files_keep_their_owners_and_new_ones_get_what_the_folder_gives() {
     assert_settled([&a, &b]);
 }
 
+#[test]
+fn row_74_what_root_leaves_in_a_users_state_folder_is_the_users() {
+    let world = World::new();
+    let (a, b) = (founder(&world, &["old.md", "other.md"]), world.member("b"));
+    tool(&["chown", "-R", "1001:2000"], &b.root);
+    let outside = world.path("outside");
+    fs::write(&outside, "").unwrap();
+    std::os::unix::fs::symlink(&outside, b.path(".livesync/link")).unwrap();
+    a.remove("old.md");
+    sync_in_turn([&a, &b]);
+    b.run(&["config", "max-size-mb", "60"]).succeeds();
+    let find = Command::new("find").arg(&b.root).args(["!", "-uid", "1001"]).output().unwrap();
+    assert_eq!((String::from_utf8_lossy(&find.stdout), access(outside).0), ("".into(), 0));
+    assert!(b.has(".livesync/trash"));
+}
+
+#[test]
+fn row_76_names_that_only_exfat_takes_for_one_stay_two_notes() {
+    let world = World::new();
+    let a = founder(&world, &["οδος.md", "σ.md"]);
+    let _mount = Mount::exfat(world.path("stick"));
+    let b = world.device("stick/b").with("XDG_CONFIG_HOME", world.path("config").display());
+    b.join("clone", &[]).succeeds();
+    a.rename("οδος.md", "ΟΔΟΣ.md");
+    sync_in_turn([&a, &b, &b, &a]);
+    assert_eq!(a.paths(), ["ΟΔΟΣ.md", "σ.md"]);
+    assert_in_step(&a, &b);
+
+    a.write("ς.md", "another note\n");
+    a.sync();
+    b.append("σ.md", "an edit\n");
+    b.run(&["sync", "--json"]).reports(&[("ς.md", "obstructed")]);
+    a.sync();
+    assert_eq!([a.text("σ.md"), a.text("ς.md")], [b.text("σ.md"), "another note\n".to_owned()]);
+}
+
 /// A command whose every `flock` fails with this error.
 fn without_locks(device: &Device, error: &str, arguments: &[&str]) -> Command {
     let (command, mut traced) = (device.command(arguments), testkit::livesync(Path::new("strace")));

@@ -156,6 +156,9 @@ fn row_93_an_address_that_a_phone_cannot_use_is_named_and_can_be_replaced() {
 fn row_94_the_qr_code_can_be_written_as_an_image() {
     let world = World::new();
     let (a, file) = (founder(&world), world.path("invite.svg"));
+    a.run(&["setup-uri", "--qr-file", a.path("invite.svg").to_str().unwrap()])
+        .exits(REFUSED)
+        .says("inside the vault");
     let uri = a.run(&["setup-uri", "--qr-file", file.to_str().unwrap()]).succeeds().text();
 
     // Each dark module is a square of 4 pixels that begins `Mx y`, inside a margin of 4 modules.

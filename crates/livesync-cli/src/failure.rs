@@ -110,7 +110,9 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         NewerFormat => "upgrade livesync; nothing was changed",
         PullOnly => "run `livesync config pull-only false` to let this folder send changes",
         EmptyInput => "nothing was changed; if the file is really to be emptied, add --allow-empty",
-        InUse => "wait for the other process, or stop it",
+        InUse => {
+            "wait for the other process, or stop it; if it is a daemon, run this as its account and with its XDG_RUNTIME_DIR"
+        }
         StoreDamaged => {
             "your files are unharmed; run `livesync fetch`. If the damage remains, delete .livesync/store and fetch again"
         }
@@ -142,7 +144,7 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
             "nothing was written; check LIVESYNC_ID_KEY and the passphrase against the plug-in's. After a rekey, `livesync config passphrase` also stores the new id key"
         }
         Denied => {
-            "check the user and password (`livesync config password` replaces a stored one, and in a URL % is written %25); creating a database needs a server admin"
+            "check the user and password (`livesync config password` replaces a stored one, and in a URL % is written %25), that the account may use this database, and any proxy's own login; creating a database needs a server admin"
         }
         TooManyLogins => {
             "this usually ends within 5 minutes; another device at the same address may be sending an old password"

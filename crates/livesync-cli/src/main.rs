@@ -66,5 +66,7 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     });
+    // The command's own outcome matters more than this, which a link in place of the state folder also fails.
+    let _ = context.root().map(|root| livesync::hand_back(&root));
     outcome.unwrap_or_else(|failure| failure.report(json)).into()
 }

@@ -118,9 +118,12 @@ fn hint(cause: &Cause) -> Option<&'static str> {
         Cause::NotSent => {
             "`livesync fetch --prefer remote --delete-extra` takes the server's state, and moves what differs here to .livesync/trash/kept"
         }
+        Cause::NameClash(_) => {
+            "rename one of the two. If they look alike, `ls -b` shows the accent or the space in which they differ"
+        }
         Cause::TooLarge(_) => "`livesync config max-size-mb 0` lifts the size limit",
         Cause::Damaged(_) => {
-            "`livesync repair`, on a device that has the file, repairs the server's copy. If none has it, \
+            "`livesync repair`, on a device that has this version of the file, repairs the server's copy. If none has it, \
              `livesync cat --unchecked PATH` shows what the server has, and `livesync repair --accept PATH` takes it"
         }
         Cause::MissingChunk(_) | Cause::Undecodable(_) | Cause::Misaddressed => {

@@ -59,4 +59,4 @@ pub use reconciler::{Action, ActionKind, Cause, Kept, Phase, Problem, Progress, 
 pub use replicator::LockChange;
 pub use setup_orchestrator::{Choices, FetchMethod, Prefer};
 pub use state::State;
-pub use vault_fs::STATE_DIR;
+pub use vault_fs::{STATE_DIR, hand_back};

@@ -159,7 +159,9 @@ pub enum RemoteError {
     #[error("the server has no such database")]
     NoDatabase,
     /// The request or its answer is larger than the server, a proxy or this client accepts.
-    #[error("a request or its answer is too large")]
+    #[error(
+        "a request or its answer is too large; raise the limit on the size of requests, in CouchDB or in a proxy in front of it"
+    )]
     TooLarge,
     /// Something other than CouchDB answered.
     #[error("the answer is not CouchDB's: {0}")]

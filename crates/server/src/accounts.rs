@@ -50,7 +50,7 @@ pub enum AccountError {
     #[error("there is already an account named {0}")]
     Taken(String),
     /// No account has the name.
-    #[error("there is no account named {0}")]
+    #[error("there is no account named {0} that can be removed")]
     Unknown(String),
     /// The folder cannot be read or written.
     #[error(transparent)]

@@ -27,6 +27,7 @@ mod mounts;
 mod names;
 pub mod platform;
 pub mod private;
+mod root;
 mod selection;
 mod set_aside;
 mod spelling;
@@ -36,6 +37,7 @@ mod watch;
 
 pub use folder::Folder;
 pub use names::missed_by;
+pub use root::hand_back;
 pub use selection::{FLAG_FILES, Selection};
 pub use trash::Trash;
 pub use watch::{Due, Watcher};

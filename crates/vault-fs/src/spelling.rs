@@ -79,13 +79,18 @@ impl Spellings {
         let entries =
             fs::read_dir(folder).ok()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
         let names: HashSet<_> = entries.collect::<std::io::Result<_>>().ok()?;
-        let fold = |name: &str| name.nfc().collect::<String>().to_lowercase();
         let wanted = fold(name);
         let other =
             names.iter().find(|other| fold(other) == wanted).filter(|_| !names.contains(name)).cloned();
         listings.insert(folder.to_owned(), names);
         other
     }
+}
+
+/// File systems compare names letter by letter in upper case. So σ and ς are one letter there, and two in an id.
+fn fold(name: &str) -> String {
+    let upper = |letter: char| Some(letter.to_uppercase()).filter(|upper| upper.len() == 1)?.next();
+    name.nfc().flat_map(|letter| upper(letter).unwrap_or(letter).to_lowercase()).collect()
 }
 
 /// Whether `path` ends in this name. File systems respell names between NFC and NFD.

@@ -161,6 +161,8 @@ fn a_backup_is_listed_and_gives_back_one_note_or_folder() {
         assert_eq!(plain.paths(), expected);
         expected.iter().for_each(|path| assert_eq!(plain.text(path), *path));
     }
-    a.run(&["restore-backup", &backup, "--dry-run", "--only", "plan"]).exits(FAILED).says("no such file");
+    a.run(&["restore-backup", &backup, "--dry-run", "--only", "plan.md", "--only", "plan"])
+        .exits(FAILED)
+        .says("no such file");
     a.run(&["restore-backup", &backup, &world.url(), "--only", "plan.md"]).exits(USAGE);
 }

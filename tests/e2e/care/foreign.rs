@@ -62,6 +62,7 @@ fn row_82_a_blocked_text_is_shown_and_accepted_as_the_hint_says() {
     assert_eq!(a.run(&["cat", "--unchecked", "Odd.md"]).succeeds().text(), CAFE);
     a.run(&["cat", "Odd.md"]).exits(FAILED);
 
+    a.run(&["repair", "--accept", "absent.md"]).exits(FAILED).says("no file absent.md");
     a.run(&["repair", "--accept", "Odd.md"]).exits(ATTENTION).says("repaired: Odd.md");
     b.run(&["sync", "--json"]).reports(&[("Other.md", "damaged")]);
     assert_eq!([&a, &b].map(|device| device.text("Odd.md")), [CAFE; 2]);
@@ -102,4 +103,21 @@ fn an_accepted_document_with_the_wrong_id_is_a_side_of_a_conflict() {
     a.run(&["repair", "--accept", &note(1)]).succeeds();
     a.run(&["sync", "--json"]).reports(&[(&note(1), "conflict")]);
     assert_eq!((a.text(&note(1)), is_live(&world, "elsewhere")), (note_text(1), false));
+}
+
+#[test]
+fn a_short_note_that_was_read_while_altered_gives_way_to_the_true_one() {
+    let world = World::new();
+    let (a, b) = world.clear_pair();
+    save(&a, "t.md", "pay 100\n");
+    alter(&world, &chunks_of(&world, "t.md")[0], "data", "pay 900\n".into());
+    b.sync();
+    a.run(&["verify", "--json"]).reports(&[("t.md", "damaged")]);
+    a.run(&["repair"]).succeeds();
+    b.run(&["verify", "--json"]).reports(&[("t.md", "decayed")]);
+    b.run(&["repair"]).succeeds();
+    sync_in_turn([&a, &b]);
+    assert_eq!(b.text("t.md"), "pay 100\n");
+    assert!(b.trash_holds("pay 900\n"));
+    assert_in_step(&a, &b);
 }

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use livesync::{Cause, RepairRequest, Repaired, Unrepaired};
 
+use super::restore_backup::spool;
 use crate::context::Context;
 use crate::failure::{Exit, Result};
 use crate::output::{count, out, safe, say};
@@ -32,6 +33,8 @@ pub async fn run(
     Args { backup, discard_unreadable, discard_unencrypted, accept }: Args,
     context: &Context,
 ) -> Result<Exit> {
+    let spool = backup.as_deref().map(spool).transpose()?.flatten();
+    let backup = spool.as_ref().map(|spool| spool.path().to_owned()).or(backup);
     let outcome = context
         .call(RepairRequest {
             backup: backup.map(std::path::absolute).transpose()?,
@@ -69,7 +72,7 @@ pub async fn run(
             (0, 0) => say!("Nothing needs repair."),
             (done, 0) => say!("Repaired {}.", count(done, "problem")),
             (done, left) => say!(
-                "Repaired {done}, and {left} remain. Try on a device that has the files, or with --backup."
+                "Repaired {done}, and {left} remain. Try on a device that has these versions, or with --backup."
             ),
         }
         Ok(())

@@ -11,7 +11,7 @@ use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{count, out, safe, say};
 use crate::progress::Bar;
-use crate::{report, secrets};
+use crate::{report, secrets, signal};
 
 /// Turn a backup into plain files, or into a new database
 ///
@@ -64,12 +64,12 @@ pub async fn run(
             })
         }
         None => {
-            let report = to_folder(file, tempfile::tempdir()?.path(), &unpacking).await?;
+            let report = rehearse(file, &unpacking).await?;
             summarise(context, &report, |files| {
                 for path in written(&report) {
                     out!("{}", safe(path));
                 }
-                say!("The backup is whole, and {files} can be restored.");
+                say!("The backup is whole, and {files} can be read from it. No target was looked at.");
                 Ok(())
             })
         }
@@ -77,7 +77,7 @@ pub async fn run(
 }
 
 /// A backup is read several times, so one that comes through a pipe goes into a temporary file.
-fn spool(file: &Path) -> Result<Option<NamedTempFile>> {
+pub fn spool(file: &Path) -> Result<Option<NamedTempFile>> {
     let mut source: Box<dyn Read> = match file == Path::new("-") {
         true if io::stdin().is_terminal() => return Err(Failure::usage("- needs a backup on stdin")),
         true => Box::new(io::stdin()),
@@ -91,16 +91,28 @@ fn spool(file: &Path) -> Result<Option<NamedTempFile>> {
     })
 }
 
+/// Restores into a temporary folder that only this account can enter, and that is removed also after Ctrl-C.
+async fn rehearse(file: &Path, unpacking: &Unpacking) -> Result<Report> {
+    let (stop, mut private) = (signal::stop()?, tempfile::Builder::new());
+    #[cfg(unix)]
+    private.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    let folder = private.prefix("livesync-").tempdir()?;
+    tokio::select! {
+        report = to_folder(file, folder.path(), unpacking) => report,
+        () = stop => {
+            // A write that is under way can make the first attempt fail.
+            let _ = std::fs::remove_dir_all(&folder);
+            Err(Failure::new(ErrorKind::Other, "interrupted"))
+        }
+    }
+}
+
 async fn to_folder(file: &Path, folder: &Path, unpacking: &Unpacking) -> Result<Report> {
     let mut credentials = secrets::from_environment()?;
     loop {
         let restore =
             async |observer: &_| restore_to_folder(file, folder, &credentials, unpacking, observer).await;
         match Bar::during(restore).await {
-            Ok(report) if !unpacking.only.is_empty() && report == Report::default() => {
-                return Err(Failure::new(ErrorKind::NotFound, "the backup has no such file or folder")
-                    .hint("--dry-run without --only lists its files"));
-            }
             Ok(report) => return Ok(report),
             Err(error) => secrets::supply(&mut credentials, without_vault(error.into()), false)?,
         }
@@ -158,6 +170,7 @@ fn without_vault(failure: Failure) -> Failure {
         ErrorKind::NeedsPassphrase | ErrorKind::WrongPassphrase => failure.hint(
             "nothing was written; set LIVESYNC_PASSPHRASE or LIVESYNC_PASSPHRASE_FILE to the passphrase that the database had when the backup was made",
         ),
+        ErrorKind::NotFound => failure.hint("any other paths were restored; --dry-run without --only lists the backup's files"),
         ErrorKind::WrongIds => failure.hint("nothing was written; unset LIVESYNC_ID_KEY, which restoring does not need"),
         _ => failure,
     }

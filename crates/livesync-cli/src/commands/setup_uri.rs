@@ -25,7 +25,7 @@ const LENGTH_SPREAD: usize = 64;
 /// prompt or LIVESYNC_URI_PASSPHRASE. It also says which choices to make in the plug-in.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  livesync setup-uri\n  \
-                        livesync setup-uri --url https://couch.example.com --qr-file invite.svg")]
+                        livesync setup-uri --url https://couch.example.com --qr-file ~/invite.svg")]
 pub struct Args {
     /// The server's address as the other device reaches it, if that differs from this one's
     #[arg(long)]
@@ -46,6 +46,14 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let root = context.root()?;
+    let folder = args
+        .qr_file
+        .as_deref()
+        .and_then(|file| std::path::absolute(file).ok()?.parent()?.canonicalize().ok());
+    if folder.is_some_and(|folder| folder.starts_with(&root)) {
+        return Err(Failure::refused("that file is inside the vault, so the invitation would be synced")
+            .hint("name a file outside the vault"));
+    }
     let mut config = Config::load(&root)?;
     let mut credentials = secrets::from_environment()?.or(Credentials::load(&root)?);
     if let Some(name) = args.account {
@@ -166,7 +174,7 @@ fn draw(uri: &str) -> Result<String> {
                 "the QR code needs {columns} columns and {rows} rows, and this terminal has {width} and {height}"
             );
             Err(Failure::new(ErrorKind::Other, message).hint(
-                "`--qr-file invite.svg` writes it as an image; or enlarge the window, or shrink the font",
+                "`--qr-file ~/invite.svg` writes it as an image; or enlarge the window, or shrink the font",
             ))
         }
         _ => Ok(drawing),

@@ -31,8 +31,22 @@ use crate::{Chunks, Config, Credentials, Environment, Error, State, config, quie
 /// The vault that holds `start`, looking upwards as Git does.
 pub fn find_vault(start: &Path) -> Result<PathBuf, Error> {
     let start = start.canonicalize().map_err(|_| Error::NoVault(start.to_owned()))?;
-    let root = start.ancestors().find(|dir| dir.join(STATE_DIR).join(config::FILE).exists());
-    root.map(Path::to_owned).ok_or(Error::NoVault(start.clone()))
+    for dir in start.ancestors() {
+        match dir.join(STATE_DIR).join(config::FILE).try_exists() {
+            Ok(true) => return Ok(dir.to_owned()),
+            Err(error)
+                if error.kind() == std::io::ErrorKind::PermissionDenied && dir.join(STATE_DIR).exists() =>
+            {
+                let state = dir.join(STATE_DIR);
+                return Err(Error::Config(format!(
+                    "{} belongs to another account; run livesync as the account that cloned this vault",
+                    state.display()
+                )));
+            }
+            _ => {}
+        }
+    }
+    Err(Error::NoVault(start))
 }
 
 /// A vault, its local state and its remote. While it lives, no other process can open the vault.

@@ -64,7 +64,20 @@ pub async fn restore_to_folder(
     };
     let report = unpack.await;
     fs::remove_dir_all(&scratch).map_err(Error::at(&scratch))?;
-    report
+    let report = report?;
+    match only.iter().find(|wanted| !mentions(&report, wanted)) {
+        Some(absent) => Err(Error::NotFound(format!("the backup has no such file or folder: {absent}"))),
+        None => Ok(report),
+    }
+}
+
+fn mentions(report: &Report, wanted: &VaultPath) -> bool {
+    let comparable = |path: &str| plain_spelling(path).to_lowercase() + "/";
+    let (wanted, written) =
+        (comparable(wanted.as_str()), report.actions.iter().map(|action| action.path.as_str()));
+    written
+        .chain(report.problems.iter().map(|problem| &*problem.path))
+        .any(|path| comparable(path).starts_with(&wanted))
 }
 
 /// The expression for a file with its conflict copies, or for a folder with all that is in it.

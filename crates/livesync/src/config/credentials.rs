@@ -83,7 +83,14 @@ impl Credentials {
     pub fn load(root: &Path) -> Result<Self, Error> {
         let mut stored = Stored::read(&root.join(STATE_DIR).join(SECRETS_FILE))?;
         if let Some(name) = &stored.kept_as {
-            stored = Stored::read(&path_elsewhere(name)?)?;
+            let path = path_elsewhere(name)?;
+            if !path.exists() {
+                tracing::warn!(
+                    "this vault's secrets were saved on another machine, or under another HOME or XDG_CONFIG_HOME: {} is missing",
+                    path.display()
+                );
+            }
+            stored = Stored::read(&path)?;
         }
         let Stored { user, password, passphrase, id_key, headers, jwt, .. } = stored;
         Ok(Self {

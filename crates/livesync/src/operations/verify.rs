@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use datastructure::{DocId, Entry, Namespace};
 use reconciler::ports::{Ledger, Vault};
-use reconciler::{Cause, Phase, Problem, Progress, Round, Synced, Version};
+use reconciler::{Cause, Checked, Digest, Phase, Problem, Progress, Round, Synced, Version};
 use replicator::ports::{Presence, Replica};
 use replicator::task::blocking;
 use serde::{Deserialize, Serialize};
@@ -82,11 +82,17 @@ impl Verifier<'_> {
                     .state
                     .record(&id)?
                     .synced
-                    .filter(|synced| synced.rev == *version.rev() && synced.stat.is_some());
+                    .filter(|synced| synced.rev == *version.rev() && synced.digest != Digest::Unknown);
                 let cause = match checked {
                     Err(cause) => Some(cause),
                     Ok(checked) if known.as_ref().is_some_and(|synced| synced.digest != checked.digest) => {
-                        Some(Cause::Damaged("it is not what this device once read or sent".to_owned()))
+                        Some(match is_proven(round, &version, checked) {
+                            // This device read it while it was damaged.
+                            true => Cause::Corrupted,
+                            false => {
+                                Cause::Damaged("it is not what this device once read or sent".to_owned())
+                            }
+                        })
                     }
                     Ok(checked) => {
                         let remark =
@@ -97,6 +103,7 @@ impl Verifier<'_> {
                         None
                     }
                 };
+                let known = known.filter(|known| known.stat.is_some() && cause != Some(Cause::Corrupted));
                 synced.extend(known.map(|known| (id.clone(), (known, version.clone()))));
                 faults.extend(cause.map(|cause| Fault {
                     problem: cause.at(label(&version)),
@@ -169,6 +176,12 @@ impl Verifier<'_> {
         }
         Ok(versions)
     }
+}
+
+/// Whether the content that was read is all in chunks that match their ids, so that it cannot have been altered.
+pub(super) fn is_proven(round: &Round, Version { file, .. }: &Version, checked: Checked) -> bool {
+    let is_all_in_chunks = !file.children.is_empty() && file.eden.is_empty();
+    is_all_in_chunks && round.session().codec.can_derive_ids() && !checked.has_foreign_ids
 }
 
 /// What is wrong with a file that no program has written to since it was synced.

@@ -114,6 +114,10 @@ impl State {
         unwanted.retain(|id| !wanted.contains(id));
         Ok(self.ledger.purge(&unwanted)?)
     }
+
+    pub(crate) fn forget_base(&self, key: ContentKey) -> Result<(), StorageError> {
+        Ok(self.ledger.purge(&[base_id(key)])?)
+    }
 }
 
 fn base_id(key: ContentKey) -> DocId {

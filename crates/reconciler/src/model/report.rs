@@ -123,7 +123,7 @@ pub enum Cause {
     Damaged(String),
     #[error("the server no longer has its document")]
     Vanished,
-    #[error("its bytes on this disk have changed although nothing wrote to it")]
+    #[error("its bytes on this disk are not those of its revision, although nothing edited it")]
     #[serde(rename = "decayed")]
     Corrupted,
     #[error("that revision is no longer available: the server has compacted it away")]

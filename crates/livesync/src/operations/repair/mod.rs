@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 
 use self::chunks::ChunkRepair;
 use self::give_up::{DEPTH, Fallback, is_real};
-use super::verify::{Fault, Verifier};
+use super::verify::{Fault, Verifier, is_proven};
 use crate::catalog::{histories, label};
 use crate::{Error, Observer, quiet};
 
@@ -52,8 +52,12 @@ impl RepairRequest {
     }
 
     fn accepts(&self, version: &Version) -> bool {
-        self.accept.iter().any(|path| plain_spelling(path) == plain_spelling(&label(version)))
+        self.accept.iter().any(|path| is_named(version, path))
     }
+}
+
+fn is_named(version: &Version, path: &str) -> bool {
+    plain_spelling(path) == plain_spelling(&label(version))
 }
 
 /// The answer to a [`RepairRequest`].
@@ -101,6 +105,12 @@ impl Repairer<'_> {
         let reading = self.rounds.begin_dry_run(self.observer).await?;
         let (verified, faults) = verifier.inspect(&reading, &listed_documents(&reading).await?).await?;
         round.pull_all().await?;
+        let is_faulty = |path: &&String| {
+            faults.iter().flat_map(|fault| &fault.version).any(|version| is_named(version, path))
+        };
+        if let Some(path) = request.accept.iter().find(|path| !is_faulty(path)) {
+            self.catalog.document(path)?;
+        }
         let target = |version: &Version| round.session().codec.doc_id(&version.file.path);
         let is_misaddressed = |fault: &&Fault| fault.problem.cause == Cause::Misaddressed;
         let overwritten = faults.iter().filter(is_misaddressed).map(|fault| fault.id.clone()).collect();
@@ -307,12 +317,16 @@ impl Repairer<'_> {
 
     /// Moves a corrupted file to `trash/kept`, if the server's copy is sound, so that the next run fetches it.
     async fn write_again(&self, round: &Round, id: &DocId, version: &Version) -> Result<(), Error> {
-        let Some((stat, synced)) =
-            self.state.record(id)?.synced.and_then(|synced| Some((synced.stat?, synced)))
-        else {
-            return Ok(());
-        };
-        if round.digests(vec![version.file.clone()]).await? == [Ok(synced.digest)] {
+        let Some(synced) = self.state.record(id)?.synced else { return Ok(()) };
+        let now = || Some(self.vault.probe(&synced.path).ok()??.stat);
+        let Some(stat) = synced.stat.or_else(now) else { return Ok(()) };
+        let checked = round.server_only().check(vec![version.file.clone()]).await?.pop().and_then(Result::ok);
+        let is_proven = checked.is_some_and(|checked| is_proven(round, version, checked));
+        if is_proven {
+            // The merge base may have been saved from the same wrong bytes.
+            self.state.forget_base(ContentKey::of(&version.file))?;
+        }
+        if is_proven || round.digests(vec![version.file.clone()]).await? == [Ok(synced.digest)] {
             // The record goes first, so that the gap is never taken for a deletion.
             self.state.set_record(id, &reconciler::Record { left_out: true, ..Default::default() })?;
             self.state.flush()?;
