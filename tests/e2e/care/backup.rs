@@ -166,3 +166,19 @@ fn a_backup_is_listed_and_gives_back_one_note_or_folder() {
         .says("no such file");
     a.run(&["restore-backup", &backup, &world.url(), "--only", "plan.md"]).exits(USAGE);
 }
+
+#[test]
+fn a_backup_repeats_the_order_of_the_one_before() {
+    let world = World::new();
+    let a = world.founder(&[]);
+    let documents = || {
+        let text = fs::read_to_string(back_up(&world, &a)).unwrap();
+        Vec::from_iter(text.lines().filter(|line| line.starts_with("leaf ")).map(str::to_owned))
+    };
+    let before = documents();
+    save(&a, "new.md", "one more chunk, and one more file");
+    let mut after = documents();
+    assert_eq!(after.len(), before.len() + 2);
+    after.retain(|line| before.contains(line));
+    assert!(after == before);
+}

@@ -12,6 +12,8 @@ use crate::{Exported, RemoteError};
 /// Each of them may list a thousand ancestors.
 const DOCUMENTS_AT_ONCE: usize = 500;
 const ANCESTORS_AT_ONCE: usize = 1_000;
+/// Eight groups suit CouchDB's default numbers of shards, which have been eight and two.
+const GROUP_BITS: u32 = 3;
 
 /// A send fails only if the receiver has failed, and the receiver reports that.
 pub(super) async fn all(
@@ -26,28 +28,45 @@ pub(super) async fn all(
         }
     }
     let (mut since, mut done) = (Seq::start(), 0);
-    // Metadata that was read late may name chunks that are later still, so a second pass takes only chunks.
-    for takes_metadata in [true, false] {
-        loop {
-            let page = bulk.database.changes(&since, PAGE_ROWS, None).await?;
-            let is_last = !page.has_more || page.rows.is_empty() || out.is_closed();
-            (since, done) = (page.last_seq, done + page.rows.len() as u64);
-            let ids = page.rows.into_iter().map(|row| row.id).filter(|id| id.family() != Family::Design);
-            let (chunks, others): (Vec<_>, Vec<_>) = ids.partition(|id| id.family() == Family::Chunk);
-            let others = async {
-                for batch in others.chunks(DOCUMENTS_AT_ONCE).filter(|_| takes_metadata) {
-                    export(bulk, batch.to_vec(), out).await?;
-                }
-                Ok(())
-            };
-            tokio::try_join!(export(bulk, chunks, out), others)?;
+    // The second pass takes what changed during the first, such as the new name of a file that was moved. Metadata
+    // that it reads may name chunks that are later still, so a third takes only chunks.
+    for takes_metadata in [true, true, false] {
+        let (chunks, others) = list(bulk, &mut since).await?;
+        let others = others.chunks(DOCUMENTS_AT_ONCE).filter(|_| takes_metadata);
+        for batch in chunks.chunks(PAGE_ROWS).chain(others).take_while(|_| !out.is_closed()) {
+            export(bulk, batch.to_vec(), out).await?;
+            done += batch.len() as u64;
             progress(done);
-            if is_last {
-                break;
-            }
         }
     }
     Ok(())
+}
+
+/// The chunks and the other documents that have changed, in an order that the next backup repeats. New chunks come
+/// last in their group, so that a program such as restic finds most of that backup unchanged.
+async fn list(bulk: &Bulk, since: &mut Seq) -> Result<(Vec<DocId>, Vec<DocId>), RemoteError> {
+    let (mut groups, mut others) = (vec![Vec::new(); 1 << GROUP_BITS], Vec::new());
+    loop {
+        let page = bulk.database.changes(since, PAGE_ROWS, None).await?;
+        let is_last = !page.has_more || page.rows.is_empty();
+        *since = page.last_seq;
+        for id in page.rows.into_iter().map(|row| row.id) {
+            match id.family() {
+                // The feed keeps the order of each shard, and mixes the shards by chance. CouchDB gives each shard a
+                // range of the ids' CRC-32, so a group lies within one shard.
+                Family::Chunk => {
+                    groups[(crc32fast::hash(id.as_str().as_bytes()) >> (32 - GROUP_BITS)) as usize].push(id)
+                }
+                Family::Design => {}
+                _ => others.push(id),
+            }
+        }
+        if is_last {
+            others.sort_unstable();
+            others.dedup();
+            return Ok((groups.into_iter().flatten().collect(), others));
+        }
+    }
 }
 
 /// CouchDB keeps an ancestor's body only if it arrives before its child, so ancestors are exported oldest first.
