@@ -117,3 +117,24 @@ fn the_state_is_private_and_kept_out_of_git() {
     assert_eq!(a.path(".livesync").metadata().unwrap().permissions().mode() & 0o777, 0o700);
     assert_eq!(a.text(".livesync/.gitignore").trim(), "*");
 }
+
+#[test]
+fn resolve_takes_a_folder_or_all_and_line_ends_are_named() {
+    let world = World::new();
+    let (a, b) = world.pair();
+    let paths = ["in/one.md", "in/two.md", "inner.md"];
+    for path in paths {
+        a.write(path, "first\nsecond\n");
+        b.write(path, if path == "inner.md" { "first\r\nsecond\r\n" } else { "other\r\n" });
+    }
+    a.sync();
+    b.run(&["sync"]).exits(ATTENTION);
+    assert_eq!(b.run(&["conflicts"]).text().matches("only in its line ends").count(), 1);
+
+    b.run(&["resolve", "in", "--theirs"]).succeeds();
+    b.run(&["sync", "--json"]).reports(&[("inner.md", "conflict")]);
+    b.run(&["resolve", "--all", "--mine"]).succeeds();
+    sync_in_turn([&b, &a]);
+    assert_eq!(paths.map(|path| a.text(path)), ["first\nsecond\n", "first\nsecond\n", "first\r\nsecond\r\n"]);
+    assert_in_step(&a, &b);
+}

@@ -34,7 +34,7 @@ impl From<Exit> for std::process::ExitCode {
 pub struct Failure {
     exit: Exit,
     pub kind: ErrorKind,
-    message: String,
+    pub message: String,
     hint: Option<&'static str>,
 }
 

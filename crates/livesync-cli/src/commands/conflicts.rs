@@ -36,8 +36,20 @@ pub fn show(Conflict { path, sides }: &Conflict) -> Result<()> {
     for Side { rev, mine, deleted, size: bytes, mtime, diff } in sides {
         let state = if *deleted { "deleted".to_owned() } else { size(*bytes) };
         out!("  {:<6}  {}  {}  {state}", if *mine { "mine" } else { "theirs" }, safe(rev), time(*mtime));
-        diff.as_deref().map_or(Ok(()), output::diff)?;
+        match diff {
+            Some(diff) if is_only_line_ends(diff) => {
+                out!("  It differs only in its line ends, CRLF against LF.")
+            }
+            Some(diff) => output::diff(diff)?,
+            None => {}
+        }
     }
     out!();
     Ok(())
+}
+
+/// Whether a unified diff changes something, and its two sides have the same lines.
+fn is_only_line_ends(diff: &str) -> bool {
+    let side = |signs: [char; 2]| diff.lines().filter_map(move |line| line.strip_prefix(signs));
+    diff.contains("\r\n") && side([' ', '-']).eq(side([' ', '+']))
 }

@@ -1,8 +1,10 @@
-use livesync::{ConflictsRequest, Keep, ResolveRequest, Rev};
+use std::path::Path;
+
+use livesync::{Cause, ConflictsRequest, ErrorKind, Keep, Report, ResolveRequest, Rev};
 
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
-use crate::output::{ask, can_ask};
+use crate::output::{ask, can_ask, safe, say};
 use crate::report;
 
 /// End a conflict on every device
@@ -10,11 +12,16 @@ use crate::report;
 /// What is discarded goes to .livesync/trash/kept. Without an option it shows the conflict and asks.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  livesync resolve Projects/plan.md --theirs\n  livesync resolve Projects/plan.md --edited"
+    after_help = "Examples:\n  livesync resolve Projects/plan.md --theirs\n  livesync resolve Projects/plan.md --edited\n  \
+    livesync resolve --all --both"
 )]
 pub struct Args {
-    /// The file
-    path: String,
+    /// The file, or a folder for every conflict in it
+    #[arg(required_unless_present = "all")]
+    path: Option<String>,
+    /// End every conflict
+    #[arg(long, conflicts_with_all = ["path", "rev"])]
+    all: bool,
     /// Keep the file as it now is in this folder, with any edit that you have made to it
     #[arg(long, visible_alias = "edited", group = "keep")]
     mine: bool,
@@ -29,19 +36,53 @@ pub struct Args {
     rev: Option<Rev>,
 }
 
-pub async fn run(Args { path, mine, theirs, both, rev }: Args, context: &Context) -> Result<Exit> {
-    let path = context.path(&path)?;
+pub async fn run(Args { path, all, mine, theirs, both, rev }: Args, context: &Context) -> Result<Exit> {
+    let path = path.map(|path| context.path(&path)).transpose()?.unwrap_or_default();
     let flag = [(mine, Keep::Mine), (theirs, Keep::Theirs), (both, Keep::Both)]
         .into_iter()
         .find(|(is_set, _)| *is_set);
-    let keep = match flag.map(|(_, keep)| keep).or(rev.map(Keep::Revision)) {
-        Some(keep) => keep,
-        None if can_ask() => choose(&path, context).await?,
-        None => {
-            return Err(Failure::usage("say what to keep: --mine, --theirs, --both, --edited or --rev REV"));
+    let keep = flag.map(|(_, keep)| keep).or(rev.map(Keep::Revision));
+    if keep.is_none() && !can_ask() {
+        return Err(Failure::usage("say what to keep: --mine, --theirs, --both, --edited or --rev REV"));
+    }
+    if !all && !context.root()?.join(&path).is_dir() {
+        return report::show(context, &resolve(path, keep, context).await?);
+    }
+
+    let mut report = Report::default();
+    let mut conflicts = context.call(ConflictsRequest::default()).await?;
+    conflicts.retain(|conflict| Path::new(&conflict.path).starts_with(&path));
+    if conflicts.is_empty() {
+        say!("No conflicts.");
+    }
+    for conflict in conflicts {
+        match resolve(conflict.path.clone(), keep.clone(), context).await {
+            Ok(mut one) => {
+                one.problems.splice(..0, std::mem::take(&mut report.problems));
+                report.extend(one)
+            }
+            // These concern one file, such as one with three versions. Any other failure would only repeat.
+            Err(failure)
+                if matches!(
+                    failure.kind,
+                    ErrorKind::Usage | ErrorKind::NotFound | ErrorKind::Precondition
+                ) =>
+            {
+                say!("not resolved: {}: {}", safe(&conflict.path), safe(&failure.message));
+                report.problems.push(Cause::Conflict.at(conflict.path));
+            }
+            Err(failure) => return Err(failure),
         }
+    }
+    report::show(context, &report)
+}
+
+async fn resolve(path: String, keep: Option<Keep>, context: &Context) -> Result<Report> {
+    let keep = match keep {
+        Some(keep) => keep,
+        None => choose(&path, context).await?,
     };
-    report::show(context, &context.call(ResolveRequest { path, keep }).await?)
+    context.call(ResolveRequest { path, keep }).await
 }
 
 async fn choose(path: &str, context: &Context) -> Result<Keep> {
@@ -49,7 +90,7 @@ async fn choose(path: &str, context: &Context) -> Result<Keep> {
     super::conflicts::show(
         conflicts
             .first()
-            .ok_or_else(|| Failure::new(livesync::ErrorKind::NotFound, format!("{path} has no conflict")))?,
+            .ok_or_else(|| Failure::new(ErrorKind::NotFound, format!("{path} has no conflict")))?,
     )?;
     match ask("Keep [m]ine, [t]heirs or [b]oth?")?.to_lowercase().as_str() {
         "m" | "mine" => Ok(Keep::Mine),
