@@ -19,7 +19,7 @@ use crate::keys::PAGE_BYTES;
 /// Begins the name of an index's folder.
 pub(crate) const DIR_PREFIX: &str = "index-";
 /// sled counts only serialised bytes against this, and really uses several times as much.
-const CACHE_BYTES: u64 = 8 << 20;
+const CACHE_BYTES: u64 = 6 << 20;
 /// The memory that each buffered write takes beyond its key and value.
 const ENTRY_BYTES: usize = 100;
 /// sled's memory grows with the writes since its last flush.

@@ -2,12 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use cap_std::fs::Metadata;
 use datastructure::VaultPath;
 use parking_lot::Mutex;
 use reconciler::plain_spelling;
 use unicode_normalization::UnicodeNormalization;
+
+use crate::platform;
 
 /// What has been learnt of the names in one vault.
 #[derive(Default)]
@@ -16,6 +20,8 @@ pub(crate) struct Spellings {
     unusual: Mutex<HashMap<String, VaultPath>>,
     /// The names in folders that ignore case, so that a folder is not listed again for each of its files.
     listings: Mutex<HashMap<PathBuf, HashSet<String>>>,
+    /// The folders that were seen to tell letter cases apart, so that their other names need no test.
+    case_sensitive: Mutex<HashSet<PathBuf>>,
 }
 
 impl Spellings {
@@ -45,6 +51,7 @@ impl Spellings {
     /// Call this whenever names may have changed.
     pub fn forget_listings(&self) {
         self.listings.lock().clear();
+        self.case_sensitive.lock().clear();
     }
 
     /// A path as its folders list it. It differs only where a file system ignores case.
@@ -61,14 +68,30 @@ impl Spellings {
     }
 
     fn other_name(&self, folder: &Path, name: &str) -> Option<String> {
+        if self.case_sensitive.lock().contains(folder) {
+            return None;
+        }
         let swap = |c: char| {
             let other: Vec<_> =
                 if c.is_lowercase() { c.to_uppercase().collect() } else { c.to_lowercase().collect() };
             if let [other] = other[..] { other } else { c }
         };
         let swapped: String = name.chars().map(swap).collect();
-        let exists = |name: &str| folder.join(name).symlink_metadata().is_ok();
-        if swapped == name || !exists(&swapped) || !exists(name) {
+        let look = |name: &str| {
+            folder
+                .join(name)
+                .symlink_metadata()
+                .map(|found| platform::stat(&Metadata::from_just_metadata(found)))
+        };
+        let before = look(name).ok().filter(|_| swapped != name)?;
+        if let Err(error) = look(&swapped) {
+            // The file must have been there throughout. Some file systems ignore the case of ASCII letters only.
+            if error.kind() == ErrorKind::NotFound
+                && name.is_ascii()
+                && look(name).is_ok_and(|now| now == before)
+            {
+                self.case_sensitive.lock().insert(folder.to_owned());
+            }
             return None;
         }
         let mut listings = self.listings.lock();

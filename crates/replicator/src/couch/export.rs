@@ -43,7 +43,7 @@ pub(super) async fn all(
 }
 
 /// The chunks and the other documents that have changed, in an order that the next backup repeats. New chunks come
-/// last in their group, so that a program such as restic finds most of that backup unchanged.
+/// last, so that a program such as restic finds most of that backup unchanged.
 async fn list(bulk: &Bulk, since: &mut Seq) -> Result<(Vec<DocId>, Vec<DocId>), RemoteError> {
     let (mut groups, mut others) = (vec![Vec::new(); 1 << GROUP_BITS], Vec::new());
     loop {
@@ -64,7 +64,12 @@ async fn list(bulk: &Bulk, since: &mut Seq) -> Result<(Vec<DocId>, Vec<DocId>), 
         if is_last {
             others.sort_unstable();
             others.dedup();
-            return Ok((groups.into_iter().flatten().collect(), others));
+            let rounds = groups.iter().map(Vec::len).max().unwrap_or(0);
+            let mut groups: Vec<_> = groups.into_iter().map(Vec::into_iter).collect();
+            let mut chunks = Vec::new();
+            // Taking from each group in turn keeps every shard busy, and the newest chunks at the end.
+            (0..rounds).for_each(|_| chunks.extend(groups.iter_mut().filter_map(Iterator::next)));
+            return Ok((chunks, others));
         }
     }
 }
