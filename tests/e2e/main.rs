@@ -12,6 +12,8 @@ mod commands;
 mod crashes;
 mod daemon;
 mod deletions;
+#[cfg(unix)]
+mod editor;
 mod edits;
 mod examples;
 mod fast_fetch;
@@ -27,6 +29,7 @@ mod keys;
 mod large;
 mod links;
 mod markdown;
+mod mirror;
 mod mistakes;
 mod moves;
 mod names;

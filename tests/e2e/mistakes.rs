@@ -129,6 +129,62 @@ fn a_folder_is_listed_as_a_shell_completes_it_and_has_no_status() {
 }
 
 #[test]
+fn every_command_takes_a_path_from_the_working_directory() {
+    let world = World::new();
+    let a = world.device("a");
+    for path in ["Plan.md", "Work/Plan.md", "Work/Old/Plan.md", "Workshop.md"] {
+        a.write(path, path);
+    }
+    a.join("init", &[]).succeeds();
+    let run = |arguments: &[&str]| Run::of(a.binary().args(arguments).current_dir(a.path("Work")));
+    let listed = |arguments: &[&str]| {
+        let text = run(&[&["ls"], arguments].concat()).succeeds().text();
+        text.lines().map(|line| line.split('\t').next().unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    let absolute = a.path("Work/Old/Plan.md").canonicalize().unwrap();
+    for (typed, path) in [
+        ("Plan.md", "Work/Plan.md"),
+        ("../Plan.md", "Plan.md"),
+        (absolute.to_str().unwrap(), "Work/Old/Plan.md"),
+    ] {
+        assert_eq!([listed(&[typed]), run(&["cat", typed]).succeeds().text()], [path; 2]);
+        for command in ["info", "status"] {
+            assert_eq!(run(&[command, typed, "--json"]).succeeds().json()["path"], path);
+        }
+    }
+    assert_eq!(listed(&["."]), "Work/Old/Plan.md Work/Plan.md");
+    assert_eq!(listed(&[]), "Plan.md Work/Old/Plan.md Work/Plan.md Workshop.md");
+    assert_eq!(listed(&[".."]), listed(&[]));
+    // A prefix from the vault's root works from anywhere.
+    assert_eq!([listed(&["Work/"]), listed(&["/Plan"])], [listed(&["."]), "Plan.md".to_owned()]);
+    assert_eq!(listed(&["./Work"]), "");
+    for command in ["ls", "cat"] {
+        run(&[command, "../../Plan.md"]).exits(USAGE).says("outside the vault");
+    }
+}
+
+#[test]
+fn a_hint_for_a_secret_names_no_command_that_needs_a_vault_where_there_is_none() {
+    let world = World::new();
+    let (a, b) = (world.founder(&[]), world.device("b"));
+    let backup = world.path("notes.lsbackup");
+    a.run(&["backup", backup.to_str().unwrap()]).succeeds();
+    let restore = ["restore-backup", backup.to_str().unwrap(), b.root.to_str().unwrap()];
+    let stranger = format!("http://nobody:wrong@{}/{}", world.proxy.address(), world.database);
+    for run in [
+        b.clone().via(stranger).join("clone", &[]).exits(FAILED).says("LIVESYNC_PASSWORD"),
+        b.clone()
+            .with("LIVESYNC_PASSPHRASE", "wrong")
+            .join("clone", &[])
+            .exits(REFUSED)
+            .says("set LIVESYNC_PASSPHRASE"),
+        b.clone().without("LIVESYNC_PASSPHRASE").run(&restore).exits(REFUSED).says("set LIVESYNC_PASSPHRASE"),
+    ] {
+        assert!(!run.stderr.contains("livesync config"), "{run}");
+    }
+}
+
+#[test]
 fn init_says_when_it_had_to_make_the_folder() {
     let world = World::new();
     let a = world.device("misspelt");

@@ -108,7 +108,9 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         }
         OtherRemote => "choose another folder; if the server has moved, run `livesync config url URL`",
         NewerFormat => "upgrade livesync; nothing was changed",
-        PullOnly => "run `livesync config pull-only false` to let this folder send changes",
+        PullOnly => {
+            "run `livesync config pull-only false` to let this folder send changes; a mirror also needs `livesync config mirror false`"
+        }
         EmptyInput => "nothing was changed; if the file is really to be emptied, add --allow-empty",
         InUse => {
             "wait for the other process, or stop it; if it is a daemon, run this as its account and with its XDG_RUNTIME_DIR"

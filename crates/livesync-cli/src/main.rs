@@ -2,6 +2,7 @@
 
 mod commands;
 mod context;
+mod editor;
 mod failure;
 mod logging;
 mod memory;

@@ -116,7 +116,8 @@ fn hint(cause: &Cause) -> Option<&'static str> {
             "nothing was deleted; mount it again. If it is an ordinary folder now and has its files, delete its line in .livesync/mounts"
         }
         Cause::NotSent => {
-            "`livesync fetch --prefer remote --delete-extra` takes the server's state, and moves what differs here to .livesync/trash/kept"
+            "`livesync restore PATH` takes the server's state, and moves what differs here to .livesync/trash/kept; \
+             `livesync fetch --prefer remote --delete-extra` does so for every file"
         }
         Cause::NameClash(_) => {
             "rename one of the two. If they look alike, `ls -b` shows the accent or the space in which they differ"

@@ -1,16 +1,27 @@
 //! Secrets from the environment or a prompt.
 
 use std::env;
+use std::ffi::OsStr;
 
 use livesync::{Credentials, ErrorKind};
 use secrecy::{ExposeSecret, SecretString};
+use tokio::process::Command;
 
 use crate::failure::{Failure, Result};
 use crate::output::{ask, can_ask, say};
 
 /// The variables that hold secrets, without their prefix.
-pub const NAMES: [&str; 7] =
+const NAMES: [&str; 7] =
     ["USER", "PASSWORD", "ACCOUNT_PASSWORD", "PASSPHRASE", "NEW_PASSPHRASE", "URI_PASSPHRASE", "ID_KEY"];
+
+/// A command that is not given the secrets.
+pub fn command_without(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for name in NAMES {
+        command.env_remove(format!("LIVESYNC_{name}"));
+    }
+    command
+}
 
 /// `LIVESYNC_name`, or the content of the file that `LIVESYNC_name_FILE` names. An empty one counts as unset.
 pub fn variable(name: &str) -> Result<Option<String>> {
@@ -83,6 +94,11 @@ pub fn prompt_twice(label: &str) -> Result<SecretString> {
 /// answer, it is returned.
 pub fn supply(credentials: &mut Credentials, failure: Failure, is_new_database: bool) -> Result<()> {
     match failure.kind {
+        // The usual hint names a command that needs a vault.
+        ErrorKind::Denied => return Err(failure.hint(
+            "check the user and password, in the URL (where % is written %25), the settings or LIVESYNC_USER and LIVESYNC_PASSWORD. \
+             Check too that the account may use this database, and any proxy's own login; creating a database needs a server admin",
+        )),
         _ if !can_ask() => return Err(failure),
         ErrorKind::NeedsAccount => {
             if credentials.user.is_none() {

@@ -137,14 +137,20 @@ impl Catalog {
 
     /// The lines by which two versions differ, if both are text that can still be read.
     pub async fn diff(&self, old: &Version, new: &Version) -> Result<Option<String>, Error> {
-        let files = vec![old.file.clone(), new.file.clone()];
+        let texts = self.texts(old, new).await?;
+        Ok(replicator::task::blocking(move || texts.map(|[old, new]| merge::diff(&old, &new))).await)
+    }
+
+    /// The content of two versions, if both are text that can still be read and compared.
+    pub async fn texts(&self, one: &Version, other: &Version) -> Result<Option<[String; 2]>, Error> {
+        let files = vec![one.file.clone(), other.file.clone()];
         if files.iter().any(|file| file.deleted || file.size > DIFF_BYTES) {
             return Ok(None);
         }
         let texts =
             self.reader()?.read(files).await?.into_iter().map(|bytes| String::from_utf8(bytes.ok()?).ok());
         let texts: Option<Vec<_>> = texts.map(|text| text.filter(|text| !text.contains('\0'))).collect();
-        Ok(replicator::task::blocking(move || texts.map(|texts| merge::diff(&texts[0], &texts[1]))).await)
+        Ok(texts.and_then(|texts| texts.try_into().ok()))
     }
 }
 
@@ -157,6 +163,11 @@ pub(crate) fn current(tree: &RevTree<Entry>) -> Option<Version> {
 pub(crate) fn prefixed(typed: &str) -> String {
     let namespace = if typed.starts_with('.') { Namespace::Hidden } else { Namespace::Vault };
     [namespace.prefix(), typed].concat()
+}
+
+/// A path in a form that is the same for every spelling and case of it.
+pub(crate) fn folded(path: &str) -> String {
+    plain_spelling(path).to_lowercase()
 }
 
 /// A version's path as users see it.

@@ -31,6 +31,12 @@ pub struct Health {
     pub received: u64,
     /// Rounds that failed since it started.
     pub failures: u64,
+    /// How the last run of its hook failed, if it did.
+    #[serde(default)]
+    pub hook_failure: Option<String>,
+    /// Runs of its hook that failed since it started.
+    #[serde(default)]
+    pub hook_failures: u64,
 }
 
 /// Whether a daemon is syncing.
@@ -63,7 +69,7 @@ pub enum Event {
         /// Its message.
         reason: String,
     },
-    /// A round has settled. Its report holds only the problems that are new.
+    /// A round has changed something or found a problem. Its report holds only the problems that are new.
     Synced(Report),
 }
 
@@ -92,6 +98,13 @@ impl Live {
         self.health.lock().clone()
     }
 
+    /// Records a run of the command that the caller runs after changes, and how it failed if it did.
+    pub fn note_hook(&self, failure: Option<String>) {
+        let mut health = self.health.lock();
+        health.hook_failures += u64::from(failure.is_some());
+        health.hook_failure = failure;
+    }
+
     pub(crate) fn is_busy(&self, path: &VaultPath) -> bool {
         self.watcher.read().as_ref().is_some_and(|watcher| watcher.is_busy(path))
     }
@@ -111,14 +124,7 @@ impl Live {
         let lasting: Vec<_> =
             report.problems.iter().filter(|problem| problem.cause != Cause::Changing).cloned().collect();
         let known = std::mem::replace(&mut *self.problems.lock(), lasting.clone());
-        {
-            let mut health = self.health.lock();
-            health.problems = lasting.len();
-            for action in &report.actions {
-                let is_received = matches!(action.kind, ActionKind::Download | ActionKind::DeleteLocal);
-                *(if is_received { &mut health.received } else { &mut health.sent }) += 1;
-            }
-        }
+        self.health.lock().problems = lasting.len();
         // Both are in order of path.
         let is_new = |problem: &Problem| {
             let same_path = known[known.partition_point(|old| old.path < problem.path)..]
@@ -126,11 +132,23 @@ impl Live {
                 .take_while(|old| old.path == problem.path);
             same_path.into_iter().all(|old| old.cause != problem.cause)
         };
-        let news = Report { problems: lasting.into_iter().filter(is_new).collect(), ..report.clone() };
+        self.note_changes(Report {
+            problems: lasting.into_iter().filter(is_new).collect(),
+            ..report.clone()
+        });
+        self.note_in_step();
+    }
+
+    pub(crate) fn note_changes(&self, news: Report) {
+        let mut health = self.health.lock();
+        for action in &news.actions {
+            let is_received = matches!(action.kind, ActionKind::Download | ActionKind::DeleteLocal);
+            *(if is_received { &mut health.received } else { &mut health.sent }) += 1;
+        }
+        drop(health);
         if news != Report::default() {
             (self.listener)(Event::Synced(news));
         }
-        self.note_in_step();
     }
 
     pub(crate) fn note_failure(&self, error: &Error) {

@@ -8,7 +8,7 @@ use reconciler::ports::Ledger;
 use reconciler::{Cause, Mode, Reconciler, Report, Round, RoundOptions, Scope};
 use replicator::ports::Replica;
 use replicator::task::blocking;
-use replicator::{Access, Peer, Session};
+use replicator::{Access, Peer, Refusal, Session};
 use tokio::sync::{Mutex, MutexGuard};
 use vault_fs::Trash;
 
@@ -31,12 +31,19 @@ pub(crate) struct Rounds {
     #[new(default)]
     lock: Mutex<()>,
     pub pull_only: bool,
+    #[new(default)]
+    pub mirror: bool,
     /// Set while a daemon runs the client.
     #[new(default)]
     pub live: OnceLock<Arc<Live>>,
 }
 
 impl Rounds {
+    /// A mirror only pulls, and undoes what is changed here.
+    pub fn mirroring(self, mirror: bool) -> Self {
+        Self { mirror, pull_only: self.pull_only || mirror, ..self }
+    }
+
     /// Whatever changes the vault, the replica or the server holds this lock.
     pub async fn lock(&self) -> MutexGuard<'_, ()> {
         let lock = self.lock.lock().await;
@@ -58,9 +65,10 @@ impl Rounds {
 
     /// Those of an ordinary round.
     pub fn options(&self, observer: &Observer) -> Result<RoundOptions, Error> {
-        let live = self.live.get().cloned();
+        let (live, mirror) = (self.live.get().cloned(), self.mirror);
         Ok(RoundOptions {
             mode: if self.pull_only { Mode::PullOnly } else { Mode::TwoWay },
+            server_wins: Arc::new(move |_| mirror),
             being_written: Arc::new(move |path| live.as_ref().is_some_and(|live| live.is_busy(path))),
             progress: observer.clone(),
             ..RoundOptions::new(self.now_ms(), self.environment.random()?)
@@ -71,6 +79,10 @@ impl Rounds {
     pub fn admit(&self, options: &RoundOptions) -> Result<Access, Error> {
         self.ensure_mounted()?;
         self.guards.admit()?;
+        // Without ids, a stray file cannot be told from one that the server has.
+        if self.mirror && !self.peer.codec()?.can_derive_ids() {
+            return Err(Refusal::MissingIdKey.into());
+        }
         Ok(if self.pull_only || options.dry_run { Access::Read } else { Access::Write })
     }
 
@@ -97,9 +109,9 @@ impl Rounds {
     pub async fn run(&self, round: &Round, scope: Scope) -> Result<Report, Error> {
         let is_everything = matches!(scope, Scope::Everything);
         let takes_all_changes = !matches!(scope, Scope::Only(_));
-        let report = round.run(scope).await?;
+        let report = round.run(scope).await.inspect_err(|_| self.note_changes(&round.report_so_far()))?;
         if is_everything && (!report.actions.is_empty() || self.is_progress_stale(round)) {
-            self.announce_progress(round).await?;
+            self.announce_progress(round).await.inspect_err(|_| self.note_changes(&report))?;
         }
         let (state, trash, now_ms) = (self.state.clone(), self.trash.clone(), self.now_ms());
         blocking(move || {
@@ -118,6 +130,13 @@ impl Rounds {
             live.note_report(&report);
         }
         Ok(report)
+    }
+
+    /// Tells a daemon of the changes of a run that has not brought the vault in step.
+    pub fn note_changes(&self, report: &Report) {
+        if let Some(live) = self.live.get() {
+            live.note_changes(Report { problems: Vec::new(), ..report.clone() });
+        }
     }
 
     /// As [`Self::run`], but gives files that are being written a few seconds to come to rest.

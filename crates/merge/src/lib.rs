@@ -15,9 +15,11 @@
 mod front_matter;
 mod json;
 mod keyed;
+mod markers;
 mod text;
 mod unified;
 
+pub use markers::Markers;
 pub use unified::diff;
 
 /// Why a person has to decide. No variant holds any content.

@@ -83,7 +83,10 @@ impl Gate {
                 Step::Remove { moved_to, .. } => moved_to.is_some_and(|document| new.contains(&document)),
                 _ => false,
             };
-            leaving.retain(|planned| !is_move(planned));
+            // No device has deleted a stray file, and it is kept for ever.
+            let is_stray =
+                |planned: &Planned| planned.synced.is_none() && (self.options.server_wins)(&planned.label);
+            leaving.retain(|planned| !is_move(planned) && !is_stray(planned));
             let mut held = self.emptied_mounts(&leaving)?;
             let deletions = leaving.iter().filter(|planned| !held.contains(&planned.id)).map(|planned| {
                 let digest = planned.synced.as_ref().map(|synced| synced.digest);
@@ -246,7 +249,7 @@ impl Gate {
         for deletions in [&mut *now, &mut *earlier] {
             deletions.retain(|deletion| deletion.digest.is_none_or(|digest| !staying.contains(&digest)));
         }
-        let unheld = leaving.filter(|planned| !is_held(&planned.id)).count();
+        let unheld = leaving.filter(|planned| planned.synced.is_some() && !is_held(&planned.id)).count();
         Ok(!now.is_empty() && is_mass(now.len(), earlier.len() + held, files.len() + now.len().max(unheld)))
     }
 

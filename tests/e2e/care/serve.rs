@@ -75,6 +75,51 @@ fn a_phone_that_was_invited_with_its_own_account_is_shut_out_alone() {
     assert_eq!([a.paths(), phone.paths()], [&["one.md", "three.md", "two.md"][..], &["one.md", "two.md"]]);
 }
 
+/// The guide's steps. Under `cargo xtask e2e`, the world's server is CouchDB.
+#[test]
+fn a_vault_moves_to_it_and_back_with_its_history_conflicts_and_unsent_edits() {
+    let world = World::new();
+    let (a, b) = world.pair();
+    let first = revision(&a, &note(1));
+    save(&a, &note(1), "rewritten");
+    save(&a, &note(2), "by a");
+    b.write(&note(2), "from b");
+    let host = Device::new(world.path("data"), String::new());
+    let (_server, started) = serve(&host, "127.0.0.1:0");
+    let embedded = [started["url"].as_str().unwrap(), "admin", started["password"].as_str().unwrap()];
+    let (home, (user, password)) = (format!("http://{}", world.proxy.address()), world.couch.account());
+    let sync = |device: &Device| drop(device.run(&["sync", "--json"]).reports(&[(&note(2), "conflict")]));
+
+    for (name, [url, user, password]) in [("there", embedded), ("back", [&home, user, password])] {
+        [&b, &a].into_iter().for_each(sync);
+        let backup = back_up(&world, &a);
+        if name == "there" {
+            world.delete();
+        }
+        let remote = format!("{url}/{}", world.database);
+        let admin =
+            world.device(name).via(&remote).with("LIVESYNC_USER", user).with("LIVESYNC_PASSWORD", password);
+        admin.run(&["restore-backup", &backup, &remote]).succeeds();
+        b.write(&format!("{name}.md"), "not yet sent");
+        for device in [&b, &a] {
+            device.run(&["config", "url", url]).succeeds();
+            device.run(&["config", "user", user]).succeeds();
+            device.clone().with("LIVESYNC_PASSWORD", password).run(&["config", "password"]).succeeds();
+            device.run(&["fetch", "--json"]).reports(&[(&note(2), "conflict")]);
+        }
+        assert_eq!(testkit::vault::differences(&a.root, &b.root), [note(2)]);
+        assert_eq!([a.text(&note(2)), b.text(&note(2))], ["by a", "from b"]);
+        assert_eq!(a.text(&format!("{name}.md")), "not yet sent");
+        // A new device has only what the new server has.
+        admin.join("clone", &[]).exits(ATTENTION);
+        assert_eq!(admin.paths(), a.paths());
+        assert_eq!(admin.run(&["cat", &note(1), "--rev", &first]).succeeds().text(), note_text(1));
+    }
+    b.run(&["resolve", &note(2), "--mine"]).succeeds();
+    a.sync();
+    assert_in_step(&a, &b);
+}
+
 #[cfg(unix)]
 #[test]
 fn it_stops_cleanly_when_asked_to() {

@@ -138,6 +138,46 @@ fn the_hook_gets_changed_paths_as_input_and_never_through_a_shell() {
 }
 
 #[test]
+fn the_hook_runs_at_the_start_and_after_any_command_until_it_succeeds() {
+    let world = World::new();
+    let (a, b) = (world.founder(&[]), world.device("b"));
+    b.join("clone", &["--pull-only"]).succeeds();
+    let (record, obstacle) = (world.path("record"), world.path("obstacle"));
+    let address = format!("127.0.0.1:{}", testkit::free_port().unwrap());
+    let script = r#"test ! -e "$1" && echo "[$(cat)]" >> "$0""#;
+    let hook = ["sh", "-c", script, record.to_str().unwrap(), obstacle.to_str().unwrap()];
+    let _daemon = Daemon::start(&b, &[&["--metrics", &address, "--"][..], &hook].concat());
+    let await_runs = |runs: &str| {
+        eventually(&format!("the runs are {runs}"), || {
+            fs::read_to_string(&record).is_ok_and(|all| all == runs)
+        })
+    };
+    let metrics = || {
+        let reader = world.couch.at(&address).unwrap().send("GET", "metrics", &[]).unwrap().1;
+        std::io::read_to_string(reader).unwrap()
+    };
+    await_runs("[]\n");
+
+    b.write("Stray.md", "stray");
+    b.run(&["fetch", "--delete-extra"]).succeeds();
+    await_runs("[]\n[Stray.md]\n");
+
+    fs::write(&obstacle, "").unwrap();
+    a.pipe("new", &["put", "New.md"]).succeeds();
+    eventually("the failure shows", || b.run(&["status"]).code == Some(ATTENTION));
+    b.run(&["status"]).says("Hook    failed").says("exit status: 1");
+    assert!(metrics().contains("\nlivesync_hook_failing 1\n"));
+
+    fs::remove_file(&obstacle).unwrap();
+    await_runs("[]\n[Stray.md]\n[New.md]\n");
+    eventually("the failure is over", || b.run(&["status"]).code == Some(0));
+    assert!(metrics().contains("\nlivesync_hook_failing 0\n"));
+    assert!(
+        metrics().contains("\nlivesync_hook_failures_total ") && !metrics().contains("hook_failures_total 0")
+    );
+}
+
+#[test]
 fn the_endpoint_gives_health_and_metrics() {
     let world = World::new();
     let a = world.founder(&[]);

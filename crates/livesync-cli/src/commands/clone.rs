@@ -1,11 +1,11 @@
 use std::path::{Path, PathBuf};
 
-use livesync::STATE_DIR;
+use livesync::{ErrorKind, STATE_DIR};
 
 use super::connection::JoinArgs;
 use super::fetch::ChoiceArgs;
 use crate::context::Context;
-use crate::failure::{Exit, Result};
+use crate::failure::{Exit, Failure, Result};
 use crate::output::{safe, say};
 use crate::progress::Bar;
 use crate::{report, secrets};
@@ -24,13 +24,18 @@ pub struct Args {
     /// Never write to the server
     #[arg(long)]
     pull_only: bool,
+    /// Only pull, and let the server always win: what is changed or added here goes to .livesync/trash/kept
+    #[arg(long, conflicts_with = "prefer")]
+    mirror: bool,
     #[command(flatten)]
     choices: ChoiceArgs,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let mut remote = args.join.settings()?;
-    remote.overrides.extend(args.pull_only.then(|| ("pull-only".to_owned(), vec!["true".to_owned()])));
+    for (key, is_set) in [("pull-only", args.pull_only || args.mirror), ("mirror", args.mirror)] {
+        remote.overrides.extend(is_set.then(|| (key.to_owned(), vec!["true".to_owned()])));
+    }
     let dir = args.join.dir(context).unwrap_or_else(|| default_dir(remote.database()));
     loop {
         match Bar::during(async |observer| remote.clone_into(&dir, args.choices.choices(), observer).await)
@@ -43,8 +48,19 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
                 report::second_client(client.root());
                 return report::summarise(context, &report);
             }
-            Err(error) => secrets::supply(&mut remote.credentials, error.into(), false)?,
+            Err(error) => secrets::supply(&mut remote.credentials, before_joining(error.into()), false)?,
         }
+    }
+}
+
+/// The usual hints about the passphrase name commands that need a vault.
+fn before_joining(failure: Failure) -> Failure {
+    match failure.kind {
+        ErrorKind::NeedsPassphrase | ErrorKind::WrongPassphrase => failure.hint(
+            "nothing was written; set LIVESYNC_PASSPHRASE or LIVESYNC_PASSPHRASE_FILE to the database's end-to-end passphrase. \
+             A Setup URI or settings file that has an older one must be made afresh",
+        ),
+        _ => failure,
     }
 }
 

@@ -23,7 +23,7 @@ pub async fn run(Args { path }: Args, context: &Context) -> Result<Exit> {
             if conflicts.is_empty() {
                 "No conflicts."
             } else {
-                "End one with `livesync resolve PATH` and --mine, --theirs, --both or --rev."
+                "End one with `livesync resolve PATH` and --mine, --theirs, --both, --editor or --rev."
             }
         );
         Ok(())

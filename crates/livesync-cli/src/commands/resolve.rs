@@ -1,8 +1,12 @@
 use std::path::Path;
 
-use livesync::{Cause, ConflictsRequest, ErrorKind, Keep, Report, ResolveRequest, Rev};
+use livesync::{
+    Cause, ConflictsRequest, DraftRequest, ErrorKind, FinishDraftRequest, Keep, Report, ResolveRequest, Rev,
+    VaultPath,
+};
 
 use crate::context::Context;
+use crate::editor::Editor;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{ask, can_ask, safe, say};
 use crate::report;
@@ -12,7 +16,7 @@ use crate::report;
 /// What is discarded goes to .livesync/trash/kept. Without an option it shows the conflict and asks.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  livesync resolve Projects/plan.md --theirs\n  livesync resolve Projects/plan.md --edited\n  \
+    after_help = "Examples:\n  livesync resolve Projects/plan.md --theirs\n  livesync resolve Projects/plan.md --editor\n  \
     livesync resolve --all --both"
 )]
 pub struct Args {
@@ -31,22 +35,37 @@ pub struct Args {
     /// Keep the file, and put each other version beside it as a conflict copy
     #[arg(long, group = "keep")]
     both: bool,
+    /// Merge the two by hand: open $VISUAL or $EDITOR on a draft with conflict markers
+    #[arg(long, group = "keep")]
+    editor: bool,
     /// Keep this version
     #[arg(long, group = "keep")]
     rev: Option<Rev>,
 }
 
-pub async fn run(Args { path, all, mine, theirs, both, rev }: Args, context: &Context) -> Result<Exit> {
+#[derive(Clone)]
+enum Choice {
+    Keep(Keep),
+    Editor,
+}
+
+pub async fn run(
+    Args { path, all, mine, theirs, both, editor, rev }: Args,
+    context: &Context,
+) -> Result<Exit> {
     let path = path.map(|path| context.path(&path)).transpose()?.unwrap_or_default();
     let flag = [(mine, Keep::Mine), (theirs, Keep::Theirs), (both, Keep::Both)]
         .into_iter()
         .find(|(is_set, _)| *is_set);
     let keep = flag.map(|(_, keep)| keep).or(rev.map(Keep::Revision));
-    if keep.is_none() && !can_ask() {
-        return Err(Failure::usage("say what to keep: --mine, --theirs, --both, --edited or --rev REV"));
+    let choice = keep.map(Choice::Keep).or(editor.then_some(Choice::Editor));
+    if choice.is_none() && !can_ask() {
+        return Err(Failure::usage(
+            "say what to keep: --mine, --theirs, --both, --edited, --editor or --rev REV",
+        ));
     }
     if !all && !context.root()?.join(&path).is_dir() {
-        return report::show(context, &resolve(path, keep, context).await?);
+        return report::show(context, &resolve(path, choice, context).await?);
     }
 
     let mut report = Report::default();
@@ -56,7 +75,7 @@ pub async fn run(Args { path, all, mine, theirs, both, rev }: Args, context: &Co
         say!("No conflicts.");
     }
     for conflict in conflicts {
-        match resolve(conflict.path.clone(), keep.clone(), context).await {
+        match resolve(conflict.path.clone(), choice.clone(), context).await {
             Ok(mut one) => {
                 one.problems.splice(..0, std::mem::take(&mut report.problems));
                 report.extend(one)
@@ -77,25 +96,48 @@ pub async fn run(Args { path, all, mine, theirs, both, rev }: Args, context: &Co
     report::show(context, &report)
 }
 
-async fn resolve(path: String, keep: Option<Keep>, context: &Context) -> Result<Report> {
-    let keep = match keep {
-        Some(keep) => keep,
+async fn resolve(path: String, choice: Option<Choice>, context: &Context) -> Result<Report> {
+    let choice = match choice {
+        Some(choice) => choice,
         None => choose(&path, context).await?,
     };
-    context.call(ResolveRequest { path, keep }).await
+    match choice {
+        Choice::Keep(keep) => context.call(ResolveRequest { path, keep }).await,
+        Choice::Editor => merge_by_hand(&path, context).await,
+    }
 }
 
-async fn choose(path: &str, context: &Context) -> Result<Keep> {
+async fn merge_by_hand(path: &str, context: &Context) -> Result<Report> {
+    let path = VaultPath::new(path).map_err(|error| Failure::usage(format!("{path}: {error}")))?;
+    let editor = Editor::from_environment()?;
+    let draft = context.call(DraftRequest { path: path.clone() }).await?;
+    let outcome = async {
+        editor.edit(&draft).await?;
+        context.call(FinishDraftRequest { path, draft: draft.clone() }).await
+    };
+    outcome.await.map_err(|mut failure| {
+        failure.message += &format!("; your text is in {}", draft.display());
+        match failure.kind {
+            ErrorKind::Precondition => failure.hint(
+                "nothing was resolved; the same command opens that draft again, or a new one if a version has changed",
+            ),
+            _ => failure,
+        }
+    })
+}
+
+async fn choose(path: &str, context: &Context) -> Result<Choice> {
     let conflicts = context.call(ConflictsRequest { path: Some(path.to_owned()), diff: true }).await?;
     super::conflicts::show(
         conflicts
             .first()
             .ok_or_else(|| Failure::new(ErrorKind::NotFound, format!("{path} has no conflict")))?,
     )?;
-    match ask("Keep [m]ine, [t]heirs or [b]oth?")?.to_lowercase().as_str() {
-        "m" | "mine" => Ok(Keep::Mine),
-        "t" | "theirs" => Ok(Keep::Theirs),
-        "b" | "both" => Ok(Keep::Both),
+    match ask("Keep [m]ine, [t]heirs or [b]oth, or merge them in an [e]ditor?")?.to_lowercase().as_str() {
+        "m" | "mine" => Ok(Choice::Keep(Keep::Mine)),
+        "t" | "theirs" => Ok(Choice::Keep(Keep::Theirs)),
+        "b" | "both" => Ok(Choice::Keep(Keep::Both)),
+        "e" | "editor" => Ok(Choice::Editor),
         _ => Err(Failure::refused("nothing was chosen, and nothing was changed")),
     }
 }

@@ -8,7 +8,8 @@ use crate::{report, time};
 /// Bring back a revision, a deleted file, a folder, or the vault as it was
 ///
 /// It writes new revisions, so a restore can itself be undone. With no option it undoes held deletions, or else the
-/// deletion of PATH.
+/// deletion of PATH. In a folder that only pulls, it gives PATH the server's state, and keeps what differed in
+/// .livesync/trash/kept.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  livesync restore Projects/plan.md\n  livesync restore Projects --at '2 hours ago'\n  \

@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use console::style;
 use livesync::daemon::SyncState;
@@ -11,8 +11,8 @@ use crate::report;
 
 /// Show what is in step, pending, held or in conflict
 ///
-/// It does not contact the server. As a health check it exits with 0 when all is well, 3 when paths need attention, and
-/// 1 when the daemon is not syncing or the vault is paused.
+/// It does not contact the server. As a health check it exits with 0 when all is well, 3 when paths need attention or
+/// the daemon's hook has failed, and 1 when the daemon is not syncing or the vault is paused.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  livesync status\n  livesync status drafts/idea.md")]
 pub struct Args {
@@ -43,7 +43,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     Ok(if !is_syncing || status.paused || status.unfinished || status.interrupted.is_some() {
         Exit::Failed
     } else {
-        Exit::attention_if(!status.problems.is_empty())
+        let has_hook_failed = status.daemon.is_some_and(|daemon| daemon.hook_failure.is_some());
+        Exit::attention_if(has_hook_failed || !status.problems.is_empty())
     })
 }
 
@@ -51,7 +52,7 @@ fn explain(Explanation { path, cause, exists, in_step, missed_by }: &Explanation
     let state = match cause {
         Some(cause) => safe(cause),
         None if *in_step => "in step".to_owned(),
-        None if *exists => "changed here; the next sync sends it".to_owned(),
+        None if *exists => "changed here since the last sync".to_owned(),
         None => "not in this folder; no rule would leave it out".to_owned(),
     };
     out!("{}: {state}", safe(path));
@@ -65,7 +66,8 @@ fn show(status: &Status) -> Result<()> {
     let traits = [
         (status.encrypted, " (encrypted)"),
         (!status.encrypted && !status.unfinished, " (not encrypted)"),
-        (status.pull_only, " (pull only)"),
+        (status.pull_only && !status.mirror, " (pull only)"),
+        (status.mirror, " (mirror)"),
     ];
     out!("Vault   {}", safe(status.vault.display()));
     out!(
@@ -85,6 +87,9 @@ fn show(status: &Status) -> Result<()> {
             let reason =
                 daemon.reason.as_ref().map(|reason| format!(": {}", safe(reason))).unwrap_or_default();
             out!("Daemon  {state} (process {}){reason}", daemon.pid);
+            if let Some(failure) = &daemon.hook_failure {
+                out!("Hook    {}, and will be run again: {}", style("failed").red(), safe(failure));
+            }
         }
     }
     let synced_at = status.daemon.as_ref().and_then(|daemon| daemon.in_step_at).max(status.synced_at);
@@ -102,22 +107,40 @@ fn show(status: &Status) -> Result<()> {
             "{name} asks the plug-in to fetch or rebuild. livesync does neither unless you run the command."
         );
     }
-    if !status.changes.is_empty() {
+    if !status.changes.is_empty() && status.pull_only {
+        let fate = if status.mirror { "the next sync undoes" } else { "will not be sent" };
+        out!("\n{} here, which {fate}:", count(status.changes.len(), "change"));
+        list(status.changes.iter().map(|change| change.path.as_str()), "  ")?;
+    } else if !status.changes.is_empty() {
         out!("\n{} to send:", count(status.changes.len(), "change"));
         report::actions(&status.changes, is_terminal())?;
     }
     if !status.problems.is_empty() {
         out!("\nAttention:");
     }
+    let mut by_cause = BTreeMap::<_, Vec<_>>::new();
     for Problem { path, cause } in &status.problems {
-        out!("  {}: {}", style(safe(path)).yellow(), safe(cause));
+        by_cause.entry(safe(cause)).or_default().push(path.as_str());
+    }
+    for (cause, paths) in by_cause {
+        if let [path] = paths[..] {
+            out!("  {}: {cause}", style(safe(path)).yellow());
+        } else {
+            out!("  {}: {cause}", style(count(paths.len(), "path")).yellow());
+            list(paths, "    ")?;
+        }
+    }
+    if !status.server_ahead.is_empty() {
+        out!(
+            "\nThe server is ahead. It has changed or deleted these, and the change made here keeps that out:"
+        );
+        list(status.server_ahead.iter().map(String::as_str), "  ")?;
     }
     let missing: BTreeSet<_> = status.unportable.iter().map(|file| &file.missed_by).collect();
     for devices in missing {
         out!("\nSynced, but until they are renamed these will not reach {}:", safe(devices));
-        for file in status.unportable.iter().filter(|file| file.missed_by == *devices) {
-            out!("  {}", safe(&file.path));
-        }
+        let files = status.unportable.iter().filter(|file| file.missed_by == *devices);
+        list(files.map(|file| file.path.as_str()), "  ")?;
     }
     if !status.kept.is_empty() {
         out!(
@@ -133,5 +156,12 @@ fn show(status: &Status) -> Result<()> {
         .or(status.interrupted.as_ref().map(|_| ErrorKind::Interrupted))
         .or(status.unfinished.then_some(ErrorKind::Unfinished));
     blocker.and_then(hint).into_iter().for_each(output::hint);
+    Ok(())
+}
+
+fn list<'a>(paths: impl IntoIterator<Item = &'a str>, indent: &str) -> Result<()> {
+    for path in paths {
+        out!("{indent}{}", safe(path));
+    }
     Ok(())
 }

@@ -75,7 +75,7 @@ impl ConnectionSettings {
                 ..self.format.clone()
             },
         };
-        if config.pull_only {
+        if config.pull_only || config.mirror {
             return Err(Error::PullOnly);
         }
         if let Some(client) = self.already_joined(dir, &config, &credentials)? {
@@ -113,7 +113,7 @@ impl ConnectionSettings {
         let verified = verified.map_err(|error| anonymous(error.into(), &credentials))?;
         ensure_whole(&verified.control)?;
         let (config, _) = self.resume(dir, verified.control.preferred())?;
-        if !config.pull_only && !verified.codec.can_derive_ids() {
+        if (config.mirror || !config.pull_only) && !verified.codec.can_derive_ids() {
             return Err(Refusal::MissingIdKey.into());
         }
         credentials.id_key = verified.secrets.id_key.clone();

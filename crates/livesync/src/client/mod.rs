@@ -133,7 +133,8 @@ impl Client {
             trash.clone(),
             environment,
             config.pull_only,
-        );
+        )
+        .mirroring(config.mirror);
         Ok(Self { root, config, settings, state, vault, trash, peer, reconciler, guards, rounds, catalog })
     }
 

@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::Client;
 use crate::operations::exports::*;
 use crate::operations::{
-    backup, conflicts, devices, edit, fetch, files, gc, log, rebuild, rekey, repair, restore, share, status,
-    sync, usage, verify,
+    backup, conflicts, devices, drafts, edit, fetch, files, gc, log, rebuild, rekey, repair, restore, share,
+    status, sync, usage, verify,
 };
 use crate::{Error, Observer, Report};
 
@@ -83,6 +83,8 @@ requests! {
         serves base(BaseRequest) -> Option<datastructure::Rev>, put(PutRequest) -> Written, remove(RemoveRequest) -> Written;
     conflicts::Conflicts { catalog, rounds, state; observer }
         serves conflicts(ConflictsRequest) -> Vec<Conflict>, resolve(ResolveRequest) -> Report;
+    drafts::Drafts { catalog, rounds, settings, state, trash; observer }
+        serves draft(DraftRequest) -> std::path::PathBuf, finish(FinishDraftRequest) -> Report;
     log::Log { catalog, state } serves log(LogRequest) -> Vec<Logged>;
     restore::Restorer { catalog, rounds, settings, state, vault; observer } serves restore(RestoreRequest) -> Restored;
     usage::Meter { rounds, state; observer } serves usage(UsageRequest) -> Usage;

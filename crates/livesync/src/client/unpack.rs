@@ -13,6 +13,7 @@ use replicator::verify;
 use vault_fs::{Folder, STATE_DIR, private};
 
 use super::{Client, Parts};
+use crate::catalog::folded;
 use crate::environment::System;
 use crate::{BackupFile, Chunks, Config, Credentials, Error, Observer, State};
 
@@ -72,7 +73,7 @@ pub async fn restore_to_folder(
 }
 
 fn mentions(report: &Report, wanted: &VaultPath) -> bool {
-    let comparable = |path: &str| plain_spelling(path).to_lowercase() + "/";
+    let comparable = |path: &str| folded(path) + "/";
     let (wanted, written) =
         (comparable(wanted.as_str()), report.actions.iter().map(|action| action.path.as_str()));
     written

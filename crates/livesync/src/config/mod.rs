@@ -43,6 +43,8 @@ pub struct Config {
     pub chunks: Chunks,
     /// Whether nothing is ever written to the server.
     pub pull_only: bool,
+    /// Whether a change made here is undone. A mirror only pulls, whatever `pull_only` says.
+    pub mirror: bool,
     /// What happens to a conflict that cannot be merged.
     pub conflicts: Conflicts,
     /// Files above this many MiB are not synced. 0 lifts the limit.
@@ -113,6 +115,7 @@ impl Default for Config {
             timeout: 60,
             chunks: Chunks::default(),
             pull_only: false,
+            mirror: false,
             conflicts: Conflicts::default(),
             max_size_mb: 50,
             only: Vec::new(),

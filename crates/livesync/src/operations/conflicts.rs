@@ -6,7 +6,7 @@ use reconciler::{ActionKind, Report, Resolution, Scope, Version, live_versions};
 use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, folded};
 use crate::rounds::Rounds;
 use crate::{Error, Observer, State};
 
@@ -86,13 +86,13 @@ impl Conflicts<'_> {
         };
         let mut conflicts = Vec::new();
         for id in ids {
-            let (versions, has_mine) = self.sides(&id)?;
+            let (versions, has_mine) = sides(self.state, &id)?;
             let [first, _, ..] = &versions[..] else { continue };
-            let mut sides = Vec::new();
+            let mut shown = Vec::new();
             for (index, version) in versions.iter().enumerate() {
                 let (rev, file) = (version.rev().clone(), &version.file);
                 let diff = if diff && index > 0 { self.catalog.diff(first, version).await? } else { None };
-                sides.push(Side {
+                shown.push(Side {
                     rev,
                     mine: has_mine && index == 0,
                     deleted: file.deleted,
@@ -101,7 +101,7 @@ impl Conflicts<'_> {
                     diff,
                 });
             }
-            conflicts.push(Conflict { path: first.file.bare_path().to_owned(), sides });
+            conflicts.push(Conflict { path: first.file.bare_path().to_owned(), sides: shown });
         }
         conflicts.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(conflicts)
@@ -111,17 +111,16 @@ impl Conflicts<'_> {
         self.rounds.ensure_writable()?;
         let _lock = self.rounds.lock().await;
         let (id, _) = self.catalog.document(&path)?;
-        let (known, _) = self.sides(&id)?;
+        let (known, _) = sides(self.state, &id)?;
         let round = self.rounds.begin(self.observer).await?;
         let scope = Scope::Paths(known.iter().filter_map(|version| version.file.vault_path().ok()).collect());
         // An edit to the file becomes this device's side.
         let mut report = self.rounds.run_until_settled(&round, scope.clone()).await?;
 
-        let (versions, has_mine) = self.sides(&id)?;
+        let (versions, has_mine) = sides(self.state, &id)?;
         let is_news = |version: &Version| known.iter().all(|seen| seen.rev() != version.rev());
         // A new version of this device's own side is the user's edit, unless it has just arrived.
-        let fold = |path: &str| reconciler::plain_spelling(path).to_lowercase();
-        let is_this_file = |other: &str| fold(other) == fold(&path);
+        let is_this_file = |other: &str| folded(other) == folded(&path);
         let is_downloaded = report
             .actions
             .iter()
@@ -165,21 +164,21 @@ impl Conflicts<'_> {
             }
         };
         if let Some(rev) = chosen {
-            let resolution = Resolution { keep: rev.clone(), copy_others: keep == Keep::Both };
+            let resolution = Resolution { keep: rev.clone(), copy_others: keep == Keep::Both, content: None };
             round.resolve(&id, resolution).await?.map_err(|cause| Error::Path(cause.at(&path)))?;
             report.extend(self.rounds.run_until_settled(&round, scope).await?);
         }
         report.problems.retain(|problem| is_this_file(&problem.path));
         Ok(report)
     }
+}
 
-    /// A document's live versions, and whether the first is the one in this folder.
-    fn sides(&self, id: &DocId) -> Result<(Vec<Version>, bool), Error> {
-        let mut versions = live_versions(&self.state.tree(id)?);
-        let base = self.state.record(id)?.synced.map(|synced| synced.rev);
-        let is_mine = |version: &Version| Some(version.rev()) == base.as_ref();
-        versions.sort_by_key(|version| !is_mine(version));
-        let has_mine = versions.first().is_some_and(is_mine);
-        Ok((versions, has_mine))
-    }
+/// A document's live versions, and whether the first is the one in this folder.
+pub(super) fn sides(state: &State, id: &DocId) -> Result<(Vec<Version>, bool), Error> {
+    let mut versions = live_versions(&state.tree(id)?);
+    let base = state.record(id)?.synced.map(|synced| synced.rev);
+    let is_mine = |version: &Version| Some(version.rev()) == base.as_ref();
+    versions.sort_by_key(|version| !is_mine(version));
+    let has_mine = versions.first().is_some_and(is_mine);
+    Ok((versions, has_mine))
 }

@@ -150,7 +150,10 @@ impl Steps for Joining<'_> {
             if self.parts.rounds.pull_only {
                 session.choose_witnesses().await?;
             }
-            Ok::<_, Error>(self.parts.rounds.on(session, options).run(Scope::Everything).await?)
+            let round = self.parts.rounds.on(session, options);
+            let outcome = round.run(Scope::Everything).await;
+            self.parts.rounds.note_changes(outcome.as_ref().unwrap_or(&round.report_so_far()));
+            Ok::<_, Error>(outcome?)
         };
         Ok(scan.await?)
     }

@@ -7,6 +7,7 @@
 pub(crate) mod backup;
 pub(crate) mod conflicts;
 pub(crate) mod devices;
+pub(crate) mod drafts;
 pub(crate) mod edit;
 pub(crate) mod fetch;
 pub(crate) mod files;
@@ -16,6 +17,7 @@ pub(crate) mod rebuild;
 pub(crate) mod rekey;
 pub(crate) mod repair;
 pub(crate) mod restore;
+mod revert;
 pub(crate) mod share;
 pub(crate) mod status;
 pub(crate) mod sync;
@@ -30,6 +32,7 @@ pub(crate) mod exports {
     pub use super::devices::{
         DeviceEntry, Devices, DevicesRequest, EncryptHiddenNamesRequest, ForgetRequest,
     };
+    pub use super::drafts::{DraftRequest, FinishDraftRequest};
     pub use super::edit::{BaseRequest, Expected, PutRequest, RemoveRequest, Written, transfer_file};
     pub use super::fetch::FetchRequest;
     pub use super::files::{Info, InfoRequest, ListRequest, Listed, ReadRequest};

@@ -70,7 +70,9 @@ pub(crate) struct Restorer<'a> {
 
 impl Restorer<'_> {
     pub async fn restore(&self, request: RestoreRequest) -> Result<Restored, Error> {
-        self.rounds.ensure_writable()?;
+        if self.rounds.pull_only {
+            return super::revert::revert(request, self.rounds, self.observer).await;
+        }
         let _lock = self.rounds.lock().await;
         let round = self
             .rounds

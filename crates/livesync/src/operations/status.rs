@@ -13,6 +13,7 @@ use setup_orchestrator::ports::SetupState;
 use vault_fs::{FLAG_FILES, Trash, missed_by};
 
 use crate::attempt::Attempt;
+use crate::catalog::current;
 use crate::guards::Guards;
 use crate::health::Health;
 use crate::rounds::Rounds;
@@ -33,6 +34,9 @@ pub struct Status {
     pub encrypted: bool,
     /// Whether this folder only pulls.
     pub pull_only: bool,
+    /// Whether it also undoes what is changed here.
+    #[serde(default)]
+    pub mirror: bool,
     /// The daemon, if one is running.
     pub daemon: Option<Health>,
     /// Whether `redflag.md` stops everything.
@@ -49,6 +53,9 @@ pub struct Status {
     pub changes: Vec<Action>,
     /// The paths that need attention.
     pub problems: Vec<Problem>,
+    /// The files whose change here keeps out a later change or deletion on the server, as of the last sync.
+    #[serde(default)]
+    pub server_ahead: Vec<String>,
     /// The versions that are in `trash/kept`.
     pub kept: Vec<String>,
     /// The synced files whose names some devices cannot use. They need no attention here.
@@ -144,6 +151,7 @@ impl Inspector<'_> {
             remote: self.peer.remote().address().to_owned(),
             encrypted: membership.is_some_and(|membership| membership.format.encrypt),
             pull_only: self.rounds.pull_only,
+            mirror: self.rounds.mirror,
             daemon,
             paused: self.guards.is_paused().unwrap_or(true),
             unfinished,
@@ -152,9 +160,25 @@ impl Inspector<'_> {
             synced_at: self.state.synced_at()?,
             changes,
             problems,
+            server_ahead: self.server_ahead()?,
             kept: self.trash.kept(),
             unportable,
         })
+    }
+
+    fn server_ahead(&self) -> Result<Vec<String>, Error> {
+        let mut paths = Vec::new();
+        for (id, problems) in self.state.pending()? {
+            let Some(problem) = problems.into_iter().find(|it| it.cause == Cause::NotSent) else { continue };
+            let (tree, synced) = (self.state.tree(&id)?, self.state.record(&id)?.synced);
+            let is_ahead = match synced {
+                Some(synced) => tree.live_leaves().iter().all(|leaf| leaf.rev != synced.rev),
+                None => current(&tree).is_some(),
+            };
+            paths.extend(is_ahead.then_some(problem.path));
+        }
+        paths.sort();
+        Ok(paths)
     }
 
     pub async fn explain(&self, ExplainRequest { path }: ExplainRequest) -> Result<Explanation, Error> {

@@ -57,6 +57,8 @@ pub struct RoundOptions {
     pub dry_run: bool,
     /// Whether the user has agreed to the deletion of a path, so that it is never held.
     pub is_deletion_allowed: Arc<dyn Fn(&str) -> bool + Send + Sync>,
+    /// Whether a change made here to a path gives way to the server's state. Its bytes are kept in `trash/kept`.
+    pub server_wins: Arc<dyn Fn(&str) -> bool + Send + Sync>,
     /// Whether a watcher knows a file to be half written. It is then left for later.
     pub being_written: Arc<dyn Fn(&VaultPath) -> bool + Send + Sync>,
     /// The time in Unix milliseconds. It dates deletions, and never chooses between contents.
@@ -75,6 +77,7 @@ impl RoundOptions {
             ledger_is_complete: true,
             dry_run: false,
             is_deletion_allowed: Arc::new(|_| false),
+            server_wins: Arc::new(|_| false),
             being_written: Arc::new(|_| false),
             now_ms,
             random,

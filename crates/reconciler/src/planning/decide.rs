@@ -19,6 +19,15 @@ impl Subject {
         }
     }
 
+    /// As a device that only pulls, except that a change made here is undone instead of reported.
+    pub(super) fn follow_server(&self) -> Step {
+        self.decide(Mode::Joining(Choices {
+            prefer: Prefer::Remote,
+            delete_extra: true,
+            ..Choices::default()
+        }))
+    }
+
     /// Whether one side has changed the file while another has deleted or moved it.
     pub(super) fn has_edit_and_deletion(&self) -> bool {
         let is_deleted_there = self.live.iter().any(|leaf| leaf.file.deleted);

@@ -73,7 +73,10 @@ impl Planner<'_> {
             // 3. Decide each file by itself. An edit that meets a deletion is completed once moves are known.
             for Observed { mut planned, subject } in batch {
                 if let Some(subject) = subject {
-                    planned.step = subject.decide(mode);
+                    planned.step = match (options.server_wins)(&planned.label) {
+                        true => subject.follow_server(),
+                        false => subject.decide(mode),
+                    };
                     on_disk.extend(
                         subject.disk.iter().filter(|_| is_plain_fetch).map(|file| file.found.identity),
                     );

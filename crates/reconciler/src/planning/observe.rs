@@ -155,14 +155,22 @@ impl Observer {
             // An editor that saves by truncating may be about to write.
             return Err(Cause::Changing);
         } else {
-            self.settings.check_size(found.stat.size)?;
+            // What could not be uploaded can still be replaced. A file that was always too large is left out.
+            let is_replaceable = (self.options.server_wins)(seen.path.as_str());
+            let synced_size = subject.synced.as_ref().filter(|_| is_replaceable).map(|synced| synced.size);
+            self.settings.check_size(found.stat.size.min(synced_size.unwrap_or(u64::MAX)))?;
             if !subject.tree.nodes().is_empty()
                 || subject.synced.is_some()
                 || content_kind(seen.path.as_str()) == ContentKind::Text
             {
-                let (digest, key) = self.fingerprint(&seen)?;
-                let same = subject.present().find(|version| ContentKey::of(&version.file) == key);
-                seen.key = Some(key);
+                let (digest, key) = match self.fingerprint(&seen) {
+                    Err(Cause::NotUtf8) if is_replaceable => {
+                        (self.vault.digest(&seen.path).map_err(Cause::unreadable)?, None)
+                    }
+                    other => other.map(|(digest, key)| (digest, Some(key)))?,
+                };
+                let same = subject.present().find(|version| Some(ContentKey::of(&version.file)) == key);
+                seen.key = key;
                 (seen.digest, seen.same_as) = (Some(digest), same.map(|version| version.rev().clone()));
             }
         }

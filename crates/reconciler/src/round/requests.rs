@@ -18,6 +18,8 @@ pub struct Resolution {
     pub keep: Rev,
     /// Whether the other leaves become files of their own. Otherwise they are kept in `trash/kept`.
     pub copy_others: bool,
+    /// New content for the leaf that stays. What that leaf had is kept in `trash/kept` too.
+    pub content: Option<Vec<u8>>,
 }
 
 impl Round {
@@ -79,12 +81,13 @@ impl Round {
             // The version on this disk is kept later, when the next run replaces it.
             let base = self.base_rev(id)?;
             others.retain(|version| Some(version.rev()) != base.as_ref());
+            others.extend(resolution.content.is_some().then(|| stays.clone()));
             self.applier().keep(&others, &self.reader).await?;
         }
         if discard.is_empty() {
             return Ok(Ok(()));
         }
-        let mut successor = Draft::successor(id, &stays, &discard);
+        let mut successor = Draft { bytes: resolution.content, ..Draft::successor(id, &stays, &discard) };
         (successor.file.mtime, successor.salt) = (self.options.now_ms, self.options.random.to_string());
         drafts.push(successor);
         let settlements = vec![(id.clone(), Settlement { drafts, discard })];

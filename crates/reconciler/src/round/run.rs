@@ -72,6 +72,11 @@ impl Round {
         Ok(self.outcomes.report())
     }
 
+    /// What a run had done when it failed.
+    pub fn report_so_far(&self) -> Report {
+        self.outcomes.report()
+    }
+
     /// Brings the replica up to date, and revives collected chunks that a file still needs.
     pub async fn pull(&self) -> Result<()> {
         let pulled = self.reviver.revive_collected(self.session.pull().await?).await?;

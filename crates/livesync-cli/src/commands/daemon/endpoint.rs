@@ -78,6 +78,13 @@ fn metrics(health: &Health) -> String {
         ("sent_total", "counter", "Files uploaded, reconciled or deleted on the server.", health.sent),
         ("received_total", "counter", "Files written or removed here.", health.received),
         ("failures_total", "counter", "Rounds that failed.", health.failures),
+        (
+            "hook_failing",
+            "gauge",
+            "Whether the hook's last run failed.",
+            health.hook_failure.is_some().into(),
+        ),
+        ("hook_failures_total", "counter", "Runs of the hook that failed.", health.hook_failures),
     ];
     metrics
         .map(|(name, kind, help, value)| {

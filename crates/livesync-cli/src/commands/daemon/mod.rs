@@ -35,7 +35,8 @@ pub struct Args {
     /// Serve /health and Prometheus /metrics on this loopback address
     #[arg(long, value_name = "ADDRESS")]
     metrics: Option<SocketAddr>,
-    /// Run this in the vault after each batch of changes, with the changed paths on its standard input, one to a line
+    /// Run this in the vault at the start and after each batch of changes, with the changed paths on its standard
+    /// input, one to a line. It is run again until it succeeds
     #[arg(last = true, value_name = "COMMAND")]
     hook: Vec<OsString>,
 }
@@ -47,7 +48,7 @@ fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
 
 pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let (root, stop, json) = (context.root()?, signal::stop()?, context.json);
-    let (hook, changed) = Hook::start(args.hook, root.clone());
+    let (triggers, triggered) = hook::triggers();
     let (activity, mut events) = tokio::sync::watch::channel(());
     tokio::spawn(async move {
         while events.changed().await.is_ok() {
@@ -57,12 +58,11 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     });
     let live = Live::new(move |event| {
         activity.send_replace(());
-        if let Event::Synced(report) = &event {
-            report.actions.iter().for_each(|action| drop(changed.send(action.path.clone())));
-        }
+        triggers.note(&event);
         // A reader that has gone away must not stop the syncing.
         if json { drop(output::json(&event)) } else { log(&event) }
     });
+    let hook = Hook::start(args.hook, root.clone(), triggered, live.clone());
     if let Some(address) = args.metrics {
         endpoint::start(address, live.clone()).await?;
     }
