@@ -1,9 +1,9 @@
 //! The replica's files by path, as of the last sync. Nothing here changes the vault or the server, or needs the lock.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use datastructure::{ChunkId, DocId, Entry, Family, Metadata, Namespace, Node, Rev, RevTree, VaultPath};
+use datastructure::{ChunkId, DocId, Entry, Family, Metadata, Namespace, Node, RevTree, VaultPath};
 use derive_new::new;
 use reconciler::ports::Ledger;
 use reconciler::{ContentKey, Reconciler, Round, RoundOptions, Version, live_versions, plain_spelling};
@@ -11,6 +11,7 @@ use replicator::ports::Replica;
 use replicator::{Peer, Session};
 
 use crate::guards::Guards;
+use crate::timeline::Timeline;
 use crate::{Error, State};
 
 /// Larger files are not compared line by line.
@@ -39,8 +40,7 @@ impl Catalog {
 
     /// The document of a path as a user names it, deleted or not.
     pub fn document(&self, path: &str) -> Result<(DocId, RevTree<Entry>), Error> {
-        let (id, tree) =
-            self.find(path)?.ok_or_else(|| Error::NotFound(format!("the database has no file {path}")))?;
+        let (id, tree) = self.find(path)?.ok_or_else(|| no_file(path))?;
         match tree.winner().and_then(|winner| winner.body.as_ref()) {
             Some(Entry::Unreadable(cause)) => {
                 Err(Error::Path(reconciler::Cause::Undecodable(cause.clone()).at(path)))
@@ -71,20 +71,43 @@ impl Catalog {
         Ok(found.into_iter().next())
     }
 
-    /// Any revision of a file, from the server if its metadata is not held here.
-    pub async fn revision(&self, id: &DocId, tree: &RevTree<Entry>, rev: &Rev) -> Result<Version, Error> {
-        if tree.get(rev).is_none() {
-            return Err(Error::NotFound(format!("the file has no revision {rev}")));
+    /// The document of a file that the database has or had, or that only this device's history still knows.
+    pub fn file(&self, path: &str, timeline: &Timeline) -> Result<Option<(DocId, RevTree<Entry>)>, Error> {
+        let has_the_path =
+            |(_, name): &(_, &VaultPath)| plain_spelling(name.as_str()) == plain_spelling(path);
+        let remembered =
+            || timeline.names().find(has_the_path).map(|(id, _)| (id.clone(), RevTree::default()));
+        Ok(self.find(path)?.or_else(remembered))
+    }
+
+    /// The revision of a file whose id begins with `typed`, and the file's document. It may be from before a move.
+    pub async fn revision(&self, path: &str, typed: &str) -> Result<(DocId, Version), Error> {
+        let timeline = Timeline::load(&self.state)?;
+        let (file_id, _) = self.file(path, &timeline)?.ok_or_else(|| no_file(path))?;
+        let (id, rev) = timeline.find_revision(&file_id, typed)?;
+        let (tree, codec) = (self.state.whole_tree(&id)?, self.peer.codec()?);
+        let shown = timeline.shown(&id, &rev);
+        let mut file = shown.map_or(Ok(None), |shown| timeline.metadata(&id, &tree, shown, &codec))?;
+        if file.is_none() {
+            if self.state.entry(&id, &rev)?.is_none() {
+                self.peer.reader()?.pull_revisions(vec![(id.clone(), rev.clone())]).await?;
+            }
+            file = self.state.entry(&id, &rev)?.as_ref().and_then(Entry::as_file).cloned().map(Arc::new);
         }
-        if self.state.entry(id, rev)?.is_none() {
-            self.peer.reader()?.pull_revisions(vec![(id.clone(), rev.clone())]).await?;
-        }
-        match self.state.entry(id, rev)? {
-            Some(Entry::File(file)) => Ok(Version { history: tree.history(rev), file: file.into() }),
-            _ => Err(Error::NotFound(format!(
-                "revision {rev} is no longer available: the server has compacted it away"
-            ))),
-        }
+        let gone = || format!("revision {rev} is no longer available: the server has compacted it away");
+        let file = file.ok_or_else(|| Error::NotFound(gone()))?;
+        let file = match id != file_id && codec.is_addressed(&id, &file.path) {
+            true => self.renamed(&file, &file_id, path)?,
+            false => file,
+        };
+        Ok((file_id, Version { history: rev.into(), file }))
+    }
+
+    /// An old version of the file `id`, under the name that the file has now.
+    fn renamed(&self, old: &Metadata, id: &DocId, typed: &str) -> Result<Arc<Metadata>, Error> {
+        let name =
+            self.state.tree(id)?.leaves().into_iter().find_map(Node::file).map(|file| file.path.clone());
+        Ok(Arc::new(Metadata { path: name.unwrap_or_else(|| prefixed(typed)), ..old.clone() }))
     }
 
     /// For each file, a chunk that neither the server nor this device has, if that keeps it from being read.
@@ -111,24 +134,32 @@ impl Catalog {
     }
 
     /// The document of a file, or those of the vault's files in a folder, deleted ones included.
-    pub fn documents_at(&self, path: &str) -> Result<Vec<(DocId, RevTree<Entry>)>, Error> {
-        let mut documents: Vec<_> = self.find(path)?.into_iter().collect();
+    pub fn documents_at(
+        &self,
+        path: &str,
+        timeline: &Timeline,
+    ) -> Result<Vec<(DocId, RevTree<Entry>)>, Error> {
+        let mut documents: Vec<_> = self.file(path, timeline)?.into_iter().collect();
         if documents.iter().any(|(_, tree)| current(tree).is_some()) {
             return Ok(documents);
         }
+        let folder = format!("{}/", plain_spelling(path));
+        let is_below =
+            |file: &VaultPath| path.is_empty() || plain_spelling(file.as_str()).starts_with(&folder);
+        let mut remembered: BTreeSet<_> =
+            timeline.names().filter(|(_, name)| is_below(name)).map(|(id, _)| id).collect();
         self.state.trees(|id, tree| {
             let file = tree.leaves().into_iter().find_map(Node::file);
             let file = file.filter(|file| {
                 file.namespace() == Namespace::Vault || (self.hidden && file.namespace() == Namespace::Hidden)
             });
-            let is_below = |file: VaultPath| {
-                path.is_empty()
-                    || plain_spelling(file.as_str()).starts_with(&format!("{}/", plain_spelling(path)))
-            };
-            if file.is_some_and(|file| file.vault_path().is_ok_and(is_below)) {
+            if remembered.remove(&id)
+                || file.is_some_and(|file| file.vault_path().is_ok_and(|it| is_below(&it)))
+            {
                 documents.push((id, tree));
             }
         })?;
+        documents.extend(remembered.into_iter().map(|id| (id.clone(), RevTree::default())));
         if documents.is_empty() && !path.is_empty() {
             return Err(Error::NotFound(format!("the database has no file or folder {path}")));
         }
@@ -136,14 +167,18 @@ impl Catalog {
     }
 
     /// The lines by which two versions differ, if both are text that can still be read.
-    pub async fn diff(&self, old: &Version, new: &Version) -> Result<Option<String>, Error> {
+    pub async fn diff(&self, old: &Arc<Metadata>, new: &Arc<Metadata>) -> Result<Option<String>, Error> {
         let texts = self.texts(old, new).await?;
         Ok(replicator::task::blocking(move || texts.map(|[old, new]| merge::diff(&old, &new))).await)
     }
 
     /// The content of two versions, if both are text that can still be read and compared.
-    pub async fn texts(&self, one: &Version, other: &Version) -> Result<Option<[String; 2]>, Error> {
-        let files = vec![one.file.clone(), other.file.clone()];
+    pub async fn texts(
+        &self,
+        one: &Arc<Metadata>,
+        other: &Arc<Metadata>,
+    ) -> Result<Option<[String; 2]>, Error> {
+        let files = vec![one.clone(), other.clone()];
         if files.iter().any(|file| file.deleted || file.size > DIFF_BYTES) {
             return Ok(None);
         }
@@ -152,6 +187,10 @@ impl Catalog {
         let texts: Option<Vec<_>> = texts.map(|text| text.filter(|text| !text.contains('\0'))).collect();
         Ok(texts.and_then(|texts| texts.try_into().ok()))
     }
+}
+
+fn no_file(path: &str) -> Error {
+    Error::NotFound(format!("the database has no file {path}"))
 }
 
 /// The winner, unless it is a deletion that lost to an edit.

@@ -11,6 +11,7 @@
 //! | `client` | puts the parts together, and hands each operation those that it needs; the daemon; `init` and `clone` |
 //! | `operations` | one module for each thing that can be asked of an open vault |
 //! | `rounds`, `catalog` | syncing, one operation at a time; reading the replica by path |
+//! | `timeline` | the past of files: what this device saw, and when, and which files were moved |
 //! | `guards`, `attempt`, `health` | what stops a sync; an unfinished rebuild; what a daemon knows of itself |
 //! | `remote`, `backup` | the two kinds of remote: a CouchDB, and a backup file |
 //! | `config`, `state`, `environment` | settings and secrets; the local store; the clock and randomness |
@@ -42,6 +43,7 @@ mod operations;
 mod remote;
 mod rounds;
 mod state;
+mod timeline;
 
 pub use backup::BackupFile;
 pub use client::{

@@ -109,6 +109,7 @@ impl Rounds {
     pub async fn run(&self, round: &Round, scope: Scope) -> Result<Report, Error> {
         let is_everything = matches!(scope, Scope::Everything);
         let takes_all_changes = !matches!(scope, Scope::Only(_));
+        self.state.begin_history()?;
         let report = round.run(scope).await.inspect_err(|_| self.note_changes(&round.report_so_far()))?;
         if is_everything && (!report.actions.is_empty() || self.is_progress_stale(round)) {
             self.announce_progress(round).await.inspect_err(|_| self.note_changes(&report))?;
@@ -128,6 +129,10 @@ impl Rounds {
         .await?;
         if let Some(live) = self.live.get() {
             live.note_report(&report);
+        }
+        // The round has succeeded whatever comes of this, and the next one takes up what is left.
+        if let Err(error) = self.state.keep_attachments(round.session()).await {
+            tracing::warn!("could not yet add a replaced attachment to this device's history: {error}");
         }
         Ok(report)
     }

@@ -42,7 +42,12 @@ async fn read(client: &Client, path: &str, rev: Option<Rev>) -> String {
     let file = NamedTempFile::new().unwrap();
     client
         .call(
-            ReadRequest { path: path.to_owned(), rev, unchecked: false, into: file.path().to_owned() },
+            ReadRequest {
+                path: path.to_owned(),
+                rev: rev.map(|rev| rev.to_string()),
+                unchecked: false,
+                into: file.path().to_owned(),
+            },
             &quiet(),
         )
         .await

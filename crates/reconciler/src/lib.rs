@@ -46,9 +46,9 @@ mod state;
 pub use applying::Origin;
 pub use content::{Checked, Sink, Unchecked};
 pub use model::{
-    Action, ActionKind, Cause, ContentKey, Destination, Digest, Error, Intent, Kept, Mode, Phase, Problem,
-    Progress, RecentDeletions, Record, Replaced, Report, RoundOptions, Scope, Settings, Synced, Version,
-    likely_bases, live_versions, plain_spelling,
+    Action, ActionKind, Cause, ContentKey, Destination, Digest, Error, Intent, Kept, Link, Mode, Phase,
+    Problem, Progress, RecentDeletions, Record, Replaced, Report, RoundOptions, Scope, Settings, Synced, Tag,
+    Version, is_mergeable, likely_bases, live_versions, plain_spelling,
 };
 pub use planning::Scanner;
 pub use round::{Reconciler, Resolution, Round};

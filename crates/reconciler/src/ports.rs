@@ -53,6 +53,9 @@ pub trait Vault: Send + Sync {
     /// Makes each change whole or not at all, in order. All are durable on return.
     fn apply(&self, changes: Vec<Change>) -> io::Result<Vec<Result<Applied, Cause>>>;
 
+    /// Deletes a file from the trash, by its [`Applied::trashed_as`]. If that fails, it expires like the others.
+    fn remove_from_trash(&self, _place: &str) {}
+
     /// The files that changes have displaced, and that have not been released.
     fn set_aside(&self) -> io::Result<Vec<SetAside>>;
 
@@ -158,6 +161,8 @@ pub struct Applied {
     pub found: Option<Found>,
     /// The path in `trash/kept` of a version that was kept, relative to the vault.
     pub kept_as: Option<String>,
+    /// The same for a file that was removed to the trash that expires.
+    pub trashed_as: Option<String>,
 }
 
 /// What this device remembers of its vault. Its writes are ordered with those of the

@@ -163,7 +163,7 @@ impl Process {
             std::fs::write(&into, "").map_err(failed)?;
             self.call(ReadRequest {
                 path: path.to_owned(),
-                rev: Some(rev),
+                rev: Some(rev.to_string()),
                 unchecked: false,
                 into: into.clone(),
             })

@@ -90,8 +90,10 @@ impl Files {
 
     fn apply(&mut self, change: Change) -> Result<Applied, Cause> {
         match change {
-            Change::Keep { path, .. } => Ok(Applied { found: None, kept_as: Some(format!("trash/{path}")) }),
-            Change::Remove(old) => Ok(Applied { found: None, kept_as: self.take(&old)? }),
+            Change::Keep { path, .. } => {
+                Ok(Applied { kept_as: Some(format!("trash/{path}")), ..Applied::default() })
+            }
+            Change::Remove(old) => Ok(Applied { kept_as: self.take(&old)?, ..Applied::default() }),
             Change::Put { staged, path, replacing } => {
                 if self.files.contains_key(&path) && replacing.as_ref().is_none_or(|old| old.path != path) {
                     return Err(Cause::Changing);
@@ -101,7 +103,7 @@ impl Files {
                 let stat = Stat { inode: staged.identity, ..self.write(&path, bytes, mtime_ms) };
                 self.files.entry(path).and_modify(|file| file.1 = stat);
                 let found = Found { is_recent: mtime_ms == self.now_ms(), ..self.found(stat) };
-                Ok(Applied { found: Some(found), kept_as })
+                Ok(Applied { found: Some(found), kept_as, trashed_as: None })
             }
         }
     }

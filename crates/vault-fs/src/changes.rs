@@ -114,7 +114,7 @@ impl Batch<'_> {
             Change::Keep { staged, path } => {
                 let (place, kept) = self.trash_place(&path, true)?;
                 self.staged(&staged, None).rename(&kept).map_err(Cause::unwritable)?;
-                Ok(Applied { found: None, kept_as: Some(place) })
+                Ok(Applied { kept_as: Some(place), ..Applied::default() })
             }
         }
     }
@@ -133,7 +133,8 @@ impl Batch<'_> {
             place
         };
         self.remove_empty_folders(&old.path);
-        Ok(Applied { found: None, kept_as: old.keep.then_some(place) })
+        let (kept_as, trashed_as) = if old.keep { (Some(place), None) } else { (None, Some(place)) };
+        Ok(Applied { found: None, kept_as, trashed_as })
     }
 
     fn put(&mut self, staged: &Staged, path: &VaultPath, old: Option<Displaced>) -> Result<Applied, Cause> {
@@ -160,6 +161,7 @@ impl Batch<'_> {
         Ok(Applied {
             found: found.filter(|now| Stat { ctime: written.ctime, ..now.stat } == written),
             kept_as,
+            trashed_as: None,
         })
     }
 

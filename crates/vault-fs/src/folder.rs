@@ -203,6 +203,10 @@ impl Vault for Folder {
         self.apply_all(changes)
     }
 
+    fn remove_from_trash(&self, place: &str) {
+        let _ = crate::Trash::new(&self.root).remove(place);
+    }
+
     fn set_aside(&self) -> io::Result<Vec<SetAside>> {
         self.list_set_aside()
     }

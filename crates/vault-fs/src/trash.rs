@@ -52,6 +52,13 @@ impl Trash {
         Err(ErrorKind::AlreadyExists.into())
     }
 
+    /// Deletes the file at a place that [`Self::place`] gave, and the folders that this leaves empty.
+    pub(crate) fn remove(&self, place: &str) -> io::Result<()> {
+        let (file, trash) = (self.root.join(place), self.dir());
+        fs::remove_file(&file)?;
+        file.ancestors().skip(1).take_while(|folder| *folder != trash).try_for_each(fs::remove_dir)
+    }
+
     /// Where the trash is.
     pub fn dir(&self) -> PathBuf {
         self.root.join(STATE_DIR).join("trash")

@@ -151,9 +151,9 @@ fn a_first_revision_says_nothing_of_a_time_before_the_database_was_made() {
     let a = founder(&world);
     save_at(&a, &note(1), "edited since", 1);
     a.run(&["rebuild", "--yes"]).succeeds();
-    let files = a.contents();
-    a.run(&["restore", "--at", "2 hours ago"]).exits(ATTENTION).says("not available");
-    assert_eq!(a.contents(), files);
+    let (files, b) = (a.contents(), world.member("b"));
+    b.run(&["restore", "--at", "2 hours ago"]).exits(ATTENTION).says("not available");
+    assert_eq!(b.contents(), files);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod golden;
 mod history;
 mod repair;
 mod serve;
+mod timeline;
 
 use serde_json::{Value, json};
 use testkit::escaped;

@@ -1,6 +1,6 @@
 use std::io::{self, Write};
 
-use livesync::{ReadRequest, Rev, transfer_file};
+use livesync::{ReadRequest, transfer_file};
 
 use crate::context::Context;
 use crate::failure::{Exit, Result};
@@ -13,9 +13,9 @@ use crate::failure::{Exit, Result};
 pub struct Args {
     /// The file
     path: String,
-    /// This revision instead of the current one
+    /// This revision instead of the current one. The start of its id is enough
     #[arg(long)]
-    rev: Option<Rev>,
+    rev: Option<String>,
     /// Print a file that is reported as damaged, as the server has it
     #[arg(long)]
     unchecked: bool,

@@ -52,6 +52,17 @@ fn show(usage: &Usage) -> Result<()> {
             out!("  {:>11}  {}{}", size(file.size), bar(file.size, largest.size), safe(&file.path));
         }
     }
+    for (title, files) in [
+        ("Most history, which `livesync gc` frees", &usage.largest_history),
+        ("Largest deleted files, which `livesync gc --expire-deleted DAYS` frees", &usage.largest_deleted),
+    ] {
+        if let Some(largest) = files.first() {
+            out!("\n{title}");
+            for file in files {
+                out!("  {:>11}  {}{}", size(file.bytes), bar(file.bytes, largest.bytes), safe(&file.path));
+            }
+        }
+    }
     Ok(())
 }
 

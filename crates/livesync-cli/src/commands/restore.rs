@@ -1,4 +1,4 @@
-use livesync::{RestoreRequest, Restored, Rev};
+use livesync::{RestoreRequest, Restored};
 
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
@@ -12,16 +12,16 @@ use crate::{report, time};
 /// .livesync/trash/kept.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  livesync restore Projects/plan.md\n  livesync restore Projects --at '2 hours ago'\n  \
+    after_help = "Examples:\n  livesync restore Projects/plan.md\n  livesync restore Projects --at 'tuesday 18:00'\n  \
                         livesync restore --deleted --at 2027-01-02"
 )]
 pub struct Args {
     /// A file or a folder. By default, the whole vault
     path: Option<String>,
-    /// This revision of the file, as `livesync log` lists them
+    /// This revision of the file, as `livesync log` lists them. The start of its id is enough
     #[arg(long, requires = "path", conflicts_with_all = ["at", "deleted"])]
-    rev: Option<Rev>,
-    /// The state at this time. Files that were made later are deleted
+    rev: Option<String>,
+    /// The state that this device showed at this time. Later moves are undone, and later files are deleted
     #[arg(long, value_name = "TIME", value_parser = time::parse)]
     at: Option<i64>,
     /// Only bring deleted files back; with --at, those deleted since

@@ -26,6 +26,7 @@ use crate::catalog::Catalog;
 use crate::environment::System;
 use crate::guards::Guards;
 use crate::rounds::Rounds;
+use crate::state::Retention;
 use crate::{Chunks, Config, Credentials, Environment, Error, State, config, quiet, remote};
 
 /// The vault that holds `start`, looking upwards as Git does.
@@ -114,6 +115,8 @@ impl Client {
             }
             state.set_value("all-chunks", Some(&all_chunks))?;
         }
+        let (days, attachment_bytes) = (config.history_days, config.history_size_mb.saturating_mul(1 << 20));
+        state.keep_history(Retention { days, attachment_bytes, clock: environment.clone() })?;
         let name = root.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let device = Device { node: config.node_id.clone(), name: config.device_name.clone(), vault: name };
         let options =

@@ -49,6 +49,10 @@ pub struct Config {
     pub conflicts: Conflicts,
     /// Files above this many MiB are not synced. 0 lifts the limit.
     pub max_size_mb: u64,
+    /// For how many days this device keeps a version after it was replaced. 0 keeps none.
+    pub history_days: u32,
+    /// How many MiB of that history may be attachments.
+    pub history_size_mb: u64,
     /// If there are any, only these folders are synced.
     pub only: Vec<String>,
     /// Whether `.obsidian` and other hidden files are synced.
@@ -118,6 +122,8 @@ impl Default for Config {
             mirror: false,
             conflicts: Conflicts::default(),
             max_size_mb: 50,
+            history_days: 30,
+            history_size_mb: 100,
             only: Vec::new(),
             hidden: false,
             expose_hidden_names: false,

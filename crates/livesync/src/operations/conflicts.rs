@@ -91,7 +91,7 @@ impl Conflicts<'_> {
             let mut shown = Vec::new();
             for (index, version) in versions.iter().enumerate() {
                 let (rev, file) = (version.rev().clone(), &version.file);
-                let diff = if diff && index > 0 { self.catalog.diff(first, version).await? } else { None };
+                let diff = if diff && index > 0 { self.catalog.diff(&first.file, file).await? } else { None };
                 shown.push(Side {
                     rev,
                     mine: has_mine && index == 0,

@@ -113,7 +113,7 @@ impl Drafts<'_> {
         has_mine: bool,
     ) -> Result<[String; 2], Error> {
         let texts = match versions {
-            [mine, theirs] if has_mine => self.catalog.texts(mine, theirs).await?,
+            [mine, theirs] if has_mine => self.catalog.texts(&mine.file, &theirs.file).await?,
             _ => None,
         };
         texts.ok_or_else(|| {

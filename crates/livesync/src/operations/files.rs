@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use datastructure::{DocId, Metadata, Namespace, Rev};
 use reconciler::{Checked, Sink, Unchecked, Version, plain_spelling};
+use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -70,8 +71,8 @@ pub struct Info {
 pub struct ReadRequest {
     /// As in [`InfoRequest`].
     pub path: String,
-    /// Another revision than the winner.
-    pub rev: Option<Rev>,
+    /// Another revision than the winner, by the start of its id.
+    pub rev: Option<String>,
     /// Reads it even if it has the wrong size, or chunks that do not match their ids.
     #[serde(default)]
     pub unchecked: bool,
@@ -134,10 +135,12 @@ impl Files<'_> {
         &self,
         ReadRequest { path, rev, unchecked, into }: ReadRequest,
     ) -> Result<Listed, Error> {
-        let (id, tree) = self.catalog.document(&path)?;
-        let version = match rev {
-            None => current(&tree).ok_or_else(|| deleted(&path))?,
-            Some(rev) => self.catalog.revision(&id, &tree, &rev).await?,
+        let (id, version) = match rev {
+            Some(rev) => self.catalog.revision(&path, &rev).await?,
+            None => {
+                let (id, tree) = self.catalog.document(&path)?;
+                (id, current(&tree).ok_or_else(|| deleted(&path))?)
+            }
         };
         let (reader, files) = (self.catalog.reader()?, vec![version.file.clone()]);
         let written = match unchecked {
@@ -145,7 +148,7 @@ impl Files<'_> {
             false => reader.read_into(files, IntoFile(into)).await?,
         };
         written.into_iter().try_for_each(|result| result.map_err(|cause| Error::Path(cause.at(&path))))?;
-        Ok(Listed::new(&version, tree.is_conflicted()))
+        Ok(Listed::new(&version, self.state.tree(&id)?.is_conflicted()))
     }
 }
 

@@ -1,11 +1,16 @@
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use datastructure::{Entry, Metadata, Namespace, Node, Rev};
-use reconciler::Version;
+use datastructure::{DocId, Entry, Metadata, Namespace, Node, Rev, RevTree};
+use reconciler::ports::Ledger;
+use reconciler::{Link, plain_spelling};
+use replicator::Session;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Catalog, current, histories};
+use crate::state::{Change, Shown};
+use crate::timeline::{Move, Timeline};
 use crate::{Error, State};
 
 /// The history of a file, a folder or the vault, newest first, as far as this device or the server still has it.
@@ -13,10 +18,12 @@ use crate::{Error, State};
 pub struct LogRequest {
     /// A file or a folder. Empty for the whole vault.
     pub path: String,
-    /// Only this revision.
-    pub rev: Option<Rev>,
+    /// Only the revision whose id begins with this.
+    pub rev: Option<String>,
     /// Only revisions up to this time, in Unix milliseconds.
     pub at: Option<i64>,
+    /// Only revisions after this time.
+    pub since: Option<i64>,
     /// Only the deletions of files that are still deleted.
     pub deleted: bool,
     /// At most this many.
@@ -32,6 +39,15 @@ pub struct Logged {
     pub path: String,
     /// The revision.
     pub rev: Rev,
+    /// What happened to the file.
+    pub change: ChangeKind,
+    /// The path that it was moved from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    /// Its date in Unix milliseconds: when this device saw it, or for an earlier revision its `mtime`.
+    pub time: Option<i64>,
+    /// Whether it was made on this device. Absent if this device did not see it happen.
+    pub here: Option<bool>,
     /// Unix milliseconds. Absent once the server has compacted the revision away.
     pub mtime: Option<i64>,
     /// Bytes, as far as they are known.
@@ -45,71 +61,289 @@ pub struct Logged {
     pub diff: Option<String>,
 }
 
+/// What a revision did to its file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeKind {
+    /// It made the file, or brought it back.
+    Added,
+    /// It gave the file new content.
+    Changed,
+    /// It gave the file a new path, and perhaps new content too.
+    Moved,
+    /// It deleted the file.
+    Deleted,
+}
+
 pub(crate) struct Log<'a> {
     pub catalog: &'a Catalog,
     pub state: &'a Arc<State>,
 }
 
+/// A line of the log, before its content has been looked for.
+struct Line<'a> {
+    id: &'a DocId,
+    logged: Logged,
+    /// What it is sorted by: its time, but never later than that of a revision that came after it.
+    order: i64,
+    /// The version that it replaced.
+    parent: Option<(&'a DocId, Rev)>,
+}
+
+type Trees = BTreeMap<DocId, RevTree<Entry>>;
+
 impl Log<'_> {
     pub async fn log(&self, request: LogRequest) -> Result<Vec<Logged>, Error> {
-        let LogRequest { path, rev, at, deleted, limit, diff } = request;
-        let file = self.catalog.find(&path)?;
-        let mut documents = self.catalog.documents_at(&path)?;
-        documents.retain(|(_, tree)| !deleted || current(tree).is_none());
-        if at.is_none() {
-            documents.sort_by_key(|(_, tree)| Reverse(tree.leaves().into_iter().filter_map(time_of).max()));
-            documents.truncate(limit);
-        }
+        let LogRequest { path, rev, at, since, deleted, limit, diff } = request;
+        let timeline = Timeline::load(self.state)?;
+        let mut documents = self.catalog.documents_at(&path, &timeline)?;
+        let file = self.catalog.file(&path, &timeline)?.filter(|_| documents.len() == 1).map(|(id, _)| id);
+        let rev = match (rev, &file) {
+            (Some(typed), Some(id)) => Some(timeline.find_revision(id, &typed)?.1),
+            (Some(_), None) => return Err(Error::Usage(format!("{path} is a folder, and has no revisions"))),
+            (None, _) => None,
+        };
+
+        let scope = match file.as_ref().filter(|_| !deleted) {
+            Some(id) => timeline.origins(id),
+            None => {
+                let latest = |(id, tree): &(DocId, RevTree<Entry>)| {
+                    let seen = timeline.changes(id).iter().map(|change| change.at).max();
+                    seen.max(tree.leaves().into_iter().filter_map(|leaf| Some(leaf.file()?.mtime)).max())
+                };
+                let mut wanted: Vec<_> = documents
+                    .iter()
+                    .filter(|(id, tree)| {
+                        !deleted || (current(tree).is_none() && !timeline.has_moved_away(id, tree))
+                    })
+                    .filter(|document| since.is_none() || latest(document) > since)
+                    .collect();
+                if at.is_none() {
+                    wanted.sort_by_cached_key(|document| Reverse(latest(document)));
+                    // The two documents of a move make one line.
+                    wanted.truncate(limit.saturating_mul(2));
+                }
+                wanted.into_iter().map(|(id, _)| (id.clone(), u64::MAX)).collect()
+            }
+        };
+        documents.clear();
+        let other_ends = scope.keys().flat_map(|id| timeline.moves(id)).flat_map(|it| [&it.from, &it.to]);
+        let ids: HashSet<_> = other_ends.chain(scope.keys()).cloned().collect();
         let depth = if at.is_some() || rev.is_some() { usize::MAX } else { limit.saturating_add(1) };
         let session = self.catalog.reader()?.session().clone();
-        let documents =
-            histories(&session, self.state, documents.into_iter().map(|(id, _)| id).collect(), depth).await?;
+        let trees: Trees =
+            histories(&session, self.state, ids.into_iter().collect(), depth).await?.into_iter().collect();
 
-        let mut revisions = Vec::new();
-        for (_, tree) in &documents {
-            // A tombstone with a live body only ends a side of a conflict, and repeats its parent.
-            let is_an_event = |node: &Node<Entry>| !node.tombstone || tree.live_leaves().is_empty();
-            let is_shown = |node: &&Node<Entry>| match time_of(node) {
-                _ if deleted => tree.winner().is_some_and(|winner| winner.rev == node.rev),
-                _ if rev.is_some() => Some(&node.rev) == rev.as_ref(),
-                Some(time) => is_an_event(node) && at.is_none_or(|at| time <= at),
-                None => file.is_some() && at.is_none(),
-            };
-            revisions.extend(tree.nodes().iter().rev().filter(is_shown).map(|node| (tree, node)));
+        let mut lines = Vec::new();
+        for (id, tree) in &trees {
+            lines.extend(lines_of(id, tree, timeline.changes(id), &path));
         }
-        if file.is_none() {
-            revisions.sort_by_key(|(_, node)| Reverse(time_of(node)));
-        }
-        revisions.truncate(limit);
+        let is_in_scope = |id: &DocId, rev: &Rev| scope.get(id).is_some_and(|last| rev.generation() <= *last);
+        let moves: Vec<_> =
+            trees.keys().flat_map(|id| timeline.moves(id).filter(move |it| it.to == *id)).collect();
+        let mut lines = join_moves(lines, &moves, is_in_scope);
+        lines.sort_by_key(|line| Reverse((line.order, line.logged.rev.generation())));
+        let mut listed = HashSet::new();
+        lines.retain(|Line { id, logged, order, .. }| match logged.time {
+            _ if deleted && !(logged.deleted && listed.insert(*id)) => false,
+            _ if rev.is_some() => Some(&logged.rev) == rev.as_ref(),
+            Some(_) => at.is_none_or(|at| *order <= at) && since.is_none_or(|since| *order > since),
+            None => deleted || (file.is_some() && at.is_none() && since.is_none()),
+        });
+        lines.truncate(limit);
+        self.with_content(lines, &trees, &timeline, &session, diff && file.is_some()).await
+    }
 
-        let versions: Vec<_> = revisions.iter().map(|(tree, node)| Version::of(tree, node)).collect();
-        let files: Vec<_> = versions.iter().flatten().map(|version| &*version.file).collect();
-        let mut lost = self.catalog.lost_chunks(&session, &files).await?.into_iter();
-        let mut log = Vec::new();
-        for ((tree, node), version) in revisions.into_iter().zip(versions) {
-            let named = node.file().or_else(|| tree.nodes().iter().rev().find_map(Node::file));
-            let mut entry = Logged {
-                path: named.map_or(Namespace::split(&path).1, Metadata::bare_path).to_owned(),
-                rev: node.rev.clone(),
-                mtime: time_of(node),
-                size: version.as_ref().map(|version| version.file.size),
-                deleted: node.tombstone || version.as_ref().is_some_and(|version| version.file.deleted),
-                available: false,
-                diff: None,
-            };
-            if let Some(version) = version {
-                entry.available = lost.next().flatten().is_none();
-                let parent = tree.lineage(&node.rev).nth(1).and_then(|parent| Version::of(tree, parent));
-                if let Some(parent) = parent.filter(|_| diff && file.is_some() && entry.available) {
-                    entry.diff = self.catalog.diff(&parent, &version).await?;
-                }
+    /// Fills in whether each line's content can be had, and with `diff` what it changed.
+    async fn with_content(
+        &self,
+        lines: Vec<Line<'_>>,
+        trees: &Trees,
+        timeline: &Timeline<'_>,
+        session: &Session,
+        diff: bool,
+    ) -> Result<Vec<Logged>, Error> {
+        let metadata = |id: &DocId, rev: &Rev| match (
+            trees[id].get(rev).and_then(Node::file),
+            timeline.shown(id, rev),
+        ) {
+            (Some(file), _) => Ok(Some(Arc::new(file.clone()))),
+            (None, Some(shown)) => timeline.metadata(id, &trees[id], shown, &session.codec),
+            (None, None) => Ok(None),
+        };
+        let (mut log, mut unsure) = (Vec::new(), Vec::new());
+        for (index, Line { id, logged, .. }) in lines.iter().enumerate() {
+            // A deletion's content is that of the version before it.
+            let rev =
+                lines[index].parent.as_ref().filter(|_| logged.deleted).map_or(&logged.rev, |(_, rev)| rev);
+            let kept = timeline.shown(id, rev).and_then(|shown| shown.content);
+            let mut available = kept.map_or(Ok(false), |key| self.state.has_base(key))?;
+            if !available && let Some(file) = metadata(id, rev)?.or(metadata(id, &logged.rev)?) {
+                unsure.push((index, file));
+                available = true;
             }
-            log.push(entry);
+            log.push(Logged { available, ..logged.clone() });
+        }
+        let files: Vec<_> = unsure.iter().map(|(_, file)| &**file).collect();
+        for ((index, _), lost) in unsure.iter().zip(self.catalog.lost_chunks(session, &files).await?) {
+            log[*index].available = lost.is_none();
+        }
+        for (Line { id, parent, .. }, logged) in lines.iter().zip(&mut log).filter(|_| diff) {
+            if let Some((parent_id, parent)) = parent.as_ref().filter(|_| logged.available && !logged.deleted)
+                && let (Some(new), Some(old)) = (metadata(id, &logged.rev)?, metadata(parent_id, parent)?)
+            {
+                logged.diff = self.catalog.diff(&old, &new).await?;
+            }
         }
         Ok(log)
     }
 }
 
-fn time_of(node: &Node<Entry>) -> Option<i64> {
-    Some(node.file()?.mtime)
+/// One line for each change that this device saw, and for each other revision. `typed` names a file without metadata.
+fn lines_of<'a>(id: &'a DocId, tree: &RevTree<Entry>, changes: &[Change], typed: &str) -> Vec<Line<'a>> {
+    let shown_name = changes.last().and_then(|change| change.after.as_ref().or(change.before.as_ref()));
+    let name = tree.nodes().iter().rev().find_map(Node::file).map(Metadata::bare_path);
+    let name = name.or(shown_name.map(|shown| shown.path.as_str())).unwrap_or(Namespace::split(typed).1);
+    let (mut lines, mut seen_with) = (Vec::new(), HashMap::new());
+
+    let mut later = i64::MAX;
+    for change @ Change { before, after, at, .. } in changes.iter().rev() {
+        let Some(shown) = after.as_ref().or(before.as_ref()) else { continue };
+        let rev = change.deletion.as_ref().unwrap_or(&shown.rev);
+        // A sync may bring several revisions at once, and shows only the last.
+        let is_new = |node: &&Node<Entry>| match before {
+            Some(before) => node.rev.generation() > before.rev.generation(),
+            None => node.rev == *rev || !(change.is_late || is_deletion(node)),
+        };
+        let brought: Vec<_> = tree.lineage(rev).take_while(is_new).collect();
+        later = later.min(*at);
+        seen_with.extend(brought.iter().map(|node| (&node.rev, (*at, later))));
+        let skipped = brought.get(1).filter(|node| node.file().is_some_and(|file| !file.deleted));
+        let parent = skipped.map(|node| &node.rev).or(before.as_ref().map(|before| &before.rev));
+        let from = before.as_ref().filter(|before| !is_same_name(before.path.as_str(), shown.path.as_str()));
+        let mut logged = shown_as(shown, kind(after.is_none(), parent.is_some(), from.is_some()));
+        (logged.rev, logged.time, logged.here) = (rev.clone(), Some(*at), Some(change.is_own));
+        logged.mtime = tree.get(rev).and_then(Node::file).map(|file| file.mtime).or(logged.mtime);
+        logged.from = from.map(|before| before.path.to_string());
+        lines.push(Line { id, logged, order: later, parent: parent.map(|rev| (id, rev.clone())) });
+    }
+
+    // What was on the disk before the first change may be all that is left of its revision.
+    let mut orders: HashMap<_, _> = lines.iter().map(|line| (line.logged.rev.clone(), line.order)).collect();
+    let mut unlisted = HashMap::new();
+    for Change { before, at, .. } in changes.iter().rev() {
+        unlisted
+            .extend(before.iter().filter(|it| !orders.contains_key(&it.rev)).map(|it| (&it.rev, (it, *at))));
+    }
+    let listed: HashSet<_> = orders.keys().cloned().collect();
+    for (shown, replaced_at) in
+        unlisted.values().filter(|(shown, _)| tree.get(&shown.rev).and_then(Node::file).is_none())
+    {
+        let logged = shown_as(shown, kind(false, shown.rev.generation() > 1, false));
+        let order = logged.time.unwrap_or(i64::MAX).min(replaced_at - 1);
+        orders.insert(shown.rev.clone(), order);
+        lines.push(Line { id, logged, order, parent: None });
+    }
+
+    // Children come before their parents here, so each parent finds the order of its child.
+    let mut before_child: HashMap<&Rev, i64> = HashMap::new();
+    for node in tree.nodes().iter().rev() {
+        let (file, seen) = (node.file(), seen_with.get(&node.rev));
+        let time = seen.map(|(at, _)| *at).or(file.map(|file| file.mtime)).filter(|_| file.is_some());
+        let limit = before_child.get(&node.rev).copied();
+        let guess = seen.map(|(_, order)| *order).or(time).into_iter().chain(limit).min().unwrap_or(i64::MIN);
+        let order = orders.get(&node.rev).copied().unwrap_or(guess);
+        if let Some(parent) = node.parent.as_ref().filter(|_| order > i64::MIN) {
+            before_child.entry(parent).and_modify(|known| *known = order.min(*known)).or_insert(order);
+        }
+        // A tombstone beside a live leaf only ends a side of a conflict, and a forwarding only repeats a move.
+        let is_repeat = (node.tombstone && !tree.live_leaves().is_empty())
+            || matches!(Link::of(&node.rev), Some(Link::Forwarded { .. }));
+        if is_repeat || listed.contains(&node.rev) || orders.contains_key(&node.rev) {
+            continue;
+        }
+        let parent = node.parent.as_ref().filter(|rev| !tree.get(rev).is_some_and(is_deletion));
+        let path = file.map_or(name, Metadata::bare_path);
+        let from = parent.and_then(|rev| tree.get(rev)?.file()).map(Metadata::bare_path);
+        let from = from.filter(|from| file.is_some() && !is_same_name(from, path));
+        let logged = Logged {
+            path: path.to_owned(),
+            rev: node.rev.clone(),
+            change: kind(is_deletion(node), parent.is_some(), from.is_some()),
+            from: from.map(str::to_owned),
+            time,
+            here: seen.map(|_| false),
+            mtime: file.map(|file| file.mtime),
+            size: file.map(|file| file.size),
+            deleted: is_deletion(node),
+            available: false,
+            diff: None,
+        };
+        lines.push(Line { id, logged, order, parent: parent.map(|rev| (id, rev.clone())) });
+    }
+    lines
+}
+
+/// Makes one line of the two halves of each move, and keeps the lines of which a half is in scope.
+fn join_moves<'a>(
+    mut lines: Vec<Line<'a>>,
+    moves: &[&Move],
+    is_in_scope: impl Fn(&DocId, &Rev) -> bool,
+) -> Vec<Line<'a>> {
+    let places: HashMap<_, _> =
+        lines.iter().enumerate().map(|(at, line)| ((line.id, line.logged.rev.clone()), at)).collect();
+    let mut wanted: Vec<_> = lines.iter().map(|line| is_in_scope(line.id, &line.logged.rev)).collect();
+    for Move { from, departure, to, arrival } in moves {
+        let (Some(&gone), Some(&new)) =
+            (places.get(&(from, departure.clone())), places.get(&(to, arrival.clone())))
+        else {
+            continue;
+        };
+        let Ok([old, line]) = lines.get_disjoint_mut([gone, new]) else { continue };
+        // A moved file keeps its mtime, so only the deletion tells when it was moved.
+        if line.logged.here.is_none() && old.logged.time.is_some() {
+            (line.order, line.logged.time, line.logged.here) = (old.order, old.logged.time, old.logged.here);
+        }
+        (line.logged.change, line.logged.from) = (ChangeKind::Moved, Some(old.logged.path.clone()));
+        line.parent = old.parent.clone();
+        (wanted[new], wanted[gone]) = (wanted[new] || wanted[gone], false);
+    }
+    lines.into_iter().zip(wanted).filter_map(|(line, is_wanted)| is_wanted.then_some(line)).collect()
+}
+
+fn shown_as(Shown { path, rev, size, mtime, .. }: &Shown, change: ChangeKind) -> Logged {
+    let (path, rev, size, deleted) =
+        (path.to_string(), rev.clone(), Some(*size), change == ChangeKind::Deleted);
+    Logged {
+        path,
+        rev,
+        change,
+        from: None,
+        time: *mtime,
+        here: None,
+        mtime: *mtime,
+        size,
+        deleted,
+        available: false,
+        diff: None,
+    }
+}
+
+fn kind(is_deleted: bool, has_parent: bool, is_renamed: bool) -> ChangeKind {
+    match (is_deleted, has_parent, is_renamed) {
+        (true, ..) => ChangeKind::Deleted,
+        (false, false, _) => ChangeKind::Added,
+        (false, true, false) => ChangeKind::Changed,
+        (false, true, true) => ChangeKind::Moved,
+    }
+}
+
+fn is_deletion(node: &Node<Entry>) -> bool {
+    node.tombstone
+        || node.file().is_some_and(|file| file.deleted)
+        || matches!(Link::of(&node.rev), Some(Link::Moved { .. }))
+}
+
+fn is_same_name(one: &str, other: &str) -> bool {
+    plain_spelling(one) == plain_spelling(other)
 }

@@ -37,7 +37,7 @@ pub(crate) mod exports {
     pub use super::fetch::FetchRequest;
     pub use super::files::{Info, InfoRequest, ListRequest, Listed, ReadRequest};
     pub use super::gc::{CollectRequest, Collected, Consent};
-    pub use super::log::{LogRequest, Logged};
+    pub use super::log::{ChangeKind, LogRequest, Logged};
     pub use super::rebuild::{RebuildRequest, Stakes, StakesRequest};
     pub use super::rekey::{RekeyPlan, RekeyPlanRequest, RekeyReport, RekeyRequest};
     pub use super::repair::{RepairRequest, Repaired, Unrepaired};
@@ -45,7 +45,7 @@ pub(crate) mod exports {
     pub use super::share::{AddressFlaw, SharedSettingsRequest, address_flaws, doctor_objects, shareable};
     pub use super::status::{ExplainRequest, Explanation, Status, StatusRequest, Unportable};
     pub use super::sync::SyncRequest;
-    pub use super::usage::{Share, Usage, UsageRequest};
+    pub use super::usage::{FileShare, Share, Usage, UsageRequest};
     pub use super::verify::{Verified, VerifyRequest};
     pub use crate::backup::BackedUp;
 }

@@ -1,14 +1,20 @@
+mod earlier;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datastructure::{DocId, Entry, Metadata, Namespace, Node, Rev, RevTree};
-use reconciler::ports::Vault;
-use reconciler::{Cause, ContentKey, Problem, Report, RoundOptions, Scope, Settings, plain_spelling};
+use datastructure::{DocId, Metadata, Node, VaultPath};
+use reconciler::ports::{Ledger, Vault};
+use reconciler::{
+    Cause, ContentKey, Problem, Report, RoundOptions, Scope, Settings, Version, live_versions, plain_spelling,
+};
 use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
 
+use self::earlier::{Past, Wish};
 use crate::catalog::{Catalog, current, histories};
 use crate::rounds::Rounds;
+use crate::timeline::Timeline;
 use crate::{Error, Observer, State};
 
 /// Brings back an earlier state as new revisions, so that a restore can itself be undone.
@@ -18,8 +24,8 @@ use crate::{Error, Observer, State};
 pub struct RestoreRequest {
     /// A file or a folder. Empty for the whole vault.
     pub path: String,
-    /// This revision of a file.
-    pub rev: Option<Rev>,
+    /// The revision of a file whose id begins with this.
+    pub rev: Option<String>,
     /// The state at this time, in Unix milliseconds. Files that are younger are deleted.
     pub at: Option<i64>,
     /// Only brings deleted files back: with `at`, those deleted since.
@@ -49,14 +55,6 @@ pub struct Restored {
     pub undo_needs_consent: bool,
     /// The sync that followed.
     pub report: Report,
-}
-
-/// What a file is to become.
-enum Wish<'a> {
-    AsItIs,
-    Like(&'a Metadata),
-    Gone,
-    Unknown(Cause),
 }
 
 pub(crate) struct Restorer<'a> {
@@ -135,6 +133,8 @@ impl Restorer<'_> {
         } else {
             round.republish(files.clone()).await?.into_iter().collect()
         };
+        let published = files.iter().map(|(id, _)| id).filter(|id| !only_shows && !failed.contains_key(*id));
+        self.state.expect_restore(published.cloned(), restored.undo_at);
         for (id, file) in files {
             let path = file.bare_path().to_owned();
             match failed.get(&id) {
@@ -175,25 +175,36 @@ impl Restorer<'_> {
         let mtime = restored.undo_at + 1;
         let again = |file: &Metadata| Metadata { mtime, deleted: false, ..file.clone() };
         if let Some(rev) = &request.rev {
-            let (id, tree) = self
-                .catalog
-                .find(&request.path)?
-                .ok_or_else(|| Error::NotFound(format!("the database has no file {}", request.path)))?;
-            let file = self.catalog.revision(&id, &tree, rev).await?.file;
+            let (id, Version { file, history }) = self.catalog.revision(&request.path, rev).await?;
             if !session.codec.is_addressed(&id, &file.path) {
-                return Err(Error::NotFound(format!("revision {rev} holds another file's document")));
+                return Err(Error::NotFound(format!(
+                    "revision {} holds another file's document",
+                    history.rev()
+                )));
             }
             return Ok(vec![(id, Metadata { deleted: file.deleted, ..again(&file) })]);
         }
-        let undeletes = request.deleted || request.at.is_none();
-        let mut documents = self.catalog.documents_at(&request.path)?;
-        let is_one_file = documents.len() == 1;
-        documents.retain(|(_, tree)| {
-            let is_later = |at| tree.winner().and_then(Node::file).is_none_or(|file| file.mtime > at);
-            request.at.is_none_or(is_later) && !(undeletes && current(tree).is_some())
-        });
+        let (timeline, database_created) = (&Timeline::load(self.state)?, session.control.identity().created);
+        let past = Past { timeline, state: self.state, codec: &session.codec, database_created };
+        let time = request.at.filter(|_| !request.deleted);
+        let mut documents = self.catalog.documents_at(&request.path, timeline)?;
+        let skips_moved = time.is_none() && documents.len() != 1;
+        if let Some(at) = time {
+            for id in past.companions(&Vec::from_iter(documents.iter().map(|(id, _)| id)), at)? {
+                documents.push((id.clone(), self.state.tree(&id)?));
+            }
+        }
+        let mut ids = Vec::new();
+        for (id, tree) in documents {
+            let is_lost = current(&tree).is_none() && !(skips_moved && timeline.has_moved_away(&id, &tree));
+            if (time.is_some() || is_lost)
+                && request.at.map_or(Ok(true), |at| past.has_changed(&id, &tree, at))?
+            {
+                ids.push(id);
+            }
+        }
         let mut present = HashSet::new();
-        if undeletes && !is_one_file {
+        if skips_moved {
             self.state.trees(|_, tree| {
                 present.extend(
                     current(&tree).filter(|now| now.file.size > 0).map(|now| ContentKey::of(&now.file)),
@@ -201,24 +212,25 @@ impl Restorer<'_> {
             })?;
         }
 
-        let (ids, depth) =
-            (documents.into_iter().map(|(id, _)| id).collect(), if undeletes { 3 } else { usize::MAX });
-        let (mut files, created) = (Vec::new(), session.control.identity().created);
-        for (id, tree) in histories(session, self.state, ids, depth).await? {
-            let now = current(&tree).map(|version| version.file);
-            match request
-                .at
-                .filter(|_| !undeletes)
-                .map_or_else(|| before_deletion(&tree), |at| as_of(&tree, at, created))
-            {
-                // It was moved, not lost.
-                Wish::Like(file) if present.contains(&ContentKey::of(file)) => {}
-                Wish::Like(file)
-                    if now.as_ref().is_some_and(|now| ContentKey::of(now) == ContentKey::of(file)) => {}
+        let mut files = Vec::new();
+        for (id, tree) in
+            histories(session, self.state, ids, if time.is_some() { usize::MAX } else { 3 }).await?
+        {
+            // In a conflict, this device's side is the one that is restored.
+            let base = self.state.record(&id)?.synced.map(|synced| synced.rev);
+            let own = live_versions(&tree).into_iter().find(|it| Some(it.rev()) == base.as_ref());
+            let now = own.or(current(&tree)).map(|version| version.file);
+            let is_current = |file: &Metadata| {
+                let look = |file| (ContentKey::of(file), plain_spelling(&file.path));
+                now.as_deref().map(look) == Some(look(file))
+            };
+            match time.map_or_else(|| past.before_deletion(&id, &tree), |at| past.as_of(&id, &tree, at))? {
+                // Content that is present elsewhere was moved, and is not lost.
+                Wish::Like(file) if present.contains(&ContentKey::of(&file)) || is_current(&file) => {}
                 Wish::Like(file) if !session.codec.is_addressed(&id, &file.path) => {
                     restored.unavailable.push(Cause::Misaddressed.at(file.bare_path()))
                 }
-                Wish::Like(file) => files.push((id, again(file))),
+                Wish::Like(file) => files.push((id, again(&file))),
                 Wish::Gone => {
                     let Some(now) = now else { continue };
                     match self.reason_to_spare(session, &id, &now) {
@@ -227,12 +239,9 @@ impl Restorer<'_> {
                     }
                 }
                 Wish::Unknown(cause) => {
-                    let path = tree
-                        .leaves()
-                        .into_iter()
-                        .find_map(Node::file)
-                        .map_or(id.as_str(), Metadata::bare_path);
-                    restored.unavailable.push(cause.at(path));
+                    let path = tree.leaves().into_iter().find_map(Node::file).map(Metadata::bare_path);
+                    let path = path.or(timeline.name(&id).map(VaultPath::as_str));
+                    restored.unavailable.push(cause.at(path.unwrap_or(id.as_str())));
                 }
                 Wish::AsItIs => {}
             }
@@ -246,45 +255,5 @@ impl Restorer<'_> {
         excluded
             .or(self.settings.check_size(file.size).err())
             .or((!session.codec.is_addressed(id, &file.path)).then_some(Cause::Misaddressed))
-    }
-}
-
-fn lineage(tree: &RevTree<Entry>) -> impl Iterator<Item = &Node<Entry>> {
-    tree.winner().into_iter().flat_map(|winner| tree.lineage(&winner.rev))
-}
-
-/// An ordinary file's deletion still names its chunks, so it serves where the server has compacted its parent away.
-fn before_deletion(tree: &RevTree<Entry>) -> Wish<'_> {
-    let mut bodies =
-        lineage(tree).filter(|node| !node.tombstone || node.file().is_some()).map_while(Node::file);
-    let last_seen = bodies.next();
-    let has_content = |file: &&Metadata| {
-        !file.deleted
-            || (file.namespace() == Namespace::Vault && (file.size == 0) == file.children.is_empty())
-    };
-    let earlier = last_seen.into_iter().chain(bodies).find(|file| !file.deleted);
-    earlier.or(last_seen.filter(has_content)).map_or(Wish::Unknown(Cause::Compacted), Wish::Like)
-}
-
-fn as_of(tree: &RevTree<Entry>, at: i64, database_created: Option<i64>) -> Wish<'_> {
-    // Whatever its own date says, a revision was there before the one that replaced it.
-    let (mut oldest, mut replaced_at) = (None, i64::MAX);
-    for node in lineage(tree).filter(|node| !node.tombstone) {
-        match node.file() {
-            Some(file) if file.mtime.min(replaced_at - 1) > at => {
-                (oldest, replaced_at) = (Some(node), file.mtime.min(replaced_at));
-            }
-            Some(file) => return if file.deleted { Wish::Gone } else { Wish::Like(file) },
-            None => return Wish::Unknown(Cause::Compacted),
-        }
-    }
-    match oldest {
-        // A rebuild gives every file a first revision, however old the file is.
-        Some(_) if database_created.is_some_and(|created| at < created) => {
-            Wish::Unknown(Cause::BeforeDatabase)
-        }
-        Some(first) if first.rev.generation() == 1 => Wish::Gone,
-        Some(_) => Wish::Unknown(Cause::Compacted),
-        None => Wish::AsItIs,
     }
 }

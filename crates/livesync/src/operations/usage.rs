@@ -1,6 +1,7 @@
 //! Why the database is as large as it is. Only a sample of the chunks is read.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use datastructure::{ChunkId, ContentKind, DocId, Entry, Metadata, Node, RevTree, Seq};
@@ -47,6 +48,19 @@ pub struct Usage {
     pub files: u64,
     /// The largest of them.
     pub largest: Vec<Listed>,
+    /// The files whose older revisions take the most.
+    pub largest_history: Vec<FileShare>,
+    /// The deleted files that take the most.
+    pub largest_deleted: Vec<FileShare>,
+}
+
+/// One file's part of a [`Share`]. A chunk that several files name counts for one of them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FileShare {
+    /// The file.
+    pub path: String,
+    /// Its estimated part of the server's files.
+    pub bytes: u64,
 }
 
 /// One use of the space.
@@ -66,6 +80,9 @@ enum Use {
     History,
 }
 
+/// A chunk's use, its estimated size, and the number of the file that it counts for.
+type Uses = HashMap<u64, (Use, u64, usize)>;
+
 pub(crate) struct Meter<'a> {
     pub rounds: &'a Rounds,
     pub state: &'a Arc<State>,
@@ -83,7 +100,8 @@ impl Meter<'_> {
         )
         .await?;
         collection.round.pull().await?;
-        let (mut usage, mut uses) = (Usage::default(), HashMap::new());
+        let (mut usage, mut uses) = (Usage::default(), Uses::new());
+        let mut paths = Vec::new();
         let encrypted = collection.round.session().codec.format().encrypt;
 
         let mut since = Some(Seq::start());
@@ -91,26 +109,32 @@ impl Meter<'_> {
             let page = collection.document_page(&from).await?;
             since = (!page.last).then_some(page.next);
             for (_, tree) in &page.documents {
-                note_uses(tree, encrypted, &mut uses);
+                note_uses(tree, encrypted, paths.len(), &mut uses);
+                paths.push(tree.nodes().iter().rev().find_map(Node::file).map(|file| file.path.clone()));
                 usage.files += u64::from(current(tree).is_some());
                 usage
                     .largest
                     .extend(current(tree).map(|version| Listed::new(&version, tree.is_conflicted())));
             }
-            usage.largest.sort_by_key(|file| std::cmp::Reverse(file.size));
+            usage.largest.sort_by_key(|file| Reverse(file.size));
             usage.largest.truncate(LARGEST);
         }
 
         let (mut after, mut sample) = (None, Vec::new());
+        let mut by_file: BTreeMap<_, u64> = BTreeMap::new();
         loop {
             let page = collection.chunk_page(after).await?;
             let Some(last) = page.last() else { break };
             after = Some(last.id.clone());
             for chunk in page {
-                let (share, bytes) = match uses.get(&key(chunk.id.as_str())) {
-                    Some((Use::Live, bytes)) => (&mut usage.live, *bytes),
-                    Some((Use::Deleted, bytes)) => (&mut usage.deleted, *bytes),
-                    Some((Use::History, bytes)) => (&mut usage.history, *bytes),
+                let found = uses.get(&key(chunk.id.as_str()));
+                if let Some(&(kind @ (Use::Deleted | Use::History), bytes, file)) = found {
+                    *by_file.entry((kind, file)).or_default() += bytes + CHUNK_OVERHEAD;
+                }
+                let (share, bytes) = match found {
+                    Some((Use::Live, bytes, _)) => (&mut usage.live, *bytes),
+                    Some((Use::Deleted, bytes, _)) => (&mut usage.deleted, *bytes),
+                    Some((Use::History, bytes, _)) => (&mut usage.history, *bytes),
                     None => {
                         // Ids are hashes, so the first are as good a sample as any.
                         sample.extend((sample.len() < SAMPLE).then_some(chunk.id));
@@ -129,9 +153,15 @@ impl Meter<'_> {
         let info = &collection.round.session().control.info;
         let shares = [&mut usage.live, &mut usage.history, &mut usage.deleted, &mut usage.unused];
         let estimated: f64 = shares.iter().map(|share| share.bytes as f64).sum();
-        for share in shares {
-            share.bytes = (share.bytes as f64 / estimated * info.active_bytes as f64) as u64;
-        }
+        let scaled = |bytes: u64| (bytes as f64 / estimated * info.active_bytes as f64) as u64;
+        shares.into_iter().for_each(|share| share.bytes = scaled(share.bytes));
+        [usage.largest_history, usage.largest_deleted] = [Use::History, Use::Deleted].map(|kind| {
+            let mut files: Vec<_> = by_file.iter().filter(|((found, _), _)| *found == kind).collect();
+            files.sort_by_key(|(_, bytes)| Reverse(**bytes));
+            let named =
+                files.into_iter().filter_map(|((_, file), bytes)| Some((paths[*file].clone()?, *bytes)));
+            named.take(LARGEST).map(|(path, bytes)| FileShare { path, bytes: scaled(bytes) }).collect()
+        });
         (usage.total_bytes, usage.uncompacted_bytes) =
             (info.file_bytes, info.file_bytes.saturating_sub(info.active_bytes));
         // Each collected chunk leaves a tombstone.
@@ -142,15 +172,18 @@ impl Meter<'_> {
     }
 }
 
-fn note_uses(tree: &RevTree<Entry>, encrypted: bool, uses: &mut HashMap<u64, (Use, u64)>) {
+fn note_uses(tree: &RevTree<Entry>, encrypted: bool, number: usize, uses: &mut Uses) {
     let protected =
         reachability(tree, Retention::default()).map(|reachable| reachable.chunks).unwrap_or_default();
     let present = if current(tree).is_some() { Use::Live } else { Use::Deleted };
     for file in tree.nodes().iter().filter_map(Node::file) {
         for chunk in &file.children {
             let found = if protected.contains(chunk.as_str()) { present } else { Use::History };
-            let known = uses.entry(key(chunk.as_str())).or_insert((found, stored_size(file, encrypted)));
-            known.0 = known.0.min(found);
+            let known =
+                uses.entry(key(chunk.as_str())).or_insert((found, stored_size(file, encrypted), number));
+            if found < known.0 {
+                (known.0, known.2) = (found, number);
+            }
         }
     }
 }

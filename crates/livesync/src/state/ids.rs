@@ -28,18 +28,19 @@ impl State {
             let Some(synced) = record.synced.as_ref().or(intended) else { continue };
             let Some(new) = self.new_id(codec, &old, &synced.path)? else { continue };
             if self.record(&new)?.synced.is_none() {
-                self.set_record(&new, &Record { moved_to: None, ..record })?;
+                self.store_record(&new, &Record { moved_to: None, ..record })?;
                 self.set_pending(&new, &pending.remove(&old).unwrap_or_default())?;
             }
             self.set_pending(&old, &[])?;
-            self.set_record(&old, &Record::default())?;
+            self.store_record(&old, &Record::default())?;
         }
         for (name, replaced) in self.replaced()? {
             if let Some(id) = self.new_id(codec, &replaced.id, &replaced.path)? {
                 self.set_replaced(&name, Some(&Replaced { id, ..replaced }))?;
             }
         }
-        Ok(())
+        self.forget_attachments_of_other_keys(codec)?;
+        self.rename_in_history(|id, path| self.new_id(codec, id, path))
     }
 
     /// `None` if the old one still holds.

@@ -10,7 +10,7 @@ use replicator::StorageError;
 use serde::de::DeserializeOwned;
 
 use super::replica::read;
-use super::{State, blob, ids, parse, read_blob};
+use super::{State, parse};
 
 const RECORDS: &str = "record/";
 const PENDING: &str = "pending/";
@@ -26,7 +26,8 @@ impl Ledger for State {
     }
 
     fn set_record(&self, id: &DocId, record: &Record) -> Result<(), StorageError> {
-        self.set_value(&format!("{RECORDS}{id}"), Some(record).filter(|record| **record != Record::default()))
+        self.note_change(id, record)?;
+        self.store_record(id, record)
     }
 
     fn replaced(&self) -> Result<Vec<(String, Replaced)>, StorageError> {
@@ -66,11 +67,11 @@ impl Ledger for State {
     }
 
     fn has_base(&self, key: ContentKey) -> Result<bool, StorageError> {
-        Ok(self.ledger.get(&base_id(key))?.is_some())
+        self.has_text(key)
     }
 
     fn base(&self, key: ContentKey) -> Result<Option<Vec<u8>>, StorageError> {
-        read_blob(&self.ledger, &base_id(key))
+        self.text(key)
     }
 
     fn search_collected(
@@ -82,8 +83,7 @@ impl Ledger for State {
     }
 
     fn save_bases(&self, bases: &[(ContentKey, Vec<u8>)]) -> Result<(), StorageError> {
-        let docs = bases.iter().map(|(key, body)| blob(base_id(*key), body));
-        Ok(self.ledger.put(&docs.collect::<Vec<_>>())?)
+        self.save_texts(bases)
     }
 }
 
@@ -93,33 +93,29 @@ impl State {
         Ok(self.record(id)?.synced.map_or(id.to_string(), |synced| synced.path.to_string()))
     }
 
-    fn values<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(DocId, T)>, StorageError> {
+    /// Replaces a record without noting a change of its file.
+    pub(super) fn store_record(&self, id: &DocId, record: &Record) -> Result<(), StorageError> {
+        self.set_value(&format!("{RECORDS}{id}"), Some(record).filter(|record| **record != Record::default()))
+    }
+
+    pub(super) fn values<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(DocId, T)>, StorageError> {
         let entry =
             |(name, bytes): (String, Vec<u8>)| Ok((DocId::new(&name[prefix.len()..]), parse(&bytes)?));
         self.ledger.locals(prefix).map(|pair| entry(pair?)).collect()
     }
 
-    pub(super) fn prune_bases(&self) -> Result<(), StorageError> {
+    /// The content that a merge is likely to need, and that of the files on this disk.
+    pub(super) fn wanted_bases(&self) -> Result<HashSet<ContentKey>, StorageError> {
         let (metadata, mut wanted) = (self.metadata(), HashSet::new());
         for document in metadata.documents("") {
             let (id, local_store::Stored { tree, .. }) = document?;
             let shown = self.record(&id)?.synced.and_then(|synced| tree.get(&synced.rev));
             for node in likely_bases(&tree).into_iter().filter_map(|rev| tree.get(rev)).chain(shown) {
                 if let Some(Entry::File(file)) = read(&metadata, &id, node)? {
-                    wanted.insert(base_id(ContentKey::of(&file)));
+                    wanted.insert(ContentKey::of(&file));
                 }
             }
         }
-        let mut unwanted = ids(&self.ledger)?;
-        unwanted.retain(|id| !wanted.contains(id));
-        Ok(self.ledger.purge(&unwanted)?)
+        Ok(wanted)
     }
-
-    pub(crate) fn forget_base(&self, key: ContentKey) -> Result<(), StorageError> {
-        Ok(self.ledger.purge(&[base_id(key)])?)
-    }
-}
-
-fn base_id(key: ContentKey) -> DocId {
-    DocId::new(key.to_string())
 }

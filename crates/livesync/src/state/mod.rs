@@ -1,6 +1,7 @@
 //! The local store as the policy crates see it. `docs/local-state.md` describes what it holds.
 
 mod collected;
+mod history;
 mod ids;
 mod ledger;
 mod replica;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 
 use datastructure::{DocId, Document, History, RevTree, Seq};
 use local_store::{Body, Database, Store, StoreError};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use rebuilder::Checkpoint;
 use reconciler::ports::Ledger;
 use replicator::StorageError;
@@ -18,10 +19,13 @@ use replicator::ports::Replica;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::history::{Change, Retention, Shown};
+
 const METADATA: &str = "metadata";
 const CHUNKS: &str = "chunks";
 const LEDGER: &str = "ledger";
 const COLLECTED: &str = "collected";
+const HISTORY: &str = "history";
 
 /// A device's replica and ledger, in one store so that their writes share one order.
 pub struct State {
@@ -32,6 +36,10 @@ pub struct State {
     ledger: Arc<Database>,
     /// What garbage collection took, in batches whose ids begin with the time.
     collected: Arc<Database>,
+    /// The versions that this device has shown. It outlives a fetch.
+    history: Arc<Database>,
+    recorder: Mutex<history::Recorder>,
+    recent_texts: Mutex<history::RecentTexts>,
 }
 
 fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, StorageError> {
@@ -47,16 +55,21 @@ impl State {
     pub fn new(store: Store) -> Result<Self, StoreError> {
         let (metadata, chunks, ledger) =
             (store.database(METADATA)?, store.database(CHUNKS)?, store.database(LEDGER)?);
-        let collected = store.database(COLLECTED)?;
-        Ok(Self { store, collected, metadata: metadata.into(), chunks: chunks.into(), ledger })
+        let (collected, history) = (store.database(COLLECTED)?, store.database(HISTORY)?);
+        let ((recorder, recent_texts), metadata, chunks) =
+            (Default::default(), metadata.into(), chunks.into());
+        Ok(Self { store, metadata, chunks, ledger, collected, history, recorder, recent_texts })
     }
 
     /// Discards every document. The records stay, but none vouches for its file until it has been looked at again.
     pub fn reset(&self) -> Result<(), StorageError> {
+        let mut shown = Vec::new();
         for (id, mut record) in self.records()? {
             record.synced.iter_mut().for_each(|synced| synced.stat = None);
-            self.set_record(&id, &record)?;
+            self.store_record(&id, &record)?;
+            shown.extend(record.synced.map(|synced| (id, synced.rev)));
         }
+        self.remember_shown(&shown)?;
         self.set_reconciled_up_to(0)?;
         self.set_checkpoint(&Seq::start())?;
         for (name, database) in [(METADATA, &self.metadata), (CHUNKS, &self.chunks)] {

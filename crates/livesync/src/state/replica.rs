@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use datastructure::limits::REVISIONS;
 use datastructure::{Chunk, ChunkId, DocId, Document, Entry, Family, LocalDoc, Node, Rev, RevTree, Seq};
 use local_store::{Body, Database, StoreError};
+use reconciler::ports::Ledger;
 use replicator::ports::Replica;
 use replicator::{Membership, StorageError};
 
@@ -24,6 +26,15 @@ impl Replica for State {
             kind.push(Document { id: id.clone(), history: history.clone(), tombstone: *tombstone, body });
         }
         self.chunks().put(&chunks)?;
+        // A tree forgets the revisions that are far behind its leaves, and the one on this disk may be among them.
+        let mut far_behind = Vec::new();
+        for doc in others.iter().filter(|doc| doc.rev().generation() > REVISIONS as u64) {
+            let shown = self.record(&doc.id)?.synced.map(|synced| synced.rev);
+            let is_far =
+                |shown: &Rev| doc.rev().generation().saturating_sub(shown.generation()) >= REVISIONS as u64;
+            far_behind.extend(shown.filter(is_far).map(|shown| (doc.id.clone(), shown)));
+        }
+        self.remember_shown(&far_behind)?;
         Ok(self.metadata().put(&others)?)
     }
 
@@ -43,17 +54,18 @@ impl Replica for State {
         tree_of(&database, id)?.get(rev).map_or(Ok(None), |node| read(&database, id, node))
     }
 
-    fn chunk(&self, id: &ChunkId) -> Result<Option<Chunk>, StorageError> {
-        let (database, id) = (self.chunks(), DocId::from(id.clone()));
+    fn chunk(&self, chunk: &ChunkId) -> Result<Option<Chunk>, StorageError> {
+        let database = self.chunks();
         if database.counts().seq == 0 {
-            return Ok(None);
+            return self.kept_chunk(chunk);
         }
+        let id = DocId::from(chunk.clone());
         for node in tree_of(&database, &id)?.nodes().iter().rev().filter(|node| !node.tombstone) {
             if let Some(Entry::Chunk(chunk)) = read(&database, &id, node)? {
                 return Ok(Some(chunk));
             }
         }
-        Ok(None)
+        self.kept_chunk(chunk)
     }
 
     fn changed_since(&self, mark: u64) -> Result<(Vec<DocId>, u64), StorageError> {
@@ -88,6 +100,18 @@ impl State {
         metadata.documents("").try_for_each(|document| {
             let (id, stored) = document?;
             with_leaves(&metadata, &id, &stored.tree).map(|tree| each(id, tree))
+        })
+    }
+
+    /// The same documents, with only the ids of their revisions.
+    pub(crate) fn revisions(
+        &self,
+        mut each: impl FnMut(&DocId, &mut dyn Iterator<Item = &Rev>),
+    ) -> Result<(), StorageError> {
+        self.metadata().documents("").try_for_each(|document| {
+            let (id, stored) = document?;
+            each(&id, &mut stored.tree.nodes().iter().map(|node| &node.rev));
+            Ok(())
         })
     }
 

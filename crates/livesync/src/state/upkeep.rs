@@ -11,13 +11,13 @@ use super::{METADATA, State};
 const HISTORY_DEPTH: usize = 100;
 
 impl State {
-    /// Gives space back: collected chunks after their grace period and, once the store has doubled, old bodies.
+    /// Gives space back: what has expired and, once the store has doubled, old bodies.
     pub fn tidy(&self, now_ms: i64) -> Result<(), StorageError> {
         self.expire_batches(now_ms)?;
-        if !self.store.has_doubled() {
+        if !self.age_history(now_ms)? && !self.store.has_doubled() {
             return Ok(());
         }
-        self.prune_bases()?;
+        self.prune_history(self.wanted_bases()?)?;
         self.compact()
     }
 
@@ -48,7 +48,7 @@ impl State {
     /// Reads every body back, and names each document that has a damaged one.
     pub(crate) fn check(&self) -> Result<(), StorageError> {
         let mut damaged = Vec::new();
-        for database in [&self.metadata(), &self.chunks(), &self.ledger, &self.collected] {
+        for database in [&self.metadata(), &self.chunks(), &self.ledger, &self.collected, &self.history] {
             for document in database.documents("") {
                 let (id, stored) = document?;
                 match stored.tree.nodes().iter().try_for_each(|node| database.body(&id, node).map(drop)) {

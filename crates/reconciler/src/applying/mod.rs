@@ -1,6 +1,7 @@
 //! Every change to a file: stage it, record the intent, check that the target is still what was planned against,
 //! rename, make it durable, and record the outcome.
 
+mod moved;
 mod replaced;
 
 use std::io;
@@ -11,6 +12,7 @@ use replicator::ports::Replica;
 use replicator::task::blocking;
 use tokio::sync::mpsc;
 
+use self::moved::Trashed;
 pub(crate) use self::replaced::ReplacedFiles;
 use crate::content::{Finished, Reader, Stager};
 use crate::gate::Gate;
@@ -48,7 +50,7 @@ type StagedFile = (Staged, Digest);
 
 impl Applier {
     /// Carries out each [`Step::Remove`] that has passed the gate.
-    pub async fn remove(self, mut removals: Vec<Planned>, gate: &Gate) -> Result<()> {
+    pub async fn remove(self, mut removals: Vec<Planned>, gate: &Gate) -> Result<Vec<Trashed>> {
         removals.retain(|planned| gate.is_cleared(&planned.id));
         blocking(move || {
             let mut batch = Vec::new();
@@ -171,7 +173,7 @@ impl Applier {
                 Err(cause) => self.outcomes.fail(&planned, cause)?,
             }
         }
-        self.commit(batch)
+        self.commit(batch).map(drop)
     }
 
     /// The change that puts a staged version in place, with its intent recorded.
@@ -194,9 +196,10 @@ impl Applier {
         Ok(Ok((Change::Put { staged, path, replacing }, synced)))
     }
 
-    fn commit(&self, batch: Vec<Prepared>) -> Result<()> {
+    fn commit(&self, batch: Vec<Prepared>) -> Result<Vec<Trashed>> {
+        let mut trashed = Vec::new();
         if batch.is_empty() {
-            return Ok(());
+            return Ok(trashed);
         }
         self.replica.flush()?;
         self.vault.ensure_mounted()?;
@@ -204,7 +207,8 @@ impl Applier {
             batch.into_iter().map(|(change, synced, planned)| (change, (synced, planned))).unzip();
         for (applied, (synced, planned)) in self.vault.apply(changes)?.into_iter().zip(plans) {
             match applied {
-                Ok(Applied { found, kept_as }) => {
+                Ok(Applied { found, kept_as, trashed_as }) => {
+                    trashed.extend(trashed_as.and_then(|place| Trashed::new(place, &planned)));
                     if let Ok(path) = VaultPath::new(&planned.label) {
                         self.outcomes.note_kept(&path, kept_as);
                     }
@@ -217,7 +221,7 @@ impl Applier {
                 Err(cause) => self.outcomes.fail(&planned, cause)?,
             }
         }
-        Ok(())
+        Ok(trashed)
     }
 
     fn displace(

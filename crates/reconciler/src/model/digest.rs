@@ -1,6 +1,7 @@
 use std::fmt;
 use std::io::{self, Read};
-use std::num::NonZeroU128;
+use std::num::{NonZeroU128, ParseIntError};
+use std::str::FromStr;
 
 use datastructure::Metadata;
 use serde::{Deserialize, Serialize};
@@ -38,21 +39,29 @@ impl From<Digest> for u128 {
 }
 
 /// Identifies a revision's content without reading it. Equal keys mean equal bytes, but not the reverse.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ContentKey([u8; 16]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ContentKey(u128);
 
 impl ContentKey {
     /// The key of the content that this metadata lists.
     pub fn of(file: &Metadata) -> Self {
         let shape = format!("{:?} {}", file.kind, file.size);
         let pieces = file.children.iter().map(|id| id.as_str()).chain(codec::inline_pieces(file));
-        Self(hash_of([shape.as_str()].into_iter().chain(pieces)))
+        Self(u128::from_be_bytes(hash_of([shape.as_str()].into_iter().chain(pieces))))
     }
 }
 
 impl fmt::Display for ContentKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+impl FromStr for ContentKey {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        u128::from_str_radix(text, 16).map(Self)
     }
 }
 

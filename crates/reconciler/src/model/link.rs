@@ -18,9 +18,12 @@ const MARKER: u128 = 0x11fe5;
 const TAG_BITS: u32 = 36;
 const TAG_MASK: u128 = (1 << TAG_BITS) - 1;
 
+/// What one of our revision ids says beside its parent.
+///
 /// Its `Debug` form goes into the ids of merges, on which devices must agree, so these names must not change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Link {
+#[allow(missing_docs, reason = "each variant explains its fields")]
+pub enum Link {
     /// An ordinary revision, with no second parent.
     Plain,
     /// A merge, with this second parent.
@@ -40,16 +43,18 @@ pub(crate) enum Link {
 
 /// A short hash of a revision, of a document's id, or of content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Tag(u64);
+pub struct Tag(u64);
 
 impl Tag {
     /// The destination of a move that could have gone to any of several documents.
     pub const UNKNOWN: Self = Self(0);
 
+    /// The tag of a revision.
     pub fn of_rev(rev: &Rev) -> Self {
         Self::of(&rev.to_string())
     }
 
+    /// The tag of a document.
     pub fn of_document(id: &DocId) -> Self {
         Self::of(id.as_str())
     }
@@ -67,7 +72,7 @@ impl Tag {
         (u128::from_be_bytes(digest) & !(TAG_MASK << TAG_BITS) | u128::from(self.0) << TAG_BITS).to_be_bytes()
     }
 
-    pub fn of(text: &str) -> Self {
+    pub(crate) fn of(text: &str) -> Self {
         Self(xxh3_64(text.as_bytes()) >> (u64::BITS - TAG_BITS))
     }
 }

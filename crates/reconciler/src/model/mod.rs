@@ -17,7 +17,7 @@ mod version;
 pub use ancestry::*;
 pub use digest::*;
 pub(crate) use draft::*;
-pub(crate) use link::*;
+pub use link::*;
 pub use options::*;
 pub use record::*;
 pub use report::*;

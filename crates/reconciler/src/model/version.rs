@@ -45,6 +45,7 @@ pub(crate) fn stored_file(replica: &dyn Replica, id: &DocId, rev: &Rev) -> Resul
     Ok(if let Some(Entry::File(file)) = replica.entry(id, rev)? { Some(Arc::new(file)) } else { None })
 }
 
-pub(crate) fn is_mergeable(file: &Metadata) -> bool {
+/// Whether it is a note, whose versions are saved as merge bases.
+pub fn is_mergeable(file: &Metadata) -> bool {
     file.size <= MERGEABLE_BYTES && merge::is_mergeable(&file.path)
 }

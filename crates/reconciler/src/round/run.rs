@@ -163,9 +163,11 @@ impl Round {
             }
         }
         plan.shrink_to_fit();
-        if !removals.is_empty() {
-            self.applier().remove(removals, &self.gate).await?;
-        }
+        let trashed = if removals.is_empty() {
+            Vec::new()
+        } else {
+            self.applier().remove(removals, &self.gate).await?
+        };
         if !uploads.is_empty() {
             self.uploader().upload(uploads).await?;
         }
@@ -181,6 +183,11 @@ impl Round {
                 None => self.outcomes.succeed(planned, planned.synced.clone()),
             })?;
         }
-        if plan.is_empty() { Ok(()) } else { self.applier().write(plan, &self.reader, &self.options).await }
+        let new = plan.iter().filter(|planned| planned.synced.is_none() && !trashed.is_empty());
+        let new = new.map(|planned| planned.id.clone()).collect();
+        if !plan.is_empty() {
+            self.applier().write(plan, &self.reader, &self.options).await?;
+        }
+        if trashed.is_empty() { Ok(()) } else { self.applier().untrash_moved(trashed, new).await }
     }
 }
