@@ -6,7 +6,7 @@ use std::{env, io};
 use livesync::ErrorKind;
 
 use crate::failure::{Failure, Result};
-use crate::output::is_terminal;
+use crate::output::{can_ask, is_terminal};
 use crate::secrets;
 
 const FALLBACK: &str = if cfg!(windows) { "notepad" } else { "vi" };
@@ -23,7 +23,8 @@ impl Editor {
     pub fn from_environment() -> Result<Self> {
         let lines = ["VISUAL", "EDITOR"].into_iter().filter_map(|name| env::var(name).ok());
         let line = lines.map(|line| line.trim().to_owned()).find(|line| !line.is_empty());
-        let line = line.unwrap_or(FALLBACK.to_owned());
+        let no_terminal = || Failure::usage(format!("there is no terminal for {FALLBACK}")).hint(HINT);
+        let line = line.or(can_ask().then(|| FALLBACK.to_owned())).ok_or_else(no_terminal)?;
         let words = if Path::new(&line).is_file() { Some(vec![line.clone()]) } else { shlex::split(&line) };
         match words.as_deref() {
             Some([program, arguments @ ..]) => {

@@ -145,7 +145,7 @@ fn summary(report: &Report) -> String {
         (ActionKind::Download, "downloaded"),
         (ActionKind::Upload, "uploaded"),
         (ActionKind::Reconcile, "changed on both sides"),
-        (ActionKind::DeleteLocal, "moved to the trash"),
+        (ActionKind::DeleteLocal, "removed here"),
         (ActionKind::DeleteRemote, "deleted on the server"),
     ];
     let number = |kind| report.actions.iter().filter(|action| action.kind == kind).count();

@@ -49,14 +49,20 @@ pub fn remark(kind: ErrorKind) -> Option<String> {
         ErrorKind::WrongPassphrase => "PASSPHRASE",
         _ => return None,
     };
-    let secret = variable(name).ok()??;
+    let is_set = |name| variable(name).is_ok_and(|value| value.is_some());
+    let Some(secret) = variable(name).ok()? else {
+        let remark = "LIVESYNC_USER or its file is used in place of any stored user; if it is out of date, change or unset it";
+        return (kind == ErrorKind::Denied && is_set("USER")).then(|| remark.to_owned());
+    };
     let flaw = match () {
         () if secret.contains('\n') => "has several lines",
         () if secret.trim() != secret => "begins or ends with a space, which counts as part of it",
         () if kind == ErrorKind::WrongPassphrase => {
             "is used in place of any stored passphrase; if it is out of date, change or unset it"
         }
-        () => return None,
+        () => {
+            "is used in place of any stored password, as is LIVESYNC_USER for the user; if they are out of date, change or unset them"
+        }
     };
     Some(format!("the secret in LIVESYNC_{name} or its file {flaw}"))
 }

@@ -94,7 +94,7 @@ impl Catalog {
             }
             file = self.state.entry(&id, &rev)?.as_ref().and_then(Entry::as_file).cloned().map(Arc::new);
         }
-        let gone = || format!("revision {rev} is no longer available: the server has compacted it away");
+        let gone = || format!("revision {rev} is no longer available, here or on the server");
         let file = file.ok_or_else(|| Error::NotFound(gone()))?;
         let file = match id != file_id && codec.is_addressed(&id, &file.path) {
             true => self.renamed(&file, &file_id, path)?,

@@ -111,6 +111,7 @@ impl Rounds {
         let takes_all_changes = !matches!(scope, Scope::Only(_));
         self.state.begin_history()?;
         let report = round.run(scope).await.inspect_err(|_| self.note_changes(&round.report_so_far()))?;
+        self.state.expect_own_changes([], None);
         if is_everything && (!report.actions.is_empty() || self.is_progress_stale(round)) {
             self.announce_progress(round).await.inspect_err(|_| self.note_changes(&report))?;
         }

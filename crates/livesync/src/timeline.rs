@@ -1,6 +1,6 @@
 //! The past of files: the revision trees, dated by the changes that this device has seen, and joined at moves.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use codec::{Codec, content_kind};
@@ -14,6 +14,8 @@ use crate::{Error, State};
 
 /// The two halves of another client's move arrive at most this far apart.
 const MOVE_MS: i64 = 60_000;
+/// Fewer digits of a hash are more likely a slip than a choice.
+const SHORTEST_HASH: usize = 4;
 
 pub(crate) struct Timeline<'a> {
     state: &'a State,
@@ -75,8 +77,9 @@ impl<'a> Timeline<'a> {
     /// Whether a document's winner is the deletion that a move left behind.
     pub fn has_moved_away(&self, id: &DocId, tree: &RevTree<Entry>) -> bool {
         let last_seen = self.changes(id).last().and_then(|change| change.deletion.as_ref());
-        let last = tree.winner().map(|winner| &winner.rev).or(last_seen);
-        self.moves(id).any(|it| it.from == *id && Some(&it.departure) == last)
+        // A collection ends an old deletion with a tombstone.
+        let winner = tree.winner().map(|it| it.parent.as_ref().filter(|_| it.tombstone).unwrap_or(&it.rev));
+        self.moves(id).any(|it| it.from == *id && Some(&it.departure) == winner.or(last_seen))
     }
 
     /// The moves to and from a document.
@@ -108,34 +111,19 @@ impl<'a> Timeline<'a> {
         found
     }
 
-    /// The revision of a file, under any of its names, whose id begins with `typed`. A number alone is a generation.
+    /// The revision of a file that `typed` names, under any of the file's names.
     pub fn find_revision(&self, id: &DocId, typed: &str) -> Result<(DocId, Rev), Error> {
-        let typed = typed.trim();
-        let prefix = if typed.contains('-') { typed.to_owned() } else { format!("{typed}-") };
-        let mut found = Vec::new();
+        let mut documents = BTreeMap::new();
         for (origin, last) in self.origins(id) {
-            let (tree, changes) = (self.state.tree(&origin)?, self.changes(&origin));
-            let shown = changes.iter().flat_map(|change| change.before.iter().chain(&change.after));
+            let tree = self.state.tree(&origin)?;
+            let shown = self.changes(&origin).iter().flat_map(|it| it.before.iter().chain(&it.after));
             let revs = tree.nodes().iter().map(|node| &node.rev).chain(shown.map(|shown| &shown.rev));
-            let is_meant = |rev: &&Rev| {
-                let is_its_hash =
-                    typed.parse::<u64>().is_err() && typed.len() >= 4 && rev.hash().starts_with(typed);
-                rev.generation() <= last && (rev.to_string().starts_with(&prefix) || is_its_hash)
-            };
-            found.extend(revs.filter(is_meant).map(|rev| (origin.clone(), rev.clone())));
+            documents
+                .extend(revs.filter(|rev| rev.generation() <= last).map(|rev| (rev.clone(), origin.clone())));
         }
-        found.sort_by_key(|(origin, rev)| (rev.clone(), origin != id));
-        found.dedup_by(|(_, one), (_, other)| one == other);
-        if let Some(exact) = found.iter().find(|(_, rev)| rev.to_string() == typed) {
-            return Ok(exact.clone());
-        }
-        match &found[..] {
-            [only] => Ok(only.clone()),
-            [] => Err(Error::NotFound(format!("the file has no revision {typed}"))),
-            [(_, one), (_, other), ..] => Err(Error::Usage(format!(
-                "{typed} is the start of several revisions, such as {one} and {other}"
-            ))),
-        }
+        let rev = named_revision(documents.keys(), typed)?;
+        let rev = rev.ok_or_else(|| Error::NotFound(format!("the file has no revision {typed}")))?;
+        Ok((documents[rev].clone(), rev.clone()))
     }
 
     /// What this device has shown under a revision, if it remembers that.
@@ -186,6 +174,26 @@ impl<'a> Timeline<'a> {
     }
 }
 
+/// The revision that a user means: by its id, the start of its id or of its hash, or its generation alone.
+pub(crate) fn named_revision<'a>(
+    revs: impl Iterator<Item = &'a Rev>,
+    typed: &str,
+) -> Result<Option<&'a Rev>, Error> {
+    let typed = typed.trim();
+    let is_meant = |rev: &&Rev| match typed.parse::<u64>() {
+        Ok(generation) => rev.generation() == generation,
+        Err(_) if typed.contains('-') => rev.to_string().starts_with(typed),
+        Err(_) => typed.len() >= SHORTEST_HASH && rev.hash().starts_with(typed),
+    };
+    let found: Vec<_> = revs.filter(is_meant).collect();
+    match (found.iter().find(|rev| rev.to_string() == typed), &found[..]) {
+        (None, [one, other, ..]) => {
+            Err(Error::Usage(format!("{typed} is the start of several revisions, such as {one} and {other}")))
+        }
+        (exact, _) => Ok(exact.or(found.first()).copied()),
+    }
+}
+
 /// The moves whose deletion names the new document, as ours do.
 fn linked_moves(state: &State, changes: &HashMap<DocId, Vec<Change>>) -> Result<Vec<Move>, Error> {
     let is_move = |rev: &Rev| matches!(Link::of(rev), Some(Link::Moved { .. }));
@@ -199,10 +207,14 @@ fn linked_moves(state: &State, changes: &HashMap<DocId, Vec<Change>>) -> Result<
         departures.extend(deletions.filter(is_move).map(|rev| (id.clone(), rev)));
         documents.insert(Tag::of_document(id), id.clone());
     }
+    let added = changes.values().flatten().filter(|change| change.before.is_none() && !departures.is_empty());
+    let arrivals: HashMap<_, _> =
+        added.filter_map(|it| Some((Tag::of_rev(&it.after.as_ref()?.rev), &it.id))).collect();
     let mut moves = Vec::new();
     for (from, departure) in departures {
         let Some(Link::Moved { document, rev: tag }) = Link::of(&departure) else { continue };
-        let Some(to) = documents.get(&document) else { continue };
+        // A new passphrase changes the ids of documents, but not those of revisions.
+        let Some(to) = documents.get(&document).or(arrivals.get(&tag).copied()) else { continue };
         let tree = state.tree(to)?;
         let shown =
             changes.get(to).into_iter().flatten().filter_map(|change| Some(&change.after.as_ref()?.rev));

@@ -174,6 +174,6 @@ impl Process {
         let own =
             files.files.iter().filter(|(name, _)| !kept.mine && name.as_str().eq_ignore_ascii_case(path));
         own.for_each(|(_, (bytes, _))| self.world.users.lock().release(bytes));
-        Ok(Keep::Revision(kept.rev))
+        Ok(Keep::Revision(kept.rev.to_string()))
     }
 }

@@ -203,3 +203,88 @@ fn du_names_the_files_behind_history_and_deleted_space() {
     assert_eq!([paths("largest_history"), paths("largest_deleted")], [["scan.png"], ["film.mp4"]]);
     a.run(&["du"]).succeeds().says("gc --expire-deleted");
 }
+
+#[test]
+fn going_back_does_not_bring_up_the_last_version_that_a_left_out_file_had_here() {
+    let world = World::new();
+    let (a, b) = world.pair();
+    b.run(&["config", "only", "Folder 0"]).succeeds();
+    b.run(&["config", "max-size-mb", "1"]).succeeds();
+    b.sync();
+    a.write(&note(1), "weeks of work");
+    a.write(&note(5), long_note("grown").repeat(150));
+    a.remove(&note(2));
+    a.sync();
+    b.run(&["sync"]).exits(ATTENTION);
+    let (then, before) = (a.contents(), mark());
+    for is_widened in [false, true] {
+        save(&a, &note(0), "oops");
+        if is_widened {
+            b.run(&["config", "only", ""]).succeeds();
+        }
+        b.run(&["restore", "--at", &before]).succeeds().says("Restored 1 file.");
+        a.sync();
+        assert_eq!(a.contents(), then);
+    }
+}
+
+#[test]
+fn a_file_in_conflict_is_restored_only_after_it_has_been_resolved() {
+    let world = World::new();
+    let (a, b) = world.pair();
+    save(&a, &note(1), "AAA");
+    b.write(&note(1), "BBB");
+    b.run(&["sync"]).exits(ATTENTION);
+    b.run(&["restore", &note(1), "--rev", "1"]).exits(ATTENTION).says("livesync resolve");
+    a.run(&["sync"]).exits(ATTENTION);
+    assert_eq!([a.text(&note(1)), b.text(&note(1))], ["AAA", "BBB"]);
+
+    b.run(&["resolve", &note(1), "--rev", &revision_of_side(&b, "theirs")[..8]]).succeeds();
+    assert_eq!(story(&b, &["-n", "1"]), [format!("changed {} *", note(1))]);
+    b.run(&["restore", &note(1), "--rev", "1"]).succeeds();
+    assert_eq!(b.text(&note(1)), note_text(1));
+}
+
+fn revision_of_side(device: &Device, side: &str) -> String {
+    let listing = device.run(&["conflicts", "Folder 1"]).exits(ATTENTION).text();
+    listing.split_once(side).unwrap().1.split_whitespace().next().unwrap().to_owned()
+}
+
+#[test]
+fn a_garbled_note_is_restored_and_a_dry_run_counts_what_was_not_yet_sent() {
+    let world = World::new();
+    let a = world.founder(&[]);
+    let (then, before) = (a.contents(), mark());
+    a.write(&note(1), b"caf\xe9");
+    a.write(&note(2), "not sent");
+    a.write("new.md", "not sent");
+    a.run(&["restore", "--at", &before, "--dry-run"])
+        .succeeds()
+        .says("2 files would be restored, and 1 file deleted");
+    a.run(&["restore", "--at", &before]).succeeds().says("Restored 2 files, and deleted 1 file");
+    assert!(a.contents() == then && a.trash_holds(b"caf\xe9"));
+}
+
+#[test]
+fn what_the_log_calls_available_can_be_read_and_upkeep_adds_no_entries() {
+    let world = World::new();
+    let a = world.founder(&[]);
+    a.run(&["config", "history-size-mb", "0"]).succeeds();
+    let start = mark();
+    save(&a, "scan.png", "the first scan");
+    save(&a, "scan.png", "the second scan");
+    a.rename("scan.png", "moved.png");
+    a.sync();
+    let expected = ["moved moved.png < scan.png *", "changed scan.png *", "added scan.png *"];
+    collect(&a, &["--expire-deleted", "0"]);
+    assert_eq!(a.run(&["cat", "scan.png", "--rev", "1"]).succeeds().text(), "the first scan");
+    assert_eq!(story(&a, &["--since", &start]), expected);
+    assert_eq!(story(&a, &["--deleted"]), [""; 0]);
+    a.run(&["rebuild", "--yes"]).succeeds();
+    assert_eq!(story(&a, &["--since", &start]), expected);
+    a.clone()
+        .with("LIVESYNC_NEW_PASSPHRASE", PASSPHRASE.to_owned() + "2")
+        .run(&["rekey", "--yes"])
+        .succeeds();
+    assert_eq!(story(&a.without("LIVESYNC_PASSPHRASE"), &["--since", &start]), expected);
+}

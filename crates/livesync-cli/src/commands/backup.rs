@@ -26,6 +26,9 @@ pub async fn run(Args { file }: Args, context: &Context) -> Result<Exit> {
         return Err(Failure::usage("a backup on stdout needs a pipe or a file there, and no --json"));
     } else if is_stdout {
         pour(context, io::stdout()).await?
+    } else if file.to_string_lossy().ends_with(std::path::is_separator) {
+        let example = file.join("notes.lsbackup");
+        return Err(Failure::usage(format!("a backup is one file; name it, such as {}", example.display())));
     } else if is_stream(&file) {
         pour(context, File::options().write(true).open(&file)?).await?
     } else {

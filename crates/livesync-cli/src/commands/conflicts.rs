@@ -1,3 +1,5 @@
+use std::path::Path;
+
 use console::style;
 use livesync::{Conflict, ConflictsRequest, Side};
 
@@ -9,13 +11,19 @@ use crate::output::{self, out, safe, say, size, time};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  livesync conflicts")]
 pub struct Args {
-    /// Only this file
+    /// Only this file or folder
     path: Option<String>,
 }
 
 pub async fn run(Args { path }: Args, context: &Context) -> Result<Exit> {
     let path = path.map(|path| context.path(&path)).transpose()?;
-    let conflicts = context.call(ConflictsRequest { path, diff: !context.json }).await?;
+    let root = context.root()?;
+    let folder = path.clone().filter(|path| root.join(path).is_dir());
+    let request = ConflictsRequest { path: path.filter(|_| folder.is_none()), diff: !context.json };
+    let mut conflicts = context.call(request).await?;
+    conflicts.retain(|conflict| {
+        folder.as_ref().is_none_or(|folder| Path::new(&conflict.path).starts_with(folder))
+    });
     context.print(&conflicts, |conflicts| {
         conflicts.iter().try_for_each(show)?;
         say!(

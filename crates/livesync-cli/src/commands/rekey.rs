@@ -64,10 +64,11 @@ fn show(plan: &RekeyPlan) {
         "It keeps {}, open conflicts, and deleted files whose content is still there.",
         count(plan.files, "file")
     );
+    say!("Each device keeps its own history of notes, but loses that of attachments.");
     match plan.revisions {
-        0 => say!("No file has earlier revisions, so no history is lost."),
+        0 => say!("The server has no earlier revisions to lose."),
         revisions => say!(
-            "History is lost: {} of {}. `livesync backup` saves it, under the old passphrase.",
+            "The server's history is lost: {} of {}. `livesync backup` saves it, under the old passphrase.",
             count(revisions, "earlier revision"),
             count(plan.files_with_history, "file")
         ),

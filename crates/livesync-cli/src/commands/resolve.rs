@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use livesync::{
-    Cause, ConflictsRequest, DraftRequest, ErrorKind, FinishDraftRequest, Keep, Report, ResolveRequest, Rev,
+    Cause, ConflictsRequest, DraftRequest, ErrorKind, FinishDraftRequest, Keep, Report, ResolveRequest,
     VaultPath,
 };
 
@@ -38,9 +38,9 @@ pub struct Args {
     /// Merge the two by hand: open $VISUAL or $EDITOR on a draft with conflict markers
     #[arg(long, group = "keep")]
     editor: bool,
-    /// Keep this version
+    /// Keep this version. The start of its id is enough
     #[arg(long, group = "keep")]
-    rev: Option<Rev>,
+    rev: Option<String>,
 }
 
 #[derive(Clone)]
@@ -116,10 +116,12 @@ async fn merge_by_hand(path: &str, context: &Context) -> Result<Report> {
         context.call(FinishDraftRequest { path, draft: draft.clone() }).await
     };
     outcome.await.map_err(|mut failure| {
-        failure.message += &format!("; your text is in {}", draft.display());
+        if draft.metadata().is_ok_and(|draft| draft.len() > 0) {
+            failure.message += &format!("; your text is in {}", draft.display());
+        }
         match failure.kind {
             ErrorKind::Precondition => failure.hint(
-                "nothing was resolved; the same command opens that draft again, or a new one if a version has changed",
+                "nothing was resolved; the same command opens that draft again, or a new one if it is empty or a version has changed",
             ),
             _ => failure,
         }

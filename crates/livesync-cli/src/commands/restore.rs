@@ -1,8 +1,8 @@
-use livesync::{RestoreRequest, Restored};
+use livesync::{Cause, RestoreRequest, Restored};
 
 use crate::context::Context;
 use crate::failure::{Exit, Failure, Result};
-use crate::output::{can_ask, confirm, count, out, safe, say};
+use crate::output::{self, can_ask, confirm, count, hint, out, safe, say};
 use crate::{report, time};
 
 /// Bring back a revision, a deleted file, a folder, or the vault as it was
@@ -59,6 +59,16 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         }
         for problem in unavailable {
             say!("not available: {}: {}", safe(&problem.path), safe(&problem.cause));
+        }
+        if unavailable.iter().any(|problem| problem.cause == Cause::Conflict) {
+            hint("end a conflict with `livesync resolve` first, then restore again");
+        }
+        if let Some(begins) = outcome.history_begins {
+            say!(
+                "note: this device's history begins at {}. Before that, changes are dated by the files' modification \
+                 times, so one that kept an old time is missed. A device that was synced earlier knows better.",
+                output::time(begins)
+            );
         }
         report::kept(&report.kept);
         let (back, gone) = (count(restored.len(), "file"), count(removed.len(), "file"));

@@ -57,14 +57,14 @@ pub async fn run(
     match target {
         Some(target) if is_remote(&target) => to_database(file, &target, connection, context).await,
         Some(folder) => {
-            let report = to_folder(file, folder.as_ref(), &unpacking).await?;
+            let report = to_folder(file, spool.is_some(), folder.as_ref(), &unpacking).await?;
             summarise(context, &report, |files| {
                 say!("Restored {files} to {}.", safe(&folder));
                 Ok(())
             })
         }
         None => {
-            let report = rehearse(file, &unpacking).await?;
+            let report = rehearse(file, spool.is_some(), &unpacking).await?;
             summarise(context, &report, |files| {
                 for path in written(&report) {
                     out!("{}", safe(path));
@@ -92,13 +92,13 @@ pub fn spool(file: &Path) -> Result<Option<NamedTempFile>> {
 }
 
 /// Restores into a temporary folder that only this account can enter, and that is removed also after Ctrl-C.
-async fn rehearse(file: &Path, unpacking: &Unpacking) -> Result<Report> {
+async fn rehearse(file: &Path, is_piped: bool, unpacking: &Unpacking) -> Result<Report> {
     let (stop, mut private) = (signal::stop()?, tempfile::Builder::new());
     #[cfg(unix)]
     private.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
     let folder = private.prefix("livesync-").tempdir()?;
     tokio::select! {
-        report = to_folder(file, folder.path(), unpacking) => report,
+        report = to_folder(file, is_piped, folder.path(), unpacking) => report,
         () = stop => {
             // A write that is under way can make the first attempt fail.
             let _ = std::fs::remove_dir_all(&folder);
@@ -107,13 +107,20 @@ async fn rehearse(file: &Path, unpacking: &Unpacking) -> Result<Report> {
     }
 }
 
-async fn to_folder(file: &Path, folder: &Path, unpacking: &Unpacking) -> Result<Report> {
+async fn to_folder(file: &Path, is_piped: bool, folder: &Path, unpacking: &Unpacking) -> Result<Report> {
     let mut credentials = secrets::from_environment()?;
     loop {
         let restore =
             async |observer: &_| restore_to_folder(file, folder, &credentials, unpacking, observer).await;
         match Bar::during(restore).await {
             Ok(report) => return Ok(report),
+            // The prompt reads from the terminal itself, so it also works while stdin holds the backup.
+            Err(error)
+                if error.kind() == ErrorKind::NeedsPassphrase && is_piped && io::stderr().is_terminal() =>
+            {
+                let answer = secrets::prompt("End-to-end passphrase");
+                credentials.passphrase = Some(answer.map_err(|_| without_vault(error.into()))?)
+            }
             Err(error) => secrets::supply(&mut credentials, without_vault(error.into()), false)?,
         }
     }

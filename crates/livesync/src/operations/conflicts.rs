@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Catalog, folded};
 use crate::rounds::Rounds;
+use crate::timeline::named_revision;
 use crate::{Error, Observer, State};
 
 /// The open conflicts, as of the last sync.
@@ -62,8 +63,8 @@ pub enum Keep {
     Mine,
     /// The one other version.
     Theirs,
-    /// This version.
-    Revision(Rev),
+    /// The version whose id begins with this.
+    Revision(String),
     /// The file in this folder, and each other version as a file beside it.
     Both,
 }
@@ -149,9 +150,9 @@ impl Conflicts<'_> {
                     "another device has changed {path} again; look at the conflict once more"
                 )));
             }
-            (Keep::Revision(rev), _) if versions.iter().any(|version| version.rev() == rev) => Some(rev),
-            (Keep::Revision(rev), _) => {
-                return Err(Error::NotFound(format!("{rev} is no side of the conflict in {path}")));
+            (Keep::Revision(typed), _) => {
+                let none = || Error::NotFound(format!("{typed} is no side of the conflict in {path}"));
+                Some(named_revision(versions.iter().map(Version::rev), typed)?.ok_or_else(none)?)
             }
             (Keep::Both, [first, ..]) => Some(first.rev()),
             (Keep::Mine, [mine, ..]) if has_mine => Some(mine.rev()),
@@ -166,6 +167,7 @@ impl Conflicts<'_> {
         if let Some(rev) = chosen {
             let resolution = Resolution { keep: rev.clone(), copy_others: keep == Keep::Both, content: None };
             round.resolve(&id, resolution).await?.map_err(|cause| Error::Path(cause.at(&path)))?;
+            self.state.expect_own_changes([id], None);
             report.extend(self.rounds.run_until_settled(&round, scope).await?);
         }
         report.problems.retain(|problem| is_this_file(&problem.path));

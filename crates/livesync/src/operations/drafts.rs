@@ -53,7 +53,10 @@ impl Drafts<'_> {
         }
         let [mine, theirs] = self.texts(&path, &versions, has_mine).await?;
         let (folder, draft) = self.place(&path, &versions);
-        if !draft.try_exists().map_err(Error::at(&draft))? {
+        // Emptying a draft is the way to start again.
+        if !draft.try_exists().map_err(Error::at(&draft))?
+            || fs::metadata(&draft).is_ok_and(|it| it.len() == 0)
+        {
             let text = Markers::for_texts(&mine, &theirs).combined();
             fs::create_dir_all(&folder)
                 .and_then(|()| platform::write_private(&draft, text.as_bytes()))
@@ -73,6 +76,9 @@ impl Drafts<'_> {
         if draft != expected {
             return Err(Error::Precondition(format!("{path} has changed since the draft was made")));
         }
+        if !draft.exists() {
+            return Err(Error::Precondition("the draft is gone".to_owned()));
+        }
         let refused = |cause: Cause| Error::Path(cause.at(&path));
         self.settings.check_size(fs::metadata(&draft).map_err(Error::at(&draft))?.len()).map_err(refused)?;
         let text = String::from_utf8(fs::read(&draft).map_err(Error::at(&draft))?);
@@ -86,6 +92,7 @@ impl Drafts<'_> {
 
         let (keep, content) = (versions[0].rev().clone(), Some(text.into_bytes()));
         round.resolve(&id, Resolution { keep, copy_others: false, content }).await?.map_err(refused)?;
+        self.state.expect_own_changes([id], None);
         report.extend(self.rounds.run_until_settled(&round, Scope::Only(path.clone())).await?);
         report.problems.retain(|problem| folded(&problem.path) == folded(path.as_str()));
         // The text is a revision now. Whatever else an editor has left in the folder stays.

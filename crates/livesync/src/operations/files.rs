@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use datastructure::{DocId, Metadata, Namespace, Rev};
-use reconciler::{Checked, Sink, Unchecked, Version, plain_spelling};
+use reconciler::{Cause, Checked, Sink, Unchecked, Version, plain_spelling};
 use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
 
@@ -135,6 +135,7 @@ impl Files<'_> {
         &self,
         ReadRequest { path, rev, unchecked, into }: ReadRequest,
     ) -> Result<Listed, Error> {
+        let is_old = rev.is_some();
         let (id, version) = match rev {
             Some(rev) => self.catalog.revision(&path, &rev).await?,
             None => {
@@ -142,12 +143,21 @@ impl Files<'_> {
                 (id, current(&tree).ok_or_else(|| deleted(&path))?)
             }
         };
+        if is_old {
+            self.state.recall_collected(&version.file, self.catalog.reader()?.session()).await?;
+        }
         let (reader, files) = (self.catalog.reader()?, vec![version.file.clone()]);
         let written = match unchecked {
             true => reader.read_into(files, Unchecked(IntoFile(into))).await?,
             false => reader.read_into(files, IntoFile(into)).await?,
         };
-        written.into_iter().try_for_each(|result| result.map_err(|cause| Error::Path(cause.at(&path))))?;
+        written.into_iter().try_for_each(|result| result).map_err(|cause| match cause {
+            Cause::MissingChunk(_) if is_old => Error::NotFound(format!(
+                "revision {} is no longer available, here or on the server",
+                version.rev()
+            )),
+            cause => Error::Path(cause.at(&path)),
+        })?;
         Ok(Listed::new(&version, self.state.tree(&id)?.is_conflicted()))
     }
 }

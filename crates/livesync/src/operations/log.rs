@@ -245,6 +245,11 @@ fn lines_of<'a>(id: &'a DocId, tree: &RevTree<Entry>, changes: &[Change], typed:
         lines.push(Line { id, logged, order, parent: None });
     }
 
+    let was_shown = |file: &Metadata, rev: &Rev| {
+        let mut shown = changes.iter().filter_map(|change| change.after.as_ref());
+        shown.any(|shown| shown.rev != *rev && (shown.mtime, shown.size) == (Some(file.mtime), file.size))
+    };
+
     // Children come before their parents here, so each parent finds the order of its child.
     let mut before_child: HashMap<&Rev, i64> = HashMap::new();
     for node in tree.nodes().iter().rev() {
@@ -256,9 +261,12 @@ fn lines_of<'a>(id: &'a DocId, tree: &RevTree<Entry>, changes: &[Change], typed:
         if let Some(parent) = node.parent.as_ref().filter(|_| order > i64::MIN) {
             before_child.entry(parent).and_modify(|known| *known = order.min(*known)).or_insert(order);
         }
-        // A tombstone beside a live leaf only ends a side of a conflict, and a forwarding only repeats a move.
-        let is_repeat = (node.tombstone && !tree.live_leaves().is_empty())
-            || matches!(Link::of(&node.rev), Some(Link::Forwarded { .. }));
+        // A tombstone may only end a side of a conflict or an old deletion, a forwarding repeats a move, and a rebuild
+        // gives a version that is listed already a new first revision.
+        let follows_deletion = node.parent.as_ref().and_then(|rev| tree.get(rev)).is_some_and(is_deletion);
+        let is_repeat = (node.tombstone && (follows_deletion || !tree.live_leaves().is_empty()))
+            || matches!(Link::of(&node.rev), Some(Link::Forwarded { .. }))
+            || (node.parent.is_none() && file.is_some_and(|file| was_shown(file, &node.rev)));
         if is_repeat || listed.contains(&node.rev) || orders.contains_key(&node.rev) {
             continue;
         }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use datastructure::{DocId, Metadata, Node, VaultPath};
 use reconciler::ports::{Ledger, Vault};
 use reconciler::{
-    Cause, ContentKey, Problem, Report, RoundOptions, Scope, Settings, Version, live_versions, plain_spelling,
+    Action, ActionKind, Cause, ContentKey, Problem, Report, RoundOptions, Scope, Settings, Version,
+    live_versions, plain_spelling,
 };
 use replicator::ports::Replica;
 use serde::{Deserialize, Serialize};
@@ -43,8 +44,10 @@ pub struct Restored {
     pub restored: Vec<String>,
     /// The files that did not exist then.
     pub removed: Vec<String>,
-    /// The files whose earlier state is no longer available.
+    /// The files whose earlier state is no longer available, or that cannot be restored from this device now.
     pub unavailable: Vec<Problem>,
+    /// When this device's history begins, if that is after the time asked for. The files' own times then decided.
+    pub history_begins: Option<i64>,
     /// Whether it is a mass deletion without consent. Then nothing was changed, and the lists say what would be.
     pub needs_consent: bool,
     /// Whether it has published earlier states, and not only undone deletions that were held.
@@ -107,6 +110,14 @@ impl Restorer<'_> {
         }
 
         let files = self.earlier_files(&request, round.session(), &mut restored).await?;
+        let files = self.without_obstacles(files, &before, &mut restored)?;
+        // Such a file could not be synced first, so its bytes go to `trash/kept`.
+        let mut garbled = HashSet::new();
+        for Problem { path, .. } in before.problems.iter().filter(|it| it.cause == Cause::NotUtf8) {
+            if !is_plain && !request.deleted && is_within(path) && self.is_in_database(path)? {
+                garbled.insert(path.clone());
+            }
+        }
         if is_plain && files.is_empty() && restored.unavailable.is_empty() {
             return Err(Error::Usage(format!(
                 "{} is not deleted; choose an earlier state by its revision or time",
@@ -126,7 +137,10 @@ impl Restorer<'_> {
         let allowed: HashSet<_> =
             deleted.map(|(_, file)| plain_spelling(file.bare_path()).into_owned()).collect();
         let is_deletion_allowed = Arc::new(move |path: &str| allowed.contains(&*plain_spelling(path)));
-        let options = RoundOptions { is_deletion_allowed, ..self.rounds.options(self.observer)? };
+        let unsynced = garbled.clone();
+        let server_wins = Arc::new(move |path: &str| unsynced.contains(path));
+        let options =
+            RoundOptions { is_deletion_allowed, server_wins, ..self.rounds.options(self.observer)? };
         let round = self.rounds.on(round.session().clone(), options);
         let failed: HashMap<_, _> = if only_shows {
             self.unrestorable(round.session(), &files).await?
@@ -134,7 +148,7 @@ impl Restorer<'_> {
             round.republish(files.clone()).await?.into_iter().collect()
         };
         let published = files.iter().map(|(id, _)| id).filter(|id| !only_shows && !failed.contains_key(*id));
-        self.state.expect_restore(published.cloned(), restored.undo_at);
+        self.state.expect_own_changes(published.cloned(), Some(restored.undo_at));
         for (id, file) in files {
             let path = file.bare_path().to_owned();
             match failed.get(&id) {
@@ -142,6 +156,17 @@ impl Restorer<'_> {
                 None if file.deleted => restored.removed.push(path),
                 None => restored.restored.push(path),
             }
+        }
+        // A dry run has not synced what was changed here, and a real one would undo that too.
+        let is_unsent = |it: &&Action| matches!(it.kind, ActionKind::Upload | ActionKind::DeleteRemote);
+        let undoes_unsent =
+            request.dry_run && !request.deleted && request.at.is_some_and(|at| at < restored.undo_at);
+        let unsent =
+            before.actions.iter().filter(is_unsent).filter(|_| undoes_unsent).map(|it| it.path.to_string());
+        let listed: HashSet<_> = restored.restored.iter().chain(&restored.removed).cloned().collect();
+        for path in unsent.chain(garbled).filter(|path| is_within(path) && !listed.contains(path)) {
+            if self.is_in_database(&path)? { &mut restored.restored } else { &mut restored.removed }
+                .push(path);
         }
         restored.restored.sort();
         restored.restored.dedup();
@@ -187,6 +212,7 @@ impl Restorer<'_> {
         let (timeline, database_created) = (&Timeline::load(self.state)?, session.control.identity().created);
         let past = Past { timeline, state: self.state, codec: &session.codec, database_created };
         let time = request.at.filter(|_| !request.deleted);
+        restored.history_begins = timeline.since.filter(|since| request.at.is_some_and(|at| at < *since));
         let mut documents = self.catalog.documents_at(&request.path, timeline)?;
         let skips_moved = time.is_none() && documents.len() != 1;
         if let Some(at) = time {
@@ -227,17 +253,10 @@ impl Restorer<'_> {
             match time.map_or_else(|| past.before_deletion(&id, &tree), |at| past.as_of(&id, &tree, at))? {
                 // Content that is present elsewhere was moved, and is not lost.
                 Wish::Like(file) if present.contains(&ContentKey::of(&file)) || is_current(&file) => {}
-                Wish::Like(file) if !session.codec.is_addressed(&id, &file.path) => {
-                    restored.unavailable.push(Cause::Misaddressed.at(file.bare_path()))
-                }
                 Wish::Like(file) => files.push((id, again(&file))),
-                Wish::Gone => {
-                    let Some(now) = now else { continue };
-                    match self.reason_to_spare(session, &id, &now) {
-                        Some(cause) => restored.unavailable.push(cause.at(now.bare_path())),
-                        None => files.push((id, Metadata { deleted: true, ..again(&now) })),
-                    }
-                }
+                Wish::Gone => files.extend(
+                    now.filter(|now| !now.deleted).map(|now| (id, Metadata { deleted: true, ..again(&now) })),
+                ),
                 Wish::Unknown(cause) => {
                     let path = tree.leaves().into_iter().find_map(Node::file).map(Metadata::bare_path);
                     let path = path.or(timeline.name(&id).map(VaultPath::as_str));
@@ -246,14 +265,53 @@ impl Restorer<'_> {
                 Wish::AsItIs => {}
             }
         }
+        let misaddressed = files.extract_if(.., |(id, file)| !session.codec.is_addressed(id, &file.path));
+        restored.unavailable.extend(misaddressed.map(|(_, file)| Cause::Misaddressed.at(file.bare_path())));
         Ok(files)
     }
 
-    /// A restore deletes only what this device syncs, since the user sees nothing else here.
-    fn reason_to_spare(&self, session: &replicator::Session, id: &DocId, file: &Metadata) -> Option<Cause> {
-        let excluded = file.vault_path().ok().and_then(|path| self.vault.exclusion(&path));
-        excluded
-            .or(self.settings.check_size(file.size).err())
-            .or((!session.codec.is_addressed(id, &file.path)).then_some(Cause::Misaddressed))
+    /// Takes out the files that this device does not have in step. The user would not see what a restore did to them,
+    /// and could not undo it. `sync` is the report of the round before.
+    fn without_obstacles(
+        &self,
+        files: Vec<(DocId, Metadata)>,
+        sync: &Report,
+        restored: &mut Restored,
+    ) -> Result<Vec<(DocId, Metadata)>, Error> {
+        use Cause::*;
+        // An earlier version is the cure for these.
+        let is_curable = |cause: &Cause| {
+            matches!(
+                cause,
+                NotUtf8
+                    | DeletionHeld
+                    | RemovalHeld
+                    | Undecodable(_)
+                    | MissingChunk(_)
+                    | Damaged(_)
+                    | Misaddressed
+                    | Conflict
+            )
+        };
+        let problems = sync.problems.iter().filter(|problem| !is_curable(&problem.cause));
+        let problems: HashMap<_, _> = problems.map(|it| (plain_spelling(&it.path), &it.cause)).collect();
+        let mut free = Vec::new();
+        for (id, file) in files {
+            // A new revision on one side of a conflict could be merged with the other, and so end it unasked.
+            let sides = live_versions(&self.state.tree(&id)?).into_iter().filter(|side| !side.file.deleted);
+            let obstacle = (file.vault_path().ok().and_then(|path| self.vault.exclusion(&path)))
+                .or(self.settings.check_size(file.size).err())
+                .or(problems.get(&plain_spelling(file.bare_path())).copied().cloned())
+                .or((sides.count() > 1).then_some(Conflict));
+            match obstacle {
+                Some(cause) => restored.unavailable.push(cause.at(file.bare_path())),
+                None => free.push((id, file)),
+            }
+        }
+        Ok(free)
+    }
+
+    fn is_in_database(&self, path: &str) -> Result<bool, Error> {
+        Ok(self.catalog.find(path)?.is_some_and(|(_, tree)| current(&tree).is_some()))
     }
 }

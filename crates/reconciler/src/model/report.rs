@@ -126,7 +126,7 @@ pub enum Cause {
     #[error("its bytes on this disk are not those of its revision, although nothing edited it")]
     #[serde(rename = "decayed")]
     Corrupted,
-    #[error("that revision is no longer available: the server has compacted it away")]
+    #[error("that revision is no longer available: the server has compacted it away, or was rebuilt")]
     Compacted,
     #[error("the database was made or rebuilt after that time, and does not tell what the file was then")]
     BeforeDatabase,

@@ -55,7 +55,10 @@ impl Past<'_> {
         {
             return Ok(last.at > at);
         }
-        Ok(match self.state.record(id)?.synced.filter(|_| self.is_covered(at)) {
+        // The record of a file that is left out or blocked may be far behind, and says nothing of when it changed.
+        let record = self.state.record(id)?;
+        let is_followed = self.is_covered(at) && !record.left_out && !self.state.is_pending(id)?;
+        Ok(match record.synced.filter(|_| is_followed) {
             Some(synced) => !tree.live_leaves().iter().any(|leaf| leaf.rev == synced.rev),
             None => {
                 tree.winner().map_or(Ok(None), |winner| self.date(id, winner))?.is_none_or(|date| date > at)
@@ -69,6 +72,13 @@ impl Past<'_> {
         let earlier = changes.iter().rposition(|change| change.at <= at).map_or(0, |last| last + 1);
         let is_covered = self.is_covered(at);
         let start = match changes.get(earlier) {
+            // This device did not follow the file until then, so only the revisions tell what it was.
+            Some(change @ Change { is_late: true, .. }) => {
+                match change.after.as_ref().map(|it| &it.rev).or(change.deletion.as_ref()) {
+                    Some(rev) => rev,
+                    None => return Ok(Wish::AsItIs),
+                }
+            }
             Some(Change { before: Some(shown), .. }) => {
                 let is_arrival = self.timeline.moves(id).any(|it| it.arrival == shown.rev);
                 if is_covered || (!is_arrival && shown.mtime.is_some_and(|mtime| mtime <= at)) {
@@ -78,9 +88,8 @@ impl Past<'_> {
             }
             Some(change) if earlier > 0 || (change.is_own && is_covered) => return Ok(Wish::Gone),
             // A file that is new here may have been on the server for long, and then it must not be deleted.
-            Some(Change { after: Some(Shown { rev, .. }), is_late, .. }) => {
+            Some(Change { after: Some(Shown { rev, .. }), .. }) => {
                 match tree.get(rev).and_then(|node| node.parent.as_ref()) {
-                    _ if *is_late => rev,
                     None if rev.generation() == 1 => return Ok(Wish::Gone),
                     parent => parent.unwrap_or(rev),
                 }

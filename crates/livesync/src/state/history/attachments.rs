@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use codec::Codec;
+use codec::{Codec, Piece};
 use datastructure::{Chunk, ChunkId, DocId, Document, Metadata};
 use futures_util::{TryStreamExt, stream};
 use reconciler::{ContentKey, is_mergeable};
@@ -106,6 +106,29 @@ impl State {
             // A wrong chunk would be read in place of the right one, even after a repair.
             let sound = found.filter(|(id, chunk)| session.codec.chunk_matches(id, chunk));
             self.history.put(&sound.map(|(id, chunk)| blob(chunk_id(id), &chunk.data)).collect::<Vec<_>>())
+        })
+        .await?)
+    }
+
+    /// Makes the chunks of `file` that this device's garbage collection has saved readable, until the next trim.
+    pub(crate) async fn recall_collected(
+        self: &Arc<Self>,
+        file: &Metadata,
+        session: &Session,
+    ) -> Result<(), Error> {
+        if self.has_text(ContentKey::of(file))? {
+            return Ok(());
+        }
+        let (this, codec, wanted) =
+            (self.clone(), session.codec.clone(), HashSet::<_>::from_iter(file.chunks().cloned()));
+        Ok(blocking(move || {
+            let mut outcome = Ok(());
+            this.search_batches(&|id| wanted.contains(id), &mut |Piece { id, chunk }| {
+                if outcome.is_ok() && codec.chunk_matches(&id, &chunk) {
+                    outcome = this.history.put(&[blob(chunk_id(&id), chunk.data)]);
+                }
+            })?;
+            Ok::<_, StorageError>(outcome?)
         })
         .await?)
     }

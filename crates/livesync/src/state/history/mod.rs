@@ -34,6 +34,8 @@ const PACKS: &str = "changes/";
 const PACK_CHANGES: usize = 2_000;
 /// The metadata of shown revisions that the replica is about to forget.
 const FORGOTTEN: &str = "forgotten/";
+/// What a file was in step with, while its record has only an intent.
+const BASELESS: &str = "baseless/";
 
 const HOUR_MS: i64 = 60 * 60 * 1000;
 const DAY_MS: i64 = 24 * HOUR_MS;
@@ -65,7 +67,7 @@ pub(crate) struct Change {
     /// The revision that deleted the file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deletion: Option<Rev>,
-    /// Whether a file that is new here was in the replica before, as when it had been left out.
+    /// Whether the replica had it well before the disk, as when the file had been left out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_late: bool,
     /// If a restore made it, the time that undoes that restore.
@@ -101,8 +103,10 @@ pub(super) struct Recorder {
     retention: Option<Retention>,
     /// Absent until the first round has ended, since its files are no changes.
     journal: Option<Journal>,
-    /// The documents that a restore is about to change, and the time that undoes it.
-    restoring: HashMap<DocId, i64>,
+    /// The documents that a command has changed on the remote, each with its [`Change::undo_at`].
+    expected: HashMap<DocId, Option<i64>>,
+    /// The documents that were left out, and whose files are about to be changed.
+    returning: HashSet<DocId>,
 }
 
 impl State {
@@ -130,9 +134,9 @@ impl State {
         self.recorder.lock().journal.map(|journal| journal.since)
     }
 
-    /// Has the next change of each of these documents noted as part of a restore, in place of any named before.
-    pub(crate) fn expect_restore(&self, ids: impl IntoIterator<Item = DocId>, undo_at: i64) {
-        self.recorder.lock().restoring = ids.into_iter().map(|id| (id, undo_at)).collect();
+    /// Has the next download of each of these documents noted as a change made here, in place of any named before.
+    pub(crate) fn expect_own_changes(&self, ids: impl IntoIterator<Item = DocId>, undo_at: Option<i64>) {
+        self.recorder.lock().expected = ids.into_iter().map(|id| (id, undo_at)).collect();
     }
 
     /// Every change that is kept, oldest first.
@@ -155,12 +159,25 @@ impl State {
         let Recorder {
             retention: Some(retention @ Retention { days: 1.., .. }),
             journal: Some(journal),
-            restoring,
+            expected,
+            returning,
         } = &mut *self.recorder.lock()
         else {
             return Ok(());
         };
-        let old = self.record(id)?;
+        let mut old = self.record(id)?;
+        if old.left_out && new.intent.is_some() {
+            returning.insert(id.clone());
+        }
+        let was_left_out = new.intent.is_none() && returning.remove(id);
+        // After a rebuild a file has no base while it is sent again, and that is no deletion.
+        let set_aside = format!("{BASELESS}{id}");
+        if new.synced.is_none() && new.intent.is_some() {
+            return old.synced.map_or(Ok(()), |synced| self.set_value(&set_aside, Some(&synced)));
+        } else if old.synced.is_none() && old.intent.is_some() {
+            old.synced = self.value(&set_aside)?;
+            self.set_value(&set_aside, None::<&Synced>)?;
+        }
         let is_change = match (&old.synced, &new.synced) {
             (Some(old), Some(new)) => {
                 old.path != new.path || (old.rev != new.rev && old.digest != new.digest)
@@ -174,14 +191,15 @@ impl State {
             return Ok(());
         }
         let (before, after) = (self.shown(id, old.synced)?, self.shown(id, new.synced.clone())?);
-        let (now, undo_at) = (retention.clock.now_ms(), restoring.remove(id));
+        let (now, expected) = (retention.clock.now_ms(), expected.remove(id));
+        let undo_at = expected.flatten();
         let is_received = matches!(old.intent, Some(Intent::Write(_) | Intent::Remove(_)));
-        let is_late = is_received
-            && before.is_none()
+        let was_passed_over = before.is_none()
             && self
                 .metadata()
                 .get(id)?
                 .is_some_and(|stored| Some(stored.seq) <= self.reconciled_up_to().ok());
+        let is_late = is_received && expected.is_none() && (was_left_out || was_passed_over);
         let deletion = match (&after, old.intent) {
             (Some(_), _) => None,
             (None, Some(Intent::Delete(rev))) => Some(rev),
@@ -202,7 +220,7 @@ impl State {
             at: undo_at.map_or(now, |undo_at| now.max(undo_at + 1)),
             kept_from,
             id: id.clone(),
-            is_own: !is_received || undo_at.is_some(),
+            is_own: !is_received || expected.is_some(),
             before: before.map(|(shown, _)| shown),
             after: after.map(|(shown, _)| shown),
             deletion,
