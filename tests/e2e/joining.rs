@@ -77,7 +77,7 @@ fn an_unusable_remote_is_refused_by_name_and_nothing_is_made() {
     let address = world.proxy.address();
     for (remote, cause) in [
         (format!("http://{address}"), "names no database"),
-        (format!("sls+s3://key:secret@{address}/?bucket=notes"), "Object Storage"),
+        (format!("sls+s3://key:secret@{address}/?prefix=notes/"), "name no bucket"),
         (world.settings(json!({ "remoteType": "ONLY_P2P" })), "only with CouchDB"),
     ] {
         let device = world.device("a").via(remote);

@@ -1,9 +1,11 @@
 //! The real binary against a real server, with one database for each test.
 //!
-//! The server is the one in `LIVESYNC_E2E_URL`, which `cargo xtask e2e` provides, or else the embedded one.
+//! The server is the one in `LIVESYNC_E2E_URL`, which `cargo xtask e2e` provides, or else the embedded one. With
+//! `LIVESYNC_E2E_S3`, a bucket on that server takes the database's place.
 #![cfg(test)]
 
 mod bases;
+mod bucket;
 mod bytes;
 mod care;
 #[cfg(feature = "real-couchdb")]

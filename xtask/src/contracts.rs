@@ -11,7 +11,8 @@ use walkdir::WalkDir;
 const PAGE: &str = "docs/contracts.md";
 
 const PURE: &[&str] = &["datastructure", "codec", "merge"];
-const STANDALONE: &[&str] = &["streaming-fetch", "chunk-delivery", "rebuilder", "setup-orchestrator", "gc"];
+const STANDALONE: &[&str] =
+    &["streaming-fetch", "chunk-delivery", "rebuilder", "setup-orchestrator", "gc", "journal"];
 
 /// Crates, and what they must not depend on, even indirectly.
 const FORBIDDEN: &[(&[&str], &[&str])] = &[

@@ -1,4 +1,4 @@
-//! Runs the tests that need a real CouchDB.
+//! Runs the tests that need a real CouchDB, or real S3 servers.
 
 use anyhow::Result;
 
@@ -21,6 +21,9 @@ pub struct Options {
     /// Run the cluster's test in place of the others, on this many nodes from conda-forge
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u8).range(3..), conflicts_with_all = ["runner", "couchdb", "filter"])]
     nodes: Option<u8>,
+    /// Run the tests of Object Storage in place of the others, on MinIO and Garage from conda-forge
+    #[arg(long, conflicts_with_all = ["runner", "couchdb", "version", "nodes"])]
+    buckets: bool,
     /// Test the release build
     #[arg(long)]
     release: bool,
@@ -35,6 +38,27 @@ const SUITES: &[[&str; 3]] =
 /// The tests that start servers of their own.
 const CLUSTER: &str = "cluster::";
 
+/// The tests of buckets, which run on both S3 servers.
+const BUCKETS: &str = "bucket::";
+/// The tests that concern no one kind of remote. They run on MinIO too.
+const ON_ANY_REMOTE: &str =
+    "bases:: bytes:: deletions:: edits:: gate:: markdown:: mirror:: moves:: names:: scripts::";
+/// Those among them that read or write CouchDB's documents themselves.
+const ONLY_ON_COUCHDB: &[&str] = &[
+    "a_device_that_was_away_for_more_revisions_than_are_remembered_only_follows",
+    "a_second_edit_holds_after_an_official_peer_has_merged_the_first",
+    "a_second_edit_holds_when_the_tombstone_of_an_official_merge_is_still_on_its_way",
+    "a_file_with_a_missing_or_altered_chunk_waits_until_the_chunk_is_back",
+    "a_file_edited_between_planning_and_replacement_is_kept_and_merged",
+    "a_save_by_renaming_is_one_revision",
+    "neither_version_of_an_image_is_lost_when_another_peer_picks_one",
+    "a_restore_that_deletes_many_needs_consent_and_its_undo_works_as_pasted",
+    "a_mirror_needs_the_id_key_to_know_a_stray_file",
+    "an_edit_follows_two_moves_and_an_official_peers_move",
+    "a_rename_of_letter_case_keeps_the_document",
+    "hidden_files_are_synced_only_on_request_and_never_the_secret_ones",
+];
+
 pub fn run(options: &Options) -> Result<()> {
     let test = |[package, feature, target]: &[&str; 3]| {
         // With the whole workspace selected, the dependencies are those that `cargo test --workspace` has built.
@@ -48,6 +72,22 @@ pub fn run(options: &Options) -> Result<()> {
             .env("LIVESYNC_E2E_NODES", nodes.to_string());
         return run_command(test.arg(CLUSTER));
     }
+    // The tests mostly wait: for the server, the disk and timers.
+    let threads = std::env::var("RUST_TEST_THREADS")
+        .unwrap_or((std::thread::available_parallelism()?.get() * 3).to_string());
+    if options.buckets {
+        for (server, others) in [(servers::minio()?, ON_ANY_REMOTE), (servers::garage()?, "")] {
+            let mut test = test(&SUITES[0]);
+            match &options.filter {
+                Some(filter) => test.arg(filter),
+                None => test.arg(BUCKETS).args(others.split_whitespace()),
+            };
+            test.args(ONLY_ON_COUCHDB.iter().flat_map(|name| ["--skip", name]));
+            test.env("LIVESYNC_E2E_S3", format!("{}/{}", server.address, server.region));
+            run_command(test.env("RUST_TEST_THREADS", &threads))?;
+        }
+        return Ok(());
+    }
     let server = Server::couchdb(&options.server)?;
     eprintln!(
         "CouchDB {} at {}",
@@ -56,11 +96,8 @@ pub fn run(options: &Options) -> Result<()> {
     );
     let amounts =
         [("KILLS", options.kills), ("SOAK_SECONDS", options.soak), ("ATTACHMENT_MB", options.attachment)];
-    // The tests mostly wait: for the server, the disk and timers.
-    let threads = std::env::var("RUST_TEST_THREADS")
-        .unwrap_or((std::thread::available_parallelism()?.get() * 3).to_string());
     for mut test in SUITES.iter().map(test) {
-        test.args(["--skip", CLUSTER]).args(&options.filter);
+        test.args(["--skip", CLUSTER, "--skip", BUCKETS]).args(&options.filter);
         test.env("LIVESYNC_E2E_URL", server.couch.url()).env("RUST_TEST_THREADS", &threads);
         test.envs(
             amounts

@@ -7,12 +7,14 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
-use testkit::{Couch, Node, Running, free_port};
+use testkit::{Couch, Node, Running, S3Server, free_port};
 
 use crate::cargo::{output, run, succeeds};
 
 const USER: &str = "admin";
 const PASSWORD: &str = "password";
+const MINIO: &str = "2025.01.20.14.49.07";
+const GARAGE: &str = "2.2.0";
 
 /// Which CouchDB to use.
 #[derive(clap::Args)]
@@ -134,16 +136,30 @@ fn admin_at(address: &str) -> Result<Couch> {
 
 /// Installs conda-forge's build, unless it is in the cache.
 fn install(version: &str) -> Result<PathBuf> {
+    let otherwise = "start a Docker engine, install micromamba, or pass --couchdb URL";
+    install_from_conda("couchdb", version, "couchdb", otherwise)
+        .with_context(|| format!("could not install CouchDB {version}; conda-forge has 3.3.1 and 3.2.2"))
+}
+
+/// MinIO, from conda-forge.
+pub fn minio() -> Result<S3Server> {
+    S3Server::minio(&install_from_conda("minio-server", MINIO, "minio", "install micromamba")?.join("bin"))
+}
+
+/// Garage, from conda-forge.
+pub fn garage() -> Result<S3Server> {
+    S3Server::garage(&install_from_conda("garage", GARAGE, "garage", "install micromamba")?.join("bin"))
+}
+
+fn install_from_conda(package: &str, version: &str, program: &str, otherwise: &str) -> Result<PathBuf> {
     let cache =
         env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-    let prefix = cache.context("there is no home folder")?.join(format!("livesync/couchdb-{version}"));
-    if prefix.join("bin/couchdb").exists() {
+    let prefix = cache.context("there is no home folder")?.join(format!("livesync/{package}-{version}"));
+    if prefix.join("bin").join(program).exists() {
         return Ok(prefix);
     }
     if !succeeds(Command::new("micromamba").arg("--version")) {
-        bail!(
-            "there is no way to run CouchDB: start a Docker engine, install micromamba, or pass --couchdb URL"
-        );
+        bail!("there is no way to run {package}: {otherwise}");
     }
     let mut create = Command::new("micromamba");
     create.args([
@@ -155,7 +171,6 @@ fn install(version: &str) -> Result<PathBuf> {
         "conda-forge",
         "--prefix",
     ]);
-    run(create.arg(&prefix).arg(format!("couchdb={version}")))
-        .with_context(|| format!("could not install CouchDB {version}; conda-forge has 3.3.1 and 3.2.2"))?;
+    run(create.arg(&prefix).arg(format!("{package}={version}")))?;
     Ok(prefix)
 }

@@ -17,6 +17,9 @@ pub struct Options {
     /// Replay this one seed, and print every step.
     #[arg(long, conflicts_with_all = ["seeds", "first"])]
     seed: Option<u64>,
+    /// Sync through a bucket in place of CouchDB.
+    #[arg(long)]
+    bucket: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -24,6 +27,7 @@ pub fn run(options: &Options) -> Result<()> {
         options.seed.map_or((options.first, options.seeds, "release"), |seed| (seed, 1, "dev"));
     cargo::run(
         Command::new(cargo::build("simulator", profile)?)
-            .args([first, count].map(|number| number.to_string())),
+            .args([first, count].map(|number| number.to_string()))
+            .args(options.bucket.then_some("--bucket")),
     )
 }

@@ -96,6 +96,29 @@ impl Keyring {
         seal_v2(&self.key(Derivation::Salted(salt.into())), SALTED_MARK, &salt, plain)
     }
 
+    /// Encrypts without a mark and without Base64, as a pack is stored.
+    pub(crate) fn encrypt_bytes(&self, cipher: Cipher, plain: &[u8]) -> Result<Vec<u8>, EncodeError> {
+        let sealed = match cipher {
+            Cipher::V2 => seal_v2_bytes(self.master().ok_or(EncodeError::MissingSalt)?, &[], plain),
+            Cipher::V1 | Cipher::ForceV1 => {
+                self.seal_v1_bytes(plain).map(|(nonce, sealed)| [&nonce[..], &self.v1_salt, &sealed].concat())
+            }
+        };
+        sealed.ok_or(EncodeError::TooLarge)
+    }
+
+    /// Nothing marks the scheme or the salt, so each is tried.
+    pub(crate) fn decrypt_bytes(&self, stored: &[u8], other_salts: &[Vec<u8>]) -> Option<Vec<u8>> {
+        let others = other_salts.iter().filter(|salt| self.salt.as_ref() != Some(salt));
+        let mut masters =
+            self.salt.iter().chain(others).map(|salt| self.key(Derivation::Salted(salt.clone())));
+        masters.find_map(|master| open_v2(&master, stored.to_vec(), 0)).or_else(|| {
+            let (&nonce, rest) = stored.split_first_chunk()?;
+            let (&salt, sealed) = rest.split_first_chunk()?;
+            self.open_v1(V1Message::Salted { nonce, salt, sealed: sealed.to_vec(), quoted: false })
+        })
+    }
+
     pub(crate) fn master(&self) -> Option<&Key> {
         let salt = self.salt.as_deref()?;
         Some(self.master.get_or_init(|| self.key(Derivation::Salted(salt.into()))))
@@ -161,11 +184,17 @@ impl Keyring {
         }
     }
 
-    fn seal_v1(&self, plain: &str) -> Option<String> {
+    /// The nonce and the ciphertext.
+    fn seal_v1_bytes(&self, plain: &[u8]) -> Option<([u8; 16], Vec<u8>)> {
         let key = self.key(Derivation::V1 { salt: self.v1_salt, dynamic: self.dynamic_iterations });
         let nonce: [u8; 16] = rand::random();
-        let mut sealed = plain.as_bytes().to_vec();
+        let mut sealed = plain.to_vec();
         V1Gcm::new(&key.into()).encrypt_in_place(&nonce.into(), &[], &mut sealed).ok()?;
+        Some((nonce, sealed))
+    }
+
+    fn seal_v1(&self, plain: &str) -> Option<String> {
+        let (nonce, sealed) = self.seal_v1_bytes(plain.as_bytes())?;
         let mut text = format!("%{}{}", hex::encode(nonce), hex::encode(self.v1_salt));
         BASE64.encode_append(sealed, &mut text);
         Some(text)
@@ -253,16 +282,20 @@ fn open_v2(master: &Key, mut bytes: Vec<u8>, header_at: usize) -> Option<Vec<u8>
     Some(bytes)
 }
 
-fn seal_v2(master: &Key, mark: &str, salt: &[u8], plain: &str) -> Option<String> {
+fn seal_v2_bytes(master: &Key, salt: &[u8], plain: &[u8]) -> Option<Vec<u8>> {
     // This is a ChaCha generator that the system seeds, which saves a system call for each chunk.
     let mut header = [0; HEADER];
     rand::fill(&mut header);
     let (key, nonce) = message_key(master, &header)?;
 
-    let mut bytes = [salt, &header, plain.as_bytes(), &[0; TAG]].concat();
+    let mut bytes = [salt, &header, plain, &[0; TAG]].concat();
     let (body, tag) = bytes[salt.len() + HEADER..].split_at_mut(plain.len());
     tag.copy_from_slice(key.seal_in_place_separate_tag(nonce, Aad::empty(), body).ok()?.as_ref());
+    Some(bytes)
+}
 
+fn seal_v2(master: &Key, mark: &str, salt: &[u8], plain: &str) -> Option<String> {
+    let bytes = seal_v2_bytes(master, salt, plain.as_bytes())?;
     let mut text = String::with_capacity(mark.len() + BASE64.encoded_length(bytes.len()));
     text.push_str(mark);
     BASE64.encode_append(bytes, &mut text);

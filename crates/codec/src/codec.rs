@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use crate::chunk_id::ChunkIds;
 use crate::cipher::Keyring;
 use crate::doc_id::Obfuscation;
-use crate::{Cipher, Format, KeyError, Secrets};
+use crate::{Cipher, Format, IdKey, KeyError, Secrets};
 
 /// Translates between files and the documents of one database. Share it between threads: it caches its keys.
 pub struct Codec {
@@ -14,6 +14,8 @@ pub struct Codec {
     pub(crate) keyring: Option<Keyring>,
     pub(crate) chunk_ids: ChunkIds,
     pub(crate) obfuscation: Obfuscation,
+    /// What a bucket's milestone holds to prove the id key.
+    pub(crate) agreement: Option<String>,
     lacks_id_key: bool,
     accepts_unencrypted: bool,
 }
@@ -40,6 +42,7 @@ impl Codec {
             keyring,
             chunk_ids: ChunkIds::new(passphrase.filter(|_| format.encrypt), id_key),
             obfuscation: Obfuscation::new(&format, passphrase, id_key),
+            agreement: id_key.filter(|_| format.has_keyed_ids()).map(IdKey::bucket_agreement),
             lacks_id_key: format.uses_id_key() && id_key.is_none(),
             accepts_unencrypted: false,
             format,

@@ -192,6 +192,11 @@ impl Format {
         .find_map(|(key, ours, theirs)| (ours != theirs).then_some(key))
     }
 
+    /// Whether the ids of files come from an id key.
+    pub fn has_keyed_ids(&self) -> bool {
+        self.uses_id_key() && self.obfuscate
+    }
+
     pub(crate) fn seals_internal_metadata(&self) -> bool {
         self.encrypt_internal_metadata && self.encrypt && self.obfuscate && self.cipher == Cipher::V2
     }

@@ -46,6 +46,7 @@ mod doc_id;
 mod encode;
 mod format;
 mod mix;
+mod pack;
 mod secrets;
 pub mod settings;
 mod split;

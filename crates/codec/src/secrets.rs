@@ -65,6 +65,13 @@ impl IdKey {
         hex::encode(self.0)
     }
 
+    pub(crate) fn bucket_agreement(&self) -> String {
+        hex::encode(hmac::sign(
+            &self.hmac(),
+            b"self-hosted-livesync:id-v1:remote-agreement\0journal-milestone-v1",
+        ))
+    }
+
     pub(crate) fn hmac(&self) -> hmac::Key {
         hmac::Key::new(hmac::HMAC_SHA256, &self.0)
     }

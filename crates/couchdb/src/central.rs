@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::Database;
-use crate::database::encoded;
+use crate::http::encoded;
 use crate::replication::unencodable;
 use crate::response::{ANSWER_BYTES, Complaint};
 
@@ -37,6 +37,7 @@ impl Central for Database {
             file_bytes: number("/sizes/file").unwrap_or(0),
             active_bytes: number("/sizes/active").unwrap_or(0),
             is_compacting: info["compact_running"] == true,
+            ..DatabaseInfo::default()
         };
         // A replica's feed may lag. Before 3.3, which brought the start time, more than 100 ids make it read every row.
         self.0.has_quick_id_filter.store(info.is_single_copy && info.started.is_some(), Ordering::Relaxed);
@@ -58,7 +59,7 @@ impl Central for Database {
                 (error, _) => Err(error),
             }
         };
-        self.0.retries.run(ask).await
+        self.0.http.retries.run(ask).await
     }
 
     async fn put(&self, id: &str, doc: &Fields) -> Result<bool, RemoteError> {
@@ -69,7 +70,7 @@ impl Central for Database {
     async fn store(&self, mut docs: &[RemoteDoc]) -> Result<Vec<Rejection>, RemoteError> {
         let mut rejections = Vec::new();
         while !docs.is_empty() {
-            let (count, rejected) = match self.0.retries.run(|| self.bulk_docs(docs)).await {
+            let (count, rejected) = match self.0.http.retries.run(|| self.bulk_docs(docs)).await {
                 Err(RemoteError::TooLarge) => continue,
                 stored => stored?,
             };
@@ -80,7 +81,7 @@ impl Central for Database {
     }
 
     async fn is_admin(&self) -> Result<bool, RemoteError> {
-        let session = self.0.retries.run(|| self.server_json("/_session")).await?;
+        let session = self.0.http.retries.run(|| self.server_json("/_session")).await?;
         Ok(session["userCtx"]["roles"].as_array().is_some_and(|roles| roles.contains(&"_admin".into())))
     }
 
@@ -108,7 +109,7 @@ impl Central for Database {
 impl Database {
     async fn read(&self, path: &str) -> Result<Value, RemoteError> {
         let ask = || async { self.send(Method::GET, path, "").await?.json(ANSWER_BYTES).await };
-        self.0.retries.run(ask).await
+        self.0.http.retries.run(ask).await
     }
 
     /// Sends a request that changes something. It gives `false` if the server answers with `declined`.
@@ -123,7 +124,7 @@ impl Database {
             let response = self.send(method.clone(), path, body.clone()).await?;
             if Some(response.status) == declined { Ok(false) } else { response.accept().await.map(|()| true) }
         };
-        self.0.retries.run(ask).await
+        self.0.http.retries.run(ask).await
     }
 
     /// Sends as many of `docs` as one request may hold, and tells how many those were and which were rejected.

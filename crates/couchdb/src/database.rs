@@ -7,11 +7,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use codec::settings::RemoteSettings;
-use http_body_util::Full;
-use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue, USER_AGENT};
-use hyper::{HeaderMap, Method, Request, StatusCode, Uri};
+use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
+use hyper::{HeaderMap, Method, StatusCode};
 use parking_lot::Mutex;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use replicator::{Limit, RemoteError};
 use secrecy::ExposeSecret;
 use serde_json::Value;
@@ -19,14 +17,10 @@ use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use crate::Proxy;
-use crate::auth::{Login, sensitive};
-use crate::connect::{Transport, transport};
-use crate::response::{ANSWER_BYTES, Response, unreachable};
-use crate::retry::Retries;
+use crate::auth::Login;
+use crate::http::{Client, encoded};
+use crate::response::{ANSWER_BYTES, Response};
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-/// Progress of an upload cannot be seen, so its deadline allows for a link this slow, in bytes a second.
-const SLOWEST_UPLOAD: u64 = 8 << 10;
 const WRITE_BYTES: usize = 4 << 20;
 const ROWS: usize = 10_000;
 
@@ -37,13 +31,10 @@ pub struct Database(pub(crate) Arc<Inner>);
 pub(crate) struct Inner {
     pub server: String,
     pub url: String,
-    transport: Transport,
+    pub http: Client,
     login: Login,
-    headers: HeaderMap,
-    timeout: Duration,
     /// Set by the first answer, to its refusal if it refused the account.
     refusal: OnceCell<Option<RemoteError>>,
-    pub retries: Retries,
     /// The most that one write sends, and the most rows that one request asks for.
     pub write_bytes: Limit,
     pub rows: Limit,
@@ -111,29 +102,16 @@ impl Database {
     pub fn new(remote: RemoteSettings, options: Options) -> Result<Self, OptionsError> {
         let server = remote.url.trim_end_matches('/').to_owned();
         let url = format!("{server}/{}", encoded(&remote.database));
-        let uri = url.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
-        let transport =
-            transport(&uri.ok_or(OptionsError::Url)?, &options.proxy, options.ca_file.as_deref())?;
-
         let json = HeaderValue::from_static("application/json");
-        let agent = HeaderValue::from_static(concat!("livesync/", env!("CARGO_PKG_VERSION")));
-        let mut headers =
-            HeaderMap::from_iter([(ACCEPT, json.clone()), (CONTENT_TYPE, json), (USER_AGENT, agent)]);
-        for (name, value) in &remote.custom_headers {
-            let header = HeaderName::try_from(name).ok().zip(sensitive(value));
-            let (name, value) = header.ok_or_else(|| OptionsError::Header(name.clone()))?;
-            headers.insert(name, value);
-        }
+        let headers = HeaderMap::from_iter([(ACCEPT, json.clone()), (CONTENT_TYPE, json)]);
+        let http = Client::new(&url, headers, &remote.custom_headers, &options)?;
         let login = Login::new(&remote, options.uses_cookie)?;
         Ok(Self(Arc::new(Inner {
             server,
             url,
-            transport,
+            http,
             login,
-            headers,
-            timeout: options.timeout,
             refusal: OnceCell::new(),
-            retries: Retries::default(),
             write_bytes: Limit::new(WRITE_BYTES),
             rows: Limit::new(ROWS),
             last_received: Arc::default(),
@@ -216,23 +194,9 @@ impl Database {
         body: Bytes,
         wait: Duration,
     ) -> Result<Response, RemoteError> {
-        let silence = self.0.timeout + wait;
-        let deadline = silence + Duration::from_secs(body.len() as u64 / SLOWEST_UPLOAD);
-        let mut request = Request::new(Full::new(body));
-        *request.method_mut() = method;
-        *request.uri_mut() = url.parse().map_err(|_| RemoteError::TooLarge)?;
-        request.headers_mut().extend(self.0.login.header());
-        request.headers_mut().extend(self.0.headers.clone());
-
-        let response = tokio::time::timeout(deadline, (self.0.transport)(request)).await;
         let response =
-            response.map_err(|_| Response::silent(deadline))?.map_err(|error| unreachable(&error))?;
-        self.0.login.remember(response.headers());
-        Ok(Response::new(response, silence))
+            self.0.http.send(method, url, self.0.login.header().into_iter().collect(), body, wait).await?;
+        self.0.login.remember(&response.headers);
+        Ok(response)
     }
-}
-
-/// Text as one segment of a path, or as a query value.
-pub(crate) fn encoded(text: &str) -> PercentEncode<'_> {
-    utf8_percent_encode(text, RESERVED)
 }

@@ -40,7 +40,7 @@ impl ChangesFeed for Database {
             });
             Ok(Response { status, retry_after, body: Box::pin(stream::iter([Ok(first.into())]).chain(rest)) })
         };
-        Ok(self.0.retries.run(open).await?)
+        Ok(self.0.http.retries.run(open).await?)
     }
 
     async fn revisions(&self, wanted: &[(DocId, Rev)]) -> Result<Vec<RemoteDoc>, Failure> {

@@ -3,7 +3,7 @@
 //! This crate owns TLS, proxies, authentication, deadlines, the size of requests and the classification of
 //! failures. [`Database`] implements `replicator`'s [`CouchDb`](replicator::ports::CouchDb) and `streaming-fetch`'s
 //! [`ChangesFeed`](streaming_fetch::ports::ChangesFeed). It repeats a request a few times after a transient failure,
-//! and it never interprets a body.
+//! and it never interprets a body. [`http`] is the part that serves other kinds of server too.
 //!
 //! ```
 //! use codec::settings::RemoteSettings;
@@ -21,6 +21,7 @@ mod central;
 mod connect;
 mod database;
 mod feed;
+pub mod http;
 mod jwt;
 mod lookup;
 mod preconnect;

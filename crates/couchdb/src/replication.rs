@@ -16,7 +16,7 @@ use streaming_fetch::ports::ChangesFeed;
 use tokio::time::Instant;
 
 use crate::Database;
-use crate::database::encoded;
+use crate::http::encoded;
 use crate::lookup::FILTERED_IDS;
 use crate::response::ANSWER_BYTES;
 use crate::retry::too_large_if_cut;
@@ -50,7 +50,7 @@ impl CouchDb for Database {
         let (FeedPage { results, last_seq, pending }, limit) = match wait {
             // Whoever waits on the feed has a backoff of its own, and must learn at once that it is offline.
             Some(_) => (ask(limit).await?, limit),
-            None => self.0.retries.run_sized(&self.0.rows, limit, ask).await?,
+            None => self.0.http.retries.run_sized(&self.0.rows, limit, ask).await?,
         };
         let has_more = results.len() >= limit || pending != Some(0);
         let change = |FeedRow { id, changes, deleted }| Change {
@@ -85,7 +85,7 @@ impl CouchDb for Database {
                 async move { self.send(Method::GET, &path, "").await?.json(limits::DOCUMENT_BYTES).await }
             };
             let (Rows::<Row> { rows }, count) =
-                self.0.retries.run_sized(&self.0.rows, limit - listed.len(), ask).await?;
+                self.0.http.retries.run_sized(&self.0.rows, limit - listed.len(), ask).await?;
             let is_last = rows.len() < count + overlap;
             listed.extend(
                 rows.into_iter()
@@ -109,7 +109,7 @@ impl CouchDb for Database {
                     false => self.lookup_by_keys(&ids[..count]).await,
                 }
             };
-            found.extend(self.0.retries.run_sized(&self.0.rows, ids.len(), ask).await?.0);
+            found.extend(self.0.http.retries.run_sized(&self.0.rows, ids.len(), ask).await?.0);
         }
         Ok(found)
     }
@@ -118,7 +118,7 @@ impl CouchDb for Database {
         let ask = || async {
             self.bulk_get(wanted, ancestry).await.map_err(|error| too_large_if_cut(error, wanted.len()))
         };
-        self.0.retries.run(ask).await
+        self.0.http.retries.run(ask).await
     }
 
     fn last_received(&self) -> Option<Instant> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use hyper::header::{LOCATION, RETRY_AFTER};
+use hyper::header::{HeaderName, LOCATION, RETRY_AFTER};
 use hyper::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use replicator::RemoteError;
@@ -30,15 +30,17 @@ const LOCKOUTS: [&str; 2] = ["Account is temporarily locked", "This address is l
 /// CouchDB refuses a token of the wrong key as a bad request.
 const BAD_TOKENS: [&str; 3] = ["Bad HMAC", "Bad signature", "Unknown kid"];
 
-pub(crate) struct Response {
+/// An answer whose body is still to be read.
+pub struct Response {
+    /// Its status.
     pub status: StatusCode,
-    headers: HeaderMap,
+    pub(crate) headers: HeaderMap,
     body: Incoming,
     silence: Duration,
     /// How much of the body has been read.
     received: usize,
     /// Is set whenever bytes arrive.
-    pub last_received: Option<Arc<Mutex<Option<Instant>>>>,
+    pub(crate) last_received: Option<Arc<Mutex<Option<Instant>>>>,
 }
 
 /// CouchDB's form of an error.
@@ -56,24 +58,30 @@ impl Complaint {
 }
 
 impl Response {
-    pub fn new(response: hyper::Response<Incoming>, silence: Duration) -> Self {
+    pub(crate) fn new(response: hyper::Response<Incoming>, silence: Duration) -> Self {
         let (parts, body) = response.into_parts();
         Self { status: parts.status, headers: parts.headers, body, silence, received: 0, last_received: None }
     }
 
-    pub fn silent(silence: Duration) -> RemoteError {
+    pub(crate) fn silent(silence: Duration) -> RemoteError {
         RemoteError::Unreachable(format!("it sent nothing for {} s", silence.as_secs()))
     }
 
+    /// A header's value, if it is text.
+    pub fn header(&self, name: HeaderName) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// How long the server asks to be left alone.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.headers.get(RETRY_AFTER)?.to_str().ok()?.trim().parse().ok().map(Duration::from_secs)
+        self.header(RETRY_AFTER)?.trim().parse().ok().map(Duration::from_secs)
     }
 
     /// Reads on until it has `enough` bytes, and gives itself back unless the body has ended.
     ///
     /// CouchDB sends rows one by one. A task of its own takes them on the connection's thread, where the caller's
     /// thread would have to be woken for each.
-    pub async fn read(mut self, enough: usize) -> Result<(Vec<u8>, Option<Self>), RemoteError> {
+    pub(crate) async fn read(mut self, enough: usize) -> Result<(Vec<u8>, Option<Self>), RemoteError> {
         spawned(async move {
             let announced = self.body.size_hint().lower().try_into().unwrap_or(enough);
             let mut bytes = Vec::with_capacity(enough.min(announced));
@@ -96,12 +104,12 @@ impl Response {
     }
 
     /// Succeeds for any successful answer.
-    pub async fn accept(self) -> Result<(), RemoteError> {
+    pub(crate) async fn accept(self) -> Result<(), RemoteError> {
         self.json::<serde::de::IgnoredAny>(ANSWER_BYTES).await.map(drop)
     }
 
     /// The JSON of a successful answer of at most `limit` bytes.
-    pub async fn json<T: DeserializeOwned>(self, limit: usize) -> Result<T, RemoteError> {
+    pub(crate) async fn json<T: DeserializeOwned>(self, limit: usize) -> Result<T, RemoteError> {
         if !self.status.is_success() {
             return Err(self.failure().await.0);
         }
@@ -121,7 +129,7 @@ impl Response {
     }
 
     /// What an unsuccessful answer means, and the `reason` if CouchDB gave one.
-    pub async fn failure(self) -> (RemoteError, Option<String>) {
+    pub(crate) async fn failure(self) -> (RemoteError, Option<String>) {
         let (status, retry_after) = (self.status.as_u16(), self.retry_after());
         let location = self.headers.get(LOCATION).cloned();
         let body = self.bytes(ERROR_BYTES).await.unwrap_or_default();
@@ -156,7 +164,8 @@ impl Response {
         (error, reason)
     }
 
-    async fn bytes(self, limit: usize) -> Result<Vec<u8>, RemoteError> {
+    /// The whole body, if it has at most `limit` bytes.
+    pub async fn bytes(self, limit: usize) -> Result<Vec<u8>, RemoteError> {
         match self.read(limit + 1).await? {
             (bytes, None) => Ok(bytes),
             (_, Some(_)) => Err(RemoteError::TooLarge),
@@ -164,7 +173,8 @@ impl Response {
     }
 }
 
-pub(crate) fn web_page() -> RemoteError {
+/// The error for a web page in the place of an answer.
+pub fn web_page() -> RemoteError {
     RemoteError::Intercepted("a web page, such as a login page".to_owned())
 }
 

@@ -19,8 +19,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const FIRST_GAP: Duration = Duration::from_millis(50);
 const LONGEST_GAP: Duration = Duration::from_secs(5);
 
+/// The pace of the requests to one server.
 #[derive(Default)]
-pub(crate) struct Retries(Mutex<Pace>);
+pub struct Retries(Mutex<Pace>);
 
 #[derive(Default)]
 struct Pace {
@@ -57,7 +58,7 @@ impl Retries {
 
     /// As [`Self::run`], for a request of up to `most` rows. It asks for fewer while the link cannot carry them, and
     /// tells how many it asked for.
-    pub async fn run_sized<T, F>(
+    pub(crate) async fn run_sized<T, F>(
         &self,
         limit: &Limit,
         most: usize,

@@ -96,7 +96,7 @@ fn exit(kind: ErrorKind) -> Exit {
         OtherRemote | NewerFormat | Precondition | EmptyInput | PullOnly | InUse | Unmounted | Paused
         | Unfinished | Uncopied | Interrupted | Rebuilding | NotEncrypted | NeedsPassphrase | NeedsIdKey
         | WrongPassphrase | WrongIds | Empty | NotEmpty | Unsupported | SaltLost | Locked | Replaced
-        | RolledBack | Copied | Incompatible | IncompleteMark => Exit::Refused,
+        | RolledBack | Wiped | NeedsCouchDb | Copied | Incompatible | IncompleteMark => Exit::Refused,
     }
 }
 
@@ -180,6 +180,9 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         RolledBack => {
             "your edits are safe in this folder; `livesync fetch` joins the database as it is now and keeps them. A folder that only pulls cannot send back what the server has lost, so fetch on the other devices first"
         }
+        Wiped => {
+            "your files are safe in this folder; if another device is rebuilding the vault, wait and run `livesync fetch`. Otherwise `livesync rebuild` fills the bucket from this folder"
+        }
         Copied => {
             "your edits are safe in this folder; `livesync fetch` keeps them, and gives this folder its own device id. To add a device, use `livesync clone` rather than a copy"
         }
@@ -192,6 +195,6 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         IncompleteMark => {
             "nothing was deleted; `livesync verify` names what cannot be read, and `livesync repair` says what can be done"
         }
-        Usage | Config | NotFound | Precondition | Other => return None,
+        Usage | Config | NotFound | Precondition | NeedsCouchDb | Other => return None,
     })
 }

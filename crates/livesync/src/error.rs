@@ -57,6 +57,9 @@ pub enum Error {
     /// The account is missing, or half of it.
     #[error("the server needs a user name and a password")]
     NeedsAccount,
+    /// A garbage collection was asked of a bucket.
+    #[error("`gc` is for CouchDB; `livesync rebuild` frees a bucket, and loses its history")]
+    NeedsCouchDb,
     /// The operation would write to the server.
     #[error("this folder only pulls, and never writes to the server")]
     PullOnly,
@@ -132,6 +135,7 @@ pub enum ErrorKind {
     Rebuilding,
     NotEncrypted,
     NeedsAccount,
+    NeedsCouchDb,
     NeedsPassphrase,
     NeedsUriPassphrase,
     NeedsIdKey,
@@ -150,6 +154,7 @@ pub enum ErrorKind {
     Locked,
     Replaced,
     RolledBack,
+    Wiped,
     Copied,
     Incompatible,
     Undecodable,
@@ -176,6 +181,7 @@ impl Error {
             Self::Rebuilding => Kind::Rebuilding,
             Self::NotEncrypted => Kind::NotEncrypted,
             Self::NeedsAccount => Kind::NeedsAccount,
+            Self::NeedsCouchDb => Kind::NeedsCouchDb,
             Self::PullOnly => Kind::PullOnly,
             Self::DaemonRunning(_) | Self::Store(StoreError::InUse) => Kind::InUse,
             Self::Store(error) if error.is_damage() => Kind::StoreDamaged,
@@ -232,13 +238,15 @@ fn replication_kind(error: &replicator::Error) -> ErrorKind {
             Refusal::WrongPassphrase => Kind::WrongPassphrase,
             Refusal::MissingIdKey => Kind::NeedsIdKey,
             Refusal::WrongIds => Kind::WrongIds,
-            Refusal::SaltLost => Kind::SaltLost,
+            Refusal::SaltLost | Refusal::NoSaltObject => Kind::SaltLost,
             Refusal::Locked => Kind::Locked,
             Refusal::Replaced => Kind::Replaced,
-            Refusal::RolledBack => Kind::RolledBack,
+            Refusal::Wiped => Kind::Wiped,
+            Refusal::RolledBack | Refusal::PackGone(_) => Kind::RolledBack,
             Refusal::Copied => Kind::Copied,
             Refusal::Incompatible(_) => Kind::Incompatible,
             Refusal::NotLiveSync
+            | Refusal::NoMilestone
             | Refusal::Version(_)
             | Refusal::Protocol(_)
             | Refusal::ChunkVersions
@@ -260,7 +268,7 @@ fn remote_kind(error: &RemoteError) -> ErrorKind {
         RemoteError::TooManyLogins => ErrorKind::TooManyLogins,
         RemoteError::NoDatabase => ErrorKind::NoDatabase,
         RemoteError::NotCouchDb(_) | RemoteError::Intercepted(_) => ErrorKind::NotCouchDb,
-        RemoteError::TooLarge | RemoteError::Protocol(_) => ErrorKind::Other,
+        RemoteError::TooLarge | RemoteError::Protocol(_) | RemoteError::Bucket(_) => ErrorKind::Other,
     }
 }
 

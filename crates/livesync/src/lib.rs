@@ -13,7 +13,7 @@
 //! | `rounds`, `catalog` | syncing, one operation at a time; reading the replica by path |
 //! | `timeline` | the past of files: what this device saw, and when, and which files were moved |
 //! | `guards`, `attempt`, `health` | what stops a sync; an unfinished rebuild; what a daemon knows of itself |
-//! | `remote`, `backup` | the two kinds of remote: a CouchDB, and a backup file |
+//! | `remote`, `backup` | the kinds of remote: a CouchDB, a bucket, and a backup file |
 //! | `config`, `state`, `environment` | settings and secrets; the local store; the clock and randomness |
 //!
 //! ```no_run
@@ -51,7 +51,7 @@ pub use client::{
     restore_to_folder,
 };
 pub use codec::is_unencrypted;
-pub use codec::settings::{Expiry, RemoteSettings, SettingsError};
+pub use codec::settings::{BucketSettings, Expiry, RemoteSettings, SettingsError};
 pub use config::{Auth, Chunks, Config, Conflicts, Credentials, EnabledPlugin};
 pub use datastructure::{Rev, VaultPath};
 pub use environment::{Environment, Observer, now_ms, quiet};

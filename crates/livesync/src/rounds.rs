@@ -169,9 +169,9 @@ impl Rounds {
         Ok(report)
     }
 
-    /// Garbage collection, here and in the plug-in, compares the devices' progress.
+    /// Garbage collection, here and in the plug-in, compares the devices' progress. A bucket has none.
     pub async fn announce_progress(&self, round: &Round) -> Result<(), Error> {
-        if round.session().access == Access::Write {
+        if round.session().access == Access::Write && !round.session().control.info.is_bucket {
             self.peer.announce(None, self.now_ms()).await?;
         }
         Ok(())

@@ -13,7 +13,8 @@ use crate::membership::random;
 use crate::milestone::NodeEntry;
 use crate::task::blocking;
 use crate::{
-    Central, ControlDocs, Device, Error, LockChange, Membership, Refusal, Remote, RemoteError, fingerprint,
+    Central, ControlDocs, Device, Error, LockChange, Membership, Refusal, Remote, RemoteError,
+    adapt_milestone, fingerprint,
 };
 
 const WITHOUT_FEATURES: u64 = 12;
@@ -41,14 +42,16 @@ pub async fn verify(
     expected: &Format,
 ) -> Result<VerifiedRemote, Error> {
     let (control, sample) = tokio::try_join!(remote.control_docs(), remote.sample())?;
-    let format = control.judge(&sample.infer(expected.clone()))?;
+    let fallback =
+        if control.preferred().is_some() { expected.clone() } else { sample.infer(expected.clone()) };
+    let format = control.judge(&fallback)?;
     if expected.encrypt && !format.encrypt {
         // Following the server here would send in clear what the user believes to be encrypted.
         return Err(Refusal::Incompatible("encrypt").into());
     }
     let identity = control.identity();
     if format.encrypt && identity.salt.is_none() && sample.needs_salt() {
-        return Err(Refusal::SaltLost.into());
+        return Err(if control.info.is_bucket { Refusal::NoSaltObject } else { Refusal::SaltLost }.into());
     }
     blocking(move || {
         let open = |secrets: &Secrets| {
@@ -82,21 +85,28 @@ pub async fn establish(
     lock: LockChange,
     now_ms: i64,
 ) -> Result<VerifiedRemote, Error> {
-    Codec::new(format.clone(), secrets.clone(), None).map_err(Refusal::from)?;
+    let unsalted = Codec::new(format.clone(), secrets.clone(), None).map_err(Refusal::from)?;
     let control = ControlDocs::read(central).await?;
     if !control.is_free_for(&device.node) {
         return Err(Refusal::NotEmpty.into());
     }
-    // Creating a document is atomic, which writing a `_local` one is not: this elects the one initialiser.
-    if control.version.is_none() {
-        let mut version =
-            VersionInfo { version: WITHOUT_FEATURES, used_features: None, unknown: of_type("versioninfo") };
-        add_features(&mut version, format);
-        if !put(central, DocId::VERSION, &version).await? {
-            return Err(Error::Raced("version document"));
+    let entry = NodeEntry { device, format, now_ms };
+    if control.info.is_bucket {
+        // An official peer that finds no salt makes one, so ours comes first.
+        ensure_salt(central).await?;
+        let mut milestone = control.milestone.unwrap_or_else(|| entry.first_milestone());
+        entry.enter(&mut milestone, &control.info);
+        adapt_milestone(&mut milestone, &unsalted, true);
+        // A write whose answer was lost is declined when it is repeated, so only reading back elects the initialiser.
+        put(central, DocId::MILESTONE, &milestone).await?;
+        if !ControlDocs::read(central).await?.is_free_for(&device.node) {
+            return Err(Error::Raced("milestone"));
         }
+    } else if control.version.is_none() && !put(central, DocId::VERSION, &version_info(format)).await? {
+        // Creating a document is atomic, which writing a `_local` one is not: this elects the one initialiser.
+        return Err(Error::Raced("version document"));
     }
-    NodeEntry { device, format, now_ms }.write(central, Some(lock)).await?;
+    entry.write(central, Some(lock)).await?;
     let salt = ensure_salt(central).await?;
 
     let codec = Arc::new(Codec::new(format.clone(), secrets.clone(), Some(&salt)).map_err(Refusal::from)?);
@@ -106,7 +116,7 @@ pub async fn establish(
         body.insert("data".to_owned(), STANDARD.encode(random::<24>()?).into());
         let (id, history) = (DocId::new(DocId::SYNC_INFO), History::root([1; 16]));
         let probe = codec.encode(Document { id, history, tombstone: false, body: Entry::Other(body) })?;
-        if let Some(rejection) = central.store(&[probe]).await?.pop() {
+        if let Some(rejection) = central.import(vec![probe], &codec).await?.pop() {
             return Err(RemoteError::Denied(rejection.reason).into());
         }
     }
@@ -128,7 +138,13 @@ impl ControlDocs {
     /// Whether the database is empty, or holds only what `node` wrote in [`establish`].
     pub fn is_free_for(&self, node: &str) -> bool {
         let control_documents = match &self.milestone {
-            Some(milestone) if milestone.accepted_nodes == [node] => 2,
+            Some(milestone) if milestone.accepted_nodes == [node] => {
+                if self.info.is_bucket {
+                    0
+                } else {
+                    2
+                }
+            }
             Some(_) => return false,
             None => u64::from(self.version.is_some()),
         };
@@ -143,10 +159,15 @@ pub fn new_salt() -> Result<String, Error> {
 
 /// The database's salt, which is created if there is none. The caller knows that no data needs an older one.
 pub(crate) async fn ensure_salt(central: &dyn Central) -> Result<String, Error> {
+    restore_salt(central, &new_salt()?).await
+}
+
+/// The database's salt, which becomes `salt` if there is none.
+pub(crate) async fn restore_salt(central: &dyn Central, salt: &str) -> Result<String, Error> {
     let read = || get::<SyncParameters>(central, DocId::SYNC_PARAMETERS);
     let mut parameters = read().await?.unwrap_or_default();
     if parameters.salt.is_empty() {
-        parameters.salt = new_salt()?;
+        parameters.salt = salt.to_owned();
         parameters.protocol_version = PROTOCOL_VERSION;
         parameters.unknown.extend(of_type("sync-parameters"));
         put(central, DocId::SYNC_PARAMETERS, &parameters).await?;
@@ -170,6 +191,14 @@ pub(crate) async fn declare(
         version = ControlDocs::read(central).await?.version_info()?;
     }
     Err(Error::Raced("version document"))
+}
+
+/// The version document of a new database.
+pub(crate) fn version_info(format: &Format) -> VersionInfo {
+    let mut version =
+        VersionInfo { version: WITHOUT_FEATURES, used_features: None, unknown: of_type("versioninfo") };
+    add_features(&mut version, format);
+    version
 }
 
 fn add_features(version: &mut VersionInfo, format: &Format) -> bool {

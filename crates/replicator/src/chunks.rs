@@ -10,7 +10,7 @@ use datastructure::{Chunk, ChunkId, Document, Entry, LocalDoc};
 use tokio::time::Instant;
 
 use crate::task::{IN_FLIGHT, blocking};
-use crate::{Error, Lookup, Member, RemoteError};
+use crate::{Connection, Error, Lookup, Member, RemoteError};
 
 const BATCH_IDS: usize = 1_000;
 
@@ -19,7 +19,8 @@ const BATCH_IDS: usize = 1_000;
 pub struct Chunks {
     delivery: Arc<ChunkDelivery>,
     source: Option<Arc<Source>>,
-    skips_replica: bool,
+    /// Set if only what this connection's remote has counts.
+    only_from: Option<Arc<dyn Connection>>,
 }
 
 /// Why one chunk cannot be had, although the remote could be asked.
@@ -32,20 +33,21 @@ pub enum ChunkFault {
 }
 
 impl Chunks {
-    pub(crate) fn new(member: Arc<Member>, lookup: Option<Arc<dyn Lookup>>, activity: Activity) -> Self {
-        let source = lookup.map(|lookup| Arc::new(Source { lookup, member: member.clone() }));
+    pub(crate) fn new(member: Arc<Member>, connection: &dyn Connection, activity: Activity) -> Self {
+        let source = connection.lookup().map(|lookup| Arc::new(Source { lookup, member: member.clone() }));
         let remote = source.clone().map(|source| source as Arc<dyn RemoteSource>);
+        let remote = remote.or_else(|| connection.chunk_source(&member));
         let config = Config { batch_size: BATCH_IDS, concurrency: IN_FLIGHT, interval: Duration::ZERO };
         Self {
             delivery: Arc::new(ChunkDelivery::new(member, remote, activity, config)),
             source,
-            skips_replica: false,
+            only_from: None,
         }
     }
 
     /// One result for each id, in order. An error says nothing about any of them.
     pub async fn read(&self, ids: &[ChunkId]) -> Result<Vec<Result<Arc<Chunk>, ChunkFault>>, Error> {
-        if let Some(source) = self.source.as_ref().filter(|_| self.skips_replica) {
+        if let Some(source) = self.source.as_ref().filter(|_| self.only_from.is_some()) {
             let result = |verdict| match verdict {
                 Verdict::Found { chunk, .. } => Ok(Arc::new(chunk)),
                 Verdict::Absent => Err(ChunkFault::Missing),
@@ -53,7 +55,11 @@ impl Chunks {
             };
             return Ok(source.verdicts(ids).await?.into_iter().map(result).collect());
         }
-        let result = |outcome| match outcome {
+        let is_lost = |id: &ChunkId| {
+            self.only_from.as_ref().is_some_and(|remote| remote.lacks(&id.clone().into(), None))
+        };
+        let result = |(id, outcome)| match outcome {
+            _ if is_lost(id) => Ok(Err(ChunkFault::Missing)),
             Outcome::Found(chunk) => Ok(Ok(chunk)),
             Outcome::Absent | Outcome::Unavailable(Unavailable::NoProducer) => Ok(Err(ChunkFault::Missing)),
             Outcome::Invalid(error) => Ok(Err(ChunkFault::Invalid(error.to_string()))),
@@ -64,12 +70,12 @@ impl Chunks {
             Outcome::Unavailable(other) => Err(Error::Delivery(other)),
         };
         let options = ReadOptions { wait: Wait::Always, ..ReadOptions::default() };
-        self.delivery.read(ids, options).await.into_iter().map(result).collect()
+        ids.iter().zip(self.delivery.read(ids, options).await).map(result).collect()
     }
 
     /// The same, but asking the remote even for what the replica has, where the remote can be asked.
-    pub(crate) fn server_only(&self) -> Self {
-        Self { skips_replica: true, ..self.clone() }
+    pub(crate) fn server_only(&self, connection: Arc<dyn Connection>) -> Self {
+        Self { only_from: Some(connection), ..self.clone() }
     }
 
     /// Hands the chunks among `docs`, which the replica has just stored, to whoever waits for them.
@@ -121,9 +127,16 @@ impl RemoteSource for Source {
     }
 
     async fn fetch(&self, ids: &[ChunkId]) -> Result<Vec<Verdict>, BoxError> {
-        self.verdicts(ids).await.map_err(|error| match error {
-            Error::Remote(error) => error.into(),
+        self.verdicts(ids).await.map_err(Error::into_delivery)
+    }
+}
+
+impl Error {
+    /// The form in which [`Chunks::read`] finds a remote's failure again.
+    pub(crate) fn into_delivery(self) -> BoxError {
+        match self {
+            Self::Remote(error) => error.into(),
             error => error.into(),
-        })
+        }
     }
 }

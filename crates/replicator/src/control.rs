@@ -1,12 +1,13 @@
 //! Reading a database's control documents, and judging them.
 
 use codec::{Codec, Format, Secrets, judge_version};
-use datastructure::{DocId, Fields, Milestone, SyncParameters, VersionInfo, feature};
+use datastructure::{ChunkVersions, DocId, Fields, Milestone, SyncParameters, VersionInfo, feature};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::milestone::CHUNK_VERSIONS;
+use crate::bucket::milestone::claims_nfc;
+use crate::milestone::chunk_versions;
 use crate::ports::DatabaseInfo;
 use crate::{Central, Identity, Refusal, RemoteError};
 
@@ -73,12 +74,16 @@ impl ControlDocs {
         {
             return Err(Refusal::Protocol(later.protocol_version));
         }
-        if self.milestone.as_ref().is_some_and(|milestone| !shares_a_chunk_format(milestone)) {
+        let mut format = self.preferred().map_or(Ok(fallback.clone()), Format::from_tweaks)?;
+        format.nfc = match self.info.is_bucket {
+            true => format.nfc || self.milestone.as_ref().is_some_and(claims_nfc),
+            // Unlike the other features, this one binds every writer as soon as it is declared, and none before.
+            false => version.is_some_and(|version| declares(&version, feature::NFC_PATH_IDENTITY)),
+        };
+        let own = chunk_versions(&format, self.info.is_bucket);
+        if self.milestone.as_ref().is_some_and(|milestone| !self.shares_a_chunk_format(milestone, &own)) {
             return Err(Refusal::ChunkVersions);
         }
-        let mut format = self.preferred().map_or(Ok(fallback.clone()), Format::from_tweaks)?;
-        // Unlike the other features, this one binds every writer as soon as it is declared, and none before.
-        format.nfc = version.is_some_and(|version| declares(&version, feature::NFC_PATH_IDENTITY));
         Ok(format)
     }
 
@@ -93,20 +98,23 @@ impl ControlDocs {
             Some(version) => Ok(Some(judge_version(version)?)),
             None if self.milestone.is_some() => Ok(None),
             None if self.info.documents == 0 => Err(Refusal::Empty),
+            None if self.info.is_bucket => Err(Refusal::NoMilestone),
             None => Err(Refusal::NotLiveSync),
         }
+    }
+
+    fn shares_a_chunk_format(&self, milestone: &Milestone, own: &ChunkVersions) -> bool {
+        let unlisted = (!self.info.is_bucket).then_some((0, 0));
+        let ranges = milestone.accepted_nodes.iter().map(|node| milestone.node_chunk_info.get(node));
+        let ranges = ranges.filter_map(|range| range.map(|range| (range.min, range.max)).or(unlisted));
+        let (min, max) =
+            ranges.fold((own.min, own.max), |(min, max), range| (min.max(range.0), max.min(range.1)));
+        min <= max
     }
 }
 
 pub(crate) fn declares(version: &VersionInfo, feature: &str) -> bool {
     version.used_features.iter().flatten().any(|declared| declared == feature)
-}
-
-fn shares_a_chunk_format(milestone: &Milestone) -> bool {
-    let ranges = milestone.accepted_nodes.iter().map(|node| milestone.node_chunk_info.get(node));
-    let ranges = ranges.map(|range| range.map_or((0, 0), |range| (range.min, range.max)));
-    let (min, max) = ranges.fold(CHUNK_VERSIONS, |(min, max), range| (min.max(range.0), max.min(range.1)));
-    min <= max
 }
 
 pub(crate) async fn get<T: DeserializeOwned>(
@@ -118,10 +126,12 @@ pub(crate) async fn get<T: DeserializeOwned>(
 }
 
 pub(crate) async fn put(central: &dyn Central, id: &str, doc: &impl Serialize) -> Result<bool, RemoteError> {
-    match serde_json::to_value(doc) {
-        Ok(Value::Object(fields)) => central.put(id, &fields).await,
-        _ => Err(malformed(id)),
-    }
+    central.put(id, &fields(doc)).await
+}
+
+/// A control document as the remote holds it.
+pub(crate) fn fields(doc: &impl Serialize) -> Fields {
+    serde_json::json!(doc).as_object().cloned().unwrap_or_default()
 }
 
 fn malformed(id: &str) -> RemoteError {

@@ -115,6 +115,20 @@ pub enum Refusal {
     /// This device's marker is gone or has gone back.
     #[error("the database was restored from an older copy since this device last synced")]
     RolledBack,
+    /// A bucket no longer has this pack, which the replica has applied.
+    #[error("the bucket has lost the pack {0} since this device last synced: packs were deleted or merged")]
+    PackGone(String),
+    /// A bucket has neither packs nor a milestone any more.
+    #[error("the vault was wiped from the bucket since this device last synced; no file was deleted here")]
+    Wiped,
+    /// A bucket has encrypted packs and no salt.
+    #[error(
+        "the bucket is encrypted, but its salt is gone; a sync on a device that has joined it puts the salt back"
+    )]
+    NoSaltObject,
+    /// A bucket has packs and no milestone.
+    #[error("the bucket has packs, but no milestone that tells how they were written")]
+    NoMilestone,
     /// Something else has moved this device's marker on.
     #[error("this folder's .livesync is a copy, or has one: another folder has synced as this device")]
     Copied,
@@ -169,6 +183,9 @@ pub enum RemoteError {
     /// CouchDB rejected the request, or answered in an unknown form.
     #[error("unexpected answer from the server: {0}")]
     Protocol(String),
+    /// Object Storage cannot be used, for this reason.
+    #[error("{0}")]
+    Bucket(String),
 }
 
 impl RemoteError {

@@ -5,7 +5,8 @@
 //! client, store or vault, and it never decides what happens to a file.
 //!
 //! A kind of remote implements [`Remote`] and [`Connection`], and offers [`Lookup`] and [`Central`] if it can.
-//! [`Couch`] does so for CouchDB. [`verify`] or [`establish`] yields a [`Membership`] once. After that, each
+//! [`Couch`] does so for CouchDB, and [`ObjectStorage`] for a bucket.
+//! [`verify`] or [`establish`] yields a [`Membership`] once. After that, each
 //! [`Peer::connect`] checks that the remote is still the same database and gives a [`Session`].
 //!
 //! ```
@@ -19,6 +20,7 @@
 //! ```
 
 mod admission;
+mod bucket;
 mod chunks;
 mod control;
 mod couch;
@@ -36,6 +38,8 @@ mod session;
 pub mod task;
 
 pub use admission::{VerifiedRemote, establish, new_salt, verify};
+pub use bucket::milestone::adapt_milestone;
+pub use bucket::{Flaw, ObjectStorage};
 pub use chunks::{ChunkFault, Chunks};
 pub use control::ControlDocs;
 pub use couch::{Couch, leaves_of};

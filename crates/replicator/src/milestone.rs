@@ -6,12 +6,15 @@ use datastructure::{ChunkVersions, DocId, Milestone};
 use serde::{Deserialize, Serialize};
 
 use crate::control::{get, of_type, put};
-use crate::{Central, Device, Error};
+use crate::ports::DatabaseInfo;
+use crate::{Central, ControlDocs, Device, Error};
 
 /// The oldest and the newest chunk format that every current peer claims.
-pub(crate) const CHUNK_VERSIONS: (i64, i64) = (0, 2400);
+const CHUNK_VERSIONS: (i64, i64) = (0, 2400);
 const CURRENT_CHUNK_VERSION: i64 = 2;
 const REFRESH_MS: i64 = 60 * 60 * 1000;
+/// Each write of a bucket's milestone can erase a lock, on the servers that ignore conditions.
+const BUCKET_REFRESH_MS: i64 = 24 * REFRESH_MS;
 const ATTEMPTS: usize = 3;
 
 /// A change to who may sync.
@@ -37,6 +40,15 @@ impl LockChange {
     }
 }
 
+/// The chunk formats that this device claims.
+pub(crate) fn chunk_versions(format: &Format, is_bucket: bool) -> ChunkVersions {
+    let (min, max) = CHUNK_VERSIONS;
+    match is_bucket {
+        true => crate::bucket::milestone::chunk_versions(format),
+        false => ChunkVersions { min, max, current: CURRENT_CHUNK_VERSION, ..ChunkVersions::default() },
+    }
+}
+
 /// Removes another node's entries, and returns the milestone once it reads back without them.
 pub(crate) async fn forget(central: &dyn Central, node: &str) -> Result<Milestone, Error> {
     for _ in 0..=ATTEMPTS {
@@ -58,11 +70,12 @@ pub(crate) struct NodeEntry<'a> {
 
 impl NodeEntry<'_> {
     /// Whether the entries are missing, as after a user has removed them, or stale.
-    pub fn is_due(&self, milestone: Option<&Milestone>) -> bool {
-        let entry = milestone.filter(|milestone| milestone.preferred().is_some());
+    pub fn is_due(&self, control: &ControlDocs) -> bool {
+        let refresh_ms = if control.info.is_bucket { BUCKET_REFRESH_MS } else { REFRESH_MS };
+        let entry = control.milestone.as_ref().filter(|milestone| milestone.preferred().is_some());
         entry.and_then(|milestone| milestone.node_info.get(&self.device.node)).is_none_or(|entry| {
             entry.device_name != self.device.name
-                || self.now_ms.abs_diff(entry.last_connected) > REFRESH_MS as u64
+                || self.now_ms.abs_diff(entry.last_connected) > refresh_ms as u64
         })
     }
 
@@ -72,13 +85,8 @@ impl NodeEntry<'_> {
         let (info, mut current) =
             tokio::try_join!(central.info(), get::<Milestone>(central, DocId::MILESTONE))?;
         for _ in 0..ATTEMPTS {
-            let mut wanted = current.unwrap_or_else(|| Milestone {
-                created: self.now_ms,
-                accepted_nodes: vec![node.clone()],
-                unknown: of_type("milestoneinfo"),
-                ..Milestone::default()
-            });
-            self.enter(&mut wanted, &info.update_seq);
+            let mut wanted = current.unwrap_or_else(|| self.first_milestone());
+            self.enter(&mut wanted, &info);
             if let Some(change) = change {
                 change.apply(&mut wanted, node);
             }
@@ -96,11 +104,19 @@ impl NodeEntry<'_> {
         Err(Error::Raced("milestone"))
     }
 
-    fn enter(&self, milestone: &mut Milestone, progress: &str) {
+    /// That of a new database, without the entries.
+    pub fn first_milestone(&self) -> Milestone {
+        Milestone {
+            created: self.now_ms,
+            accepted_nodes: vec![self.device.node.clone()],
+            unknown: of_type("milestoneinfo"),
+            ..Milestone::default()
+        }
+    }
+
+    pub fn enter(&self, milestone: &mut Milestone, info: &DatabaseInfo) {
         let Device { node, name, vault } = self.device;
-        let (min, max) = CHUNK_VERSIONS;
-        let versions = ChunkVersions { min, max, current: CURRENT_CHUNK_VERSION, ..ChunkVersions::default() };
-        milestone.node_chunk_info.insert(node.clone(), versions);
+        milestone.node_chunk_info.insert(node.clone(), chunk_versions(self.format, info.is_bucket));
         milestone.tweak_values.insert(node.clone(), self.format.to_tweaks());
         milestone
             .tweak_values
@@ -112,7 +128,7 @@ impl NodeEntry<'_> {
         entry.app_version = "livesync".to_owned();
         // The plug-in would compare a bare version number with its own, and call this device outdated.
         entry.plugin_version = concat!("livesync/", env!("CARGO_PKG_VERSION")).to_owned();
-        entry.progress = progress.into();
+        entry.progress = info.update_seq.as_str().into();
         entry.last_connected = self.now_ms;
         entry.unknown.insert("platform".to_owned(), std::env::consts::OS.into());
     }

@@ -26,12 +26,7 @@ impl Peer {
     pub fn new(remote: Arc<dyn Remote>, replica: Arc<dyn Replica>, options: PeerOptions) -> Self {
         let (member, activity) = (Arc::new(Member::new(replica, options)), Activity::default());
         let connection = remote.open();
-        Self {
-            chunks: Chunks::new(member.clone(), connection.lookup(), activity.clone()),
-            remote,
-            member,
-            activity,
-        }
+        Self { chunks: Chunks::new(member.clone(), &*connection, activity.clone()), remote, member, activity }
     }
 
     /// The remote that it syncs with.
@@ -122,7 +117,9 @@ impl Peer {
         let mut milestone = self.announce(None, now_ms).await?;
         let preferred = milestone.tweak_values.entry(Milestone::PREFERRED.to_owned()).or_default();
         preferred.insert("encryptInternalMetadata".to_owned(), true.into());
-        put(self.remote.server()?, DocId::MILESTONE, &milestone).await?;
+        if !put(self.remote.server()?, DocId::MILESTONE, &milestone).await? {
+            return Err(Error::Raced("milestone"));
+        }
         self.connect(Access::Write, now_ms).await?.close().await
     }
 
@@ -138,7 +135,8 @@ impl Peer {
             chunks: self.chunks.clone(),
             access,
             control: Arc::new(control),
-            all_chunks: self.options().all_chunks,
+            all_chunks: self.options().all_chunks || connection.fills_the_replica(),
+            keeps_attachments: self.options().all_chunks,
             device: Arc::new(self.device()),
             activity: self.activity.clone(),
             damaged: Arc::default(),

@@ -1,5 +1,6 @@
 //! The databases that a device stands between: its [`Replica`], and what a remote may offer beside replication.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use streaming_fetch::PageStyle;
 use streaming_fetch::ports::ChangesFeed;
 use tokio::time::Instant;
 
-use crate::{Membership, RemoteError, StorageError};
+use crate::{Error, Membership, RemoteError, StorageError};
 
 /// A remote that can be asked for documents by id. It only reads.
 #[async_trait]
@@ -63,6 +64,16 @@ pub trait Central: Send + Sync {
 
     /// Stores revisions in the form that a backup has them, in order. What is not returned as rejected is durable.
     async fn store(&self, docs: &[RemoteDoc]) -> Result<Vec<Rejection>, RemoteError>;
+
+    /// As [`Self::store`], with the codec that wrote them. A bucket needs it, since it encrypts packs and not documents.
+    async fn import(&self, docs: Vec<RemoteDoc>, _: &Arc<Codec>) -> Result<Vec<Rejection>, Error> {
+        Ok(self.store(&docs).await?)
+    }
+
+    /// The bytes of the object that a [`Flaw`](crate::Flaw) names.
+    async fn object(&self, _: &str) -> Result<Option<Vec<u8>>, RemoteError> {
+        Ok(None)
+    }
 
     /// Whether the account may create and delete the database.
     async fn is_admin(&self) -> Result<bool, RemoteError>;
@@ -127,7 +138,7 @@ pub trait CouchDb: Central {
 /// The answer to [`Central::info`].
 #[derive(Clone, Debug, Default)]
 pub struct DatabaseInfo {
-    /// Documents with a live leaf.
+    /// Documents with a live leaf. In a bucket, the packs that are not empty.
     pub documents: u64,
     /// Documents whose every leaf is a tombstone.
     pub tombstones: u64,
@@ -143,6 +154,10 @@ pub struct DatabaseInfo {
     pub active_bytes: u64,
     /// Whether a compaction is running.
     pub is_compacting: bool,
+    /// Whether it is Object Storage. That has no version document and no garbage collection.
+    pub is_bucket: bool,
+    /// An object under a bucket's prefix that is no part of a vault.
+    pub stray: Option<String>,
 }
 
 /// A page of the feed.
@@ -209,6 +224,9 @@ pub trait Replica: Send + Sync {
     /// A document's revisions, with the bodies of its leaves only. Empty if it is unknown.
     fn tree(&self, id: &DocId) -> Result<RevTree<Entry>, StorageError>;
 
+    /// A document's winner, and whether that is a tombstone. It reads no body.
+    fn winner(&self, id: &DocId) -> Result<Option<(Rev, bool)>, StorageError>;
+
     /// The body of any revision that has one.
     fn entry(&self, id: &DocId, rev: &Rev) -> Result<Option<Entry>, StorageError>;
 
@@ -223,6 +241,15 @@ pub trait Replica: Send + Sync {
 
     /// Records that everything before `seq` has been put.
     fn set_checkpoint(&self, seq: &Seq) -> Result<(), StorageError>;
+
+    /// The packs that it has applied, if the remote is a bucket, each with its note.
+    fn packs(&self) -> Result<BTreeMap<String, String>, StorageError>;
+
+    /// Records that a pack's documents have been put.
+    fn add_pack(&self, name: &str, note: &str) -> Result<(), StorageError>;
+
+    /// Tells it that a compaction will free this much more, since these chunks can be fetched again.
+    fn add_spare_bytes(&self, bytes: u64) -> Result<(), StorageError>;
 
     /// What this device knows of its remote.
     fn membership(&self) -> Result<Option<Membership>, StorageError>;

@@ -26,6 +26,11 @@ pub trait Remote: Send + Sync {
     /// Waits up to `wait` for a change after `since`. If none came, it gives the position to wait from next.
     async fn quiet_until(&self, since: &Seq, wait: Option<Duration>) -> Result<Option<Seq>, RemoteError>;
 
+    /// How long to gather local edits before sending them. It is zero unless each write has a price.
+    fn gathering(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Sends `out` the whole database, still encrypted, and tells `progress` how many documents have gone.
     async fn export(
         &self,

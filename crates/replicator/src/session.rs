@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use chunk_delivery::Activity;
+use chunk_delivery::ports::RemoteSource;
 use codec::{Codec, DecodeError, Piece};
 use datastructure::{
     ChunkId, DocId, Document, Entry, Family, FetchMethod, Fields, History, LocalDoc, Rev, Seq,
@@ -16,7 +17,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::ports::{Presence, Rejection, Replica, Wanted};
 use crate::task::{blocking, overlapped};
-use crate::{Chunks, ControlDocs, Device, Error, Lookup, Member, RemoteError, StorageError, rollback};
+use crate::{Chunks, ControlDocs, Device, Error, Flaw, Lookup, Member, RemoteError, StorageError, rollback};
 
 const PUBLISH_DOCS: usize = 700;
 
@@ -49,6 +50,32 @@ pub trait Connection: Send + Sync {
 
     /// Makes revisions durable on the remote, except those that it returns as rejected.
     async fn store(&self, session: &Session, docs: Vec<LocalDoc>) -> Result<Vec<Rejection>, Error>;
+
+    /// Whether [`Self::store`] puts what it has stored into the replica itself. It may then hold chunks back until it
+    /// stores metadata, or until [`Self::send_held`].
+    fn fills_the_replica(&self) -> bool {
+        false
+    }
+
+    /// Makes the chunks durable that [`Self::store`] has held back.
+    async fn send_held(&self, _: &Session) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Where a remote without a [`Lookup`] gets the chunks that the replica has let go.
+    fn chunk_source(&self, _: &Arc<Member>) -> Option<Arc<dyn RemoteSource>> {
+        None
+    }
+
+    /// The objects that its pulls could not read.
+    fn flaws(&self) -> Vec<Flaw> {
+        Vec::new()
+    }
+
+    /// Whether [`Self::pull_by_listing`] has shown that a remote without a [`Lookup`] lacks a chunk or a revision.
+    fn lacks(&self, _: &DocId, _: Option<&Rev>) -> bool {
+        false
+    }
 
     /// Ends a round.
     async fn close(&self, _: &Session) -> Result<(), Error> {
@@ -124,8 +151,10 @@ pub struct Session {
     pub access: Access,
     /// The control documents as the handshake found them.
     pub control: Arc<ControlDocs>,
-    /// Whether the replica holds every chunk.
+    /// Whether every chunk passes through the replica, so that reading one says nothing about the remote.
     pub all_chunks: bool,
+    /// Whether the replica of a bucket keeps its large chunks too.
+    pub(crate) keeps_attachments: bool,
     pub(crate) device: Arc<Device>,
     pub(crate) activity: Activity,
     /// The revisions that the server could not read.
@@ -137,7 +166,7 @@ pub struct Session {
 impl Session {
     /// The same session, but one that reads every chunk from the server and keeps none.
     pub fn server_only(&self) -> Self {
-        Self { chunks: self.chunks.server_only(), ..self.clone() }
+        Self { chunks: self.chunks.server_only(self.connection.clone()), ..self.clone() }
     }
 
     /// See [`Connection::copy`].
@@ -188,7 +217,21 @@ impl Session {
         &self,
         ids: Vec<DocId>,
     ) -> Result<BoxStream<'static, Result<Vec<LocalDoc>, RemoteError>>, Error> {
-        Ok(self.lookup()?.read(ids.into_iter().map(|id| (id, Wanted::Leaves)).collect(), self.codec.clone()))
+        if let Some(lookup) = self.connection.lookup() {
+            return Ok(
+                lookup.read(ids.into_iter().map(|id| (id, Wanted::Leaves)).collect(), self.codec.clone())
+            );
+        }
+        let mut docs = Vec::new();
+        for id in ids {
+            let tree = self.replica.tree(&id)?;
+            let held = tree.leaves().into_iter().filter(|leaf| !self.connection.lacks(&id, Some(&leaf.rev)));
+            docs.extend(held.filter_map(|leaf| {
+                let (history, body) = (tree.history(&leaf.rev), leaf.body.clone()?);
+                Some(Document { id: id.clone(), history, tombstone: leaf.tombstone, body })
+            }));
+        }
+        Ok(stream::iter([Ok(docs)]).boxed())
     }
 
     /// The remote by id, for work that cannot do without.
@@ -201,11 +244,10 @@ impl Session {
         if let Some(lookup) = self.connection.lookup() {
             return Ok(lookup.presence(ids).await?);
         }
-        let presence = |id| match self.replica.tree(id)?.winner() {
+        let presence = |id| match self.replica.winner(id)? {
+            Some((rev, _)) if self.connection.lacks(id, Some(&rev)) => Ok(Presence::Absent),
+            Some((rev, is_tombstone)) => Ok(if is_tombstone { Presence::Dead(rev) } else { Presence::Live }),
             None => Ok(Presence::Absent),
-            Some(winner) => {
-                Ok(if winner.tombstone { Presence::Dead(winner.rev.clone()) } else { Presence::Live })
-            }
         };
         ids.iter().map(presence).collect()
     }
@@ -219,6 +261,11 @@ impl Session {
         let presences = self.lookup_all(&ids).await?;
         let missing = ids.into_iter().zip(presences).filter(|(_, presence)| *presence != Presence::Live);
         Ok(missing.map(|(id, _)| id.into()).collect())
+    }
+
+    /// See [`Connection::flaws`].
+    pub fn flaws(&self) -> Vec<Flaw> {
+        self.connection.flaws()
     }
 
     /// Whether the server has answered this session that its copy of a revision is damaged.
@@ -238,7 +285,7 @@ impl Session {
         self.store(leaves)
     }
 
-    fn store(&self, docs: Vec<LocalDoc>) -> Result<(), StorageError> {
+    pub(crate) fn store(&self, docs: Vec<LocalDoc>) -> Result<(), StorageError> {
         let damage = Entry::Unreadable(DecodeError::DamagedOnServer.to_string());
         let damaged = docs.iter().filter(|doc| doc.body == damage);
         self.damaged.lock().extend(damaged.map(|doc| (doc.id.clone(), doc.rev().clone())));
@@ -303,7 +350,8 @@ impl Session {
 
     /// Whether the handshake found nothing but control documents.
     pub fn began_without_chunks(&self) -> bool {
-        self.control.info.tombstones == 0 && self.control.info.documents <= 2
+        let info = &self.control.info;
+        info.tombstones == 0 && info.documents <= if info.is_bucket { 0 } else { 2 }
     }
 
     /// Stores revisions on the remote in no order, then in the replica. The chunks that they name must be live already.
@@ -340,11 +388,18 @@ impl Session {
             (body != leaf.body).then(|| Document { history: successor(&leaf.history, "live"), body, ..leaf })
         });
         let rejected = self.write(corrections.collect(), self.all_chunks).await?;
-        Ok([rejected, self.push_chunks(pieces).await?].concat())
+        let rejected = [rejected, self.push_chunks(pieces).await?].concat();
+        self.send_held().await.map(|()| rejected)
+    }
+
+    /// A bucket holds pushed chunks back for the metadata that follows. Call this where none does.
+    pub async fn send_held(&self) -> Result<(), Error> {
+        self.connection.send_held(self).await
     }
 
     /// Ends a round, and makes the replica durable.
     pub async fn close(&self) -> Result<(), Error> {
+        self.send_held().await?;
         self.connection.close(self).await?;
         self.flush().await
     }
@@ -374,7 +429,7 @@ impl Session {
             return Err(RemoteError::Denied("this session is read-only".to_owned()).into());
         }
         let _bounded = self.activity.bounded();
-        let copies = to_replica_too.then(|| docs.clone());
+        let copies = (to_replica_too && !self.connection.fills_the_replica()).then(|| docs.clone());
         let rejections = self.connection.store(self, docs).await?;
         if let Some(mut copies) = copies {
             let rejected: HashSet<_> = rejections.iter().map(|rejection| &rejection.id).collect();

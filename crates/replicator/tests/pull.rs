@@ -48,11 +48,15 @@ mock! {
         fn put(&self, docs: &[LocalDoc]) -> Result<(), StorageError>;
         fn unknown(&self, id: &DocId, revs: Vec<Rev>) -> Result<Vec<Rev>, StorageError>;
         fn tree(&self, id: &DocId) -> Result<RevTree<Entry>, StorageError>;
+        fn winner(&self, id: &DocId) -> Result<Option<(Rev, bool)>, StorageError>;
         fn entry(&self, id: &DocId, rev: &Rev) -> Result<Option<Entry>, StorageError>;
         fn chunk(&self, id: &ChunkId) -> Result<Option<Chunk>, StorageError>;
         fn changed_since(&self, mark: u64) -> Result<(Vec<DocId>, u64), StorageError>;
         fn checkpoint(&self) -> Result<Seq, StorageError>;
         fn set_checkpoint(&self, seq: &Seq) -> Result<(), StorageError>;
+        fn packs(&self) -> Result<std::collections::BTreeMap<String, String>, StorageError>;
+        fn add_pack(&self, name: &str, note: &str) -> Result<(), StorageError>;
+        fn add_spare_bytes(&self, bytes: u64) -> Result<(), StorageError>;
         fn membership(&self) -> Result<Option<Membership>, StorageError>;
         fn set_membership(&self, membership: &Membership) -> Result<(), StorageError>;
         fn flush(&self) -> Result<(), StorageError>;

@@ -9,8 +9,9 @@ use local_store::{Memory, Store};
 use parking_lot::Mutex;
 use reconciler::Digest;
 use reconciler::ports::{Ledger, Stat};
-use replicator::{Couch, Remote};
+use replicator::{Couch, ObjectStorage, Remote};
 
+use crate::bucket::BucketLink;
 use crate::faults::{Disk, Fuse};
 use crate::server::Link;
 use crate::vault::{Files, MemoryVault};
@@ -112,7 +113,13 @@ impl Process {
         let (device, struck) = (&world.devices[index], world.clone());
         let before_changes = Box::new(move || struck.strike(index));
         let vault = MemoryVault { files: device.files.clone(), fuse: device.fuse.clone(), before_changes };
-        let remote = Arc::new(Couch(Arc::new(Link { world: world.clone(), device: index })));
+        let remote: Arc<dyn Remote> = match world.storage.clone() {
+            Some(storage) => {
+                let link = Arc::new(BucketLink { world: world.clone(), storage, device: index });
+                Arc::new(ObjectStorage::new(link, "a bucket".to_owned(), Default::default()))
+            }
+            None => Arc::new(Couch(Arc::new(Link { world: world.clone(), device: index }))),
+        };
         let client = world.client(index, device.config.clone(), device.disk.memory(), vault, remote)?;
         Ok(Self { world: world.clone(), index, client })
     }

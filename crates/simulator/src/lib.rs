@@ -17,6 +17,7 @@
 //! assert_eq!(simulator::run(1).verdict, Ok(()));
 //! ```
 
+mod bucket;
 mod command;
 mod device;
 mod faults;
@@ -41,8 +42,18 @@ pub struct Run {
 
 /// Plays one seed. The same seed gives the same run.
 pub fn run(seed: u64) -> Run {
+    play(seed, false)
+}
+
+/// Plays one seed on a bucket, which is not encrypted, since a pack's name comes from its bytes. One device's packs are
+/// named by its own clock, and a peer that reads by a cursor, as official ones do, must get every pack.
+pub fn run_on_bucket(seed: u64) -> Run {
+    play(seed, true)
+}
+
+fn play(seed: u64, on_bucket: bool) -> Run {
     let world = match tempfile::tempdir() {
-        Ok(scratch) => world::World::new(seed, scratch),
+        Ok(scratch) => world::World::new(seed, scratch, on_bucket),
         Err(error) => return Run { trace: Vec::new(), verdict: Err(error.to_string()) },
     };
     let play = || {

@@ -1,4 +1,4 @@
-//! `simulator FIRST COUNT` plays a range of seeds. With a count of 1 it prints the trace.
+//! `simulator FIRST COUNT [--bucket]` plays a range of seeds. With a count of 1 it prints the trace.
 
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -6,15 +6,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 fn main() -> ExitCode {
     let numbers: Vec<u64> = std::env::args().skip(1).map_while(|argument| argument.parse().ok()).collect();
     let [first, count] = numbers[..] else {
-        eprintln!("usage: simulator FIRST COUNT");
+        eprintln!("usage: simulator FIRST COUNT [--bucket]");
         return ExitCode::from(2);
     };
+    let on_bucket = std::env::args().any(|argument| argument == "--bucket");
+    let run = if on_bucket { simulator::run_on_bucket } else { simulator::run };
     let (next, failures) = (AtomicU64::new(0), AtomicU64::new(0));
     let play = || {
         for offset in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
             .take_while(|offset| *offset < count)
         {
-            let (seed, run) = (first.wrapping_add(offset), simulator::run(first.wrapping_add(offset)));
+            let (seed, run) = (first.wrapping_add(offset), run(first.wrapping_add(offset)));
             if count == 1 {
                 println!("{}", run.trace.join("\n"));
             }

@@ -27,6 +27,14 @@ impl World {
             }
         }
         let conflicted = self.come_to_rest().await?;
+        if let Some(storage) = &self.storage {
+            storage.check_cursor().await?;
+            let count = storage.count().await?;
+            self.sync_until_quiet().await?;
+            if storage.count().await? != count {
+                return Err("the devices go on copying packs".into());
+            }
+        }
         Ok(self.check(&conflicted, &self.back_up_and_unpack().await?)?)
     }
 

@@ -10,6 +10,7 @@ use livesync::{Chunks, Config, Conflicts, FetchRequest, quiet};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
+use crate::bucket::Storage;
 use crate::command::Command;
 use crate::device::{Device, Outcome, Process};
 use crate::faults::{Disk, Fault, Fuse};
@@ -23,6 +24,8 @@ const YEAR: i64 = 365 * 24 * 60 * 60;
 
 pub struct World {
     pub server: Mutex<Server>,
+    /// Takes the server's place, if it is there.
+    pub storage: Option<Arc<Storage>>,
     pub devices: Vec<Device>,
     /// Stands in for every vault's folder, in which a client looks for the pause file and the trash.
     pub scratch: TempDir,
@@ -43,7 +46,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, scratch: TempDir) -> Arc<Self> {
+    pub fn new(seed: u64, scratch: TempDir, on_bucket: bool) -> Arc<Self> {
         let mut random = Rng::with_seed(seed);
         let count = random.usize(3..=4);
         let devices = (0..count).map(|index| {
@@ -62,9 +65,11 @@ impl World {
         });
         let devices = devices.collect();
         let (users, outlines, is_stormy, trace, surprises) = Default::default();
-        let (forgets, tenths_in_lists, random) = (random.bool(), random.u32(1..=10), random.into());
+        let (forgets, tenths_in_lists, random) =
+            (random.bool() && !on_bucket, random.u32(1..=10), random.into());
         Arc::new(Self {
             server: Server::new(format!("passphrase {seed}")).into(),
+            storage: on_bucket.then(Arc::default),
             devices,
             scratch,
             users,
@@ -81,7 +86,8 @@ impl World {
 
     pub async fn play(self: &Arc<Self>) -> Outcome<()> {
         self.outlines.lock().create(&mut self.devices[0].files.lock(), &mut self.random.lock());
-        Process::start(self, 0)?.client.initialise(&format(), &quiet()).await?;
+        let format = if self.storage.is_some() { Default::default() } else { format() };
+        Process::start(self, 0)?.client.initialise(&format, &quiet()).await?;
         for index in 1..self.devices.len() {
             Process::start(self, index)?.call(FetchRequest::default()).await?;
         }

@@ -13,3 +13,11 @@ fn a_seed_replays_step_for_step() {
         assert_eq!(simulator::run(seed).trace, simulator::run(seed).trace);
     }
 }
+
+#[test]
+fn devices_converge_on_a_bucket_and_a_cursor_misses_no_pack() {
+    for seed in 0..10 {
+        let hint = format!("replay it with `cargo xtask sim --bucket --seed {seed}`");
+        assert_eq!(simulator::run_on_bucket(seed).verdict, Ok(()), "{hint}");
+    }
+}

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use testkit::S3Server;
 
 use super::{Device, World};
 
@@ -28,7 +29,29 @@ pub struct Golden {
 
 impl Golden {
     pub fn new(name: &str) -> Self {
-        let folder = format!("{}/../../tests/golden/remotes/{name}", env!("CARGO_MANIFEST_DIR"));
+        Self::at(&format!("remotes/{name}"))
+    }
+
+    pub fn bucket(name: &str) -> Self {
+        Self::at(&format!("buckets/{name}"))
+    }
+
+    /// Fills the world's bucket. Returns the path of the official settings that reach it.
+    pub fn load_objects(&self, world: &World) -> String {
+        let objects = std::path::Path::new(&self.folder).join("objects");
+        for key in testkit::vault::paths(&objects) {
+            world.bucket().put(&key, &std::fs::read(objects.join(&key)).unwrap()).unwrap();
+        }
+        let (mut settings, path) = (self.settings.clone(), world.path("data.json"));
+        (settings["accessKey"], settings["secretKey"]) = (S3Server::KEYS.0.into(), S3Server::KEYS.1.into());
+        (settings["bucket"], settings["region"]) = (json!(world.database), json!(world.region()));
+        settings["endpoint"] = format!("http://{}", world.proxy.address()).into();
+        std::fs::write(&path, settings.to_string()).unwrap();
+        path.to_str().unwrap().to_owned()
+    }
+
+    fn at(place: &str) -> Self {
+        let folder = format!("{}/../../tests/golden/{place}", env!("CARGO_MANIFEST_DIR"));
         let json = |file| parse(&read(&folder, file));
         Self { settings: json("settings.json"), expected: json("expected.json"), folder }
     }

@@ -2,11 +2,19 @@ use std::path::Path;
 use std::sync::{PoisonError, RwLock};
 use std::thread::{self, JoinHandle};
 
-use testkit::Couch;
+use testkit::{Couch, S3Server};
 use tokio::sync::oneshot;
 
 /// Tests share the real server, except those that restart it.
 static TURN: RwLock<()> = RwLock::new(());
+
+/// The one that `LIVESYNC_E2E_S3` names as `host:port/region`, or else one in memory.
+pub fn s3_server() -> S3Server {
+    match std::env::var("LIVESYNC_E2E_S3").ok().as_ref().and_then(|named| named.split_once('/')) {
+        Some((address, region)) => S3Server::at(address, region),
+        None => S3Server::in_memory().unwrap(),
+    }
+}
 
 /// The server of one test.
 pub struct Server {

@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use testkit::proxy::{Proxy, Request, Verdict};
-use testkit::{Couch, escaped};
+use testkit::{Bucket, Couch, S3Server, escaped};
 
-use super::server::Server;
+use super::server::{Server, s3_server};
 use super::{Device, eventually};
 
 pub const PASSPHRASE: &str = "correct horse battery staple";
@@ -33,30 +33,51 @@ pub struct World {
     pub couch: Couch,
     pub database: String,
     pub proxy: Proxy,
+    /// Present if the remote is a bucket. The CouchDB is then one that no device uses at first.
+    s3: Option<(Bucket, S3Server)>,
     _server: Server,
     folder: TempDir,
 }
 
 impl World {
     pub fn new() -> Self {
-        Self::start(false)
+        Self::start(false, std::env::var_os("LIVESYNC_E2E_S3").is_some())
+    }
+
+    /// An empty bucket takes the database's place.
+    pub fn on_bucket() -> Self {
+        Self::start(false, true)
     }
 
     /// No other test uses the server meanwhile.
     #[cfg(feature = "real-couchdb")]
     pub fn alone() -> Self {
-        Self::start(true)
+        Self::start(true, false)
     }
 
-    fn start(alone: bool) -> Self {
+    fn start(alone: bool, on_bucket: bool) -> Self {
         let folder = TempDir::with_prefix("e2e-").unwrap();
         let server = Server::new(&folder.path().join("server"), alone);
         let (couch, database) = (server.couch.clone(), format!("e2e-{:x}", fastrand::u64(..)));
-        Self { proxy: Proxy::start(couch.address()).unwrap(), couch, database, _server: server, folder }
+        let s3 = on_bucket.then(s3_server).map(|server| (server.create(&database).unwrap(), server));
+        let proxy = Proxy::start(s3.as_ref().map_or(couch.address(), |(_, server)| &server.address)).unwrap();
+        Self { proxy, couch, database, s3, _server: server, folder }
+    }
+
+    #[track_caller]
+    pub fn bucket(&self) -> &Bucket {
+        &self.s3.as_ref().expect("the remote is a bucket").0
+    }
+
+    pub fn region(&self) -> &str {
+        self.s3.as_ref().map_or("", |(_, server)| &server.region)
     }
 
     /// The database's URL, with the account.
     pub fn url(&self) -> String {
+        if let Some((bucket, _)) = &self.s3 {
+            return bucket.connection_string(self.proxy.address(), "");
+        }
         format!("{}/{}", self.couch.at(self.proxy.address()).unwrap().url(), self.database)
     }
 

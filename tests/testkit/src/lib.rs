@@ -1,5 +1,5 @@
 //! What the end-to-end tests and the benchmarks share: a plain CouchDB client, a proxy that counts, delays and
-//! breaks requests, synthetic vaults, CouchDB nodes, and child processes that clean up after themselves.
+//! breaks requests, synthetic vaults, CouchDB nodes, S3 servers, and child processes that clean up after themselves.
 //!
 //! It uses none of the product's code, so that it can judge it. Scenarios and measurements are its callers'.
 //!
@@ -12,8 +12,11 @@ mod couch;
 mod node;
 mod process;
 pub mod proxy;
+mod s3;
+mod s3_double;
 pub mod vault;
 
 pub use couch::{Couch, escaped};
 pub use node::{Cluster, Node};
 pub use process::{Running, free_port, livesync, wait_until};
+pub use s3::{Bucket, S3Server};

@@ -9,7 +9,6 @@ use super::{
     Jwt, RemoteSettings, SettingsError, non_empty, parse_custom_headers, strip_prefix_ignoring_case, unquote,
 };
 
-pub(super) const OBJECT_STORAGE: SettingsError = SettingsError::UnsupportedRemote("Object Storage");
 pub(super) const PEER_TO_PEER: SettingsError = SettingsError::UnsupportedRemote("P2P");
 pub(super) const JWT_MINUTES: u32 = 5;
 
@@ -19,15 +18,16 @@ impl RemoteSettings {
         Self::at(text, "")
     }
 
-    /// Reads `sls+https://user:password@host/base?db=name`, with its options.
+    /// Reads `sls+https://user:password@host/base?db=name` or `sls+s3://key:secret@host/?bucket=name`, with its options.
     pub fn from_connection_string(text: &str) -> Result<Self, SettingsError> {
         let address = strip_prefix_ignoring_case(unquote(text), "sls+").ok_or(SettingsError::InvalidUrl(
-            "a connection string begins with sls+https:// or sls+http://",
+            "a connection string begins with sls+https://, sls+http:// or sls+s3://",
         ))?;
-        for (scheme, refusal) in [("s3:", OBJECT_STORAGE), ("p2p:", PEER_TO_PEER)] {
-            if strip_prefix_ignoring_case(address, scheme).is_some() {
-                return Err(refusal);
-            }
+        if let Some(rest) = strip_prefix_ignoring_case(address, "s3://") {
+            return Self::from_bucket_string(rest);
+        }
+        if strip_prefix_ignoring_case(address, "p2p:").is_some() {
+            return Err(PEER_TO_PEER);
         }
         let query: HashMap<_, _> = Address::parse(address)?.url.query_pairs().into_owned().collect();
         let option = |key: &str| query.get(key).cloned().unwrap_or_default();
@@ -109,7 +109,7 @@ impl Address {
 }
 
 /// Percent-decodes. Text that is not valid percent-encoding is returned unchanged.
-fn decode(text: &str) -> String {
+pub(super) fn decode(text: &str) -> String {
     let is_escape = |after: &str| after.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
     match percent_decode_str(text).decode_utf8() {
         Ok(decoded) if text.split('%').skip(1).all(is_escape) => decoded.into_owned(),

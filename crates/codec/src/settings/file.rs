@@ -1,6 +1,7 @@
 use datastructure::Fields;
 use secrecy::{ExposeSecret, SecretString};
 
+use super::bucket::SEALED_KEYS;
 use super::object::active_connection;
 use super::{RemoteSettings, SettingsError};
 use crate::cipher::{Keyring, is_sealed_setting};
@@ -42,7 +43,8 @@ impl RemoteSettings {
                 let keys: Fields =
                     serde_json::from_str(&connection).map_err(|_| SettingsError::UndecryptableFile)?;
                 object.extend(keys.into_iter().filter(|(key, value)| {
-                    (key.starts_with("couchDB_") || key == "jwtKey") && value.as_str() != Some("")
+                    (key.starts_with("couchDB_") || key == "jwtKey" || SEALED_KEYS.contains(&key.as_str()))
+                        && value.as_str() != Some("")
                 }));
             }
         }

@@ -10,6 +10,7 @@
 //! ```
 
 mod address;
+mod bucket;
 mod file;
 mod object;
 mod qr;
@@ -17,6 +18,7 @@ mod setup_uri;
 
 use std::fmt;
 
+pub use bucket::BucketSettings;
 use datastructure::Fields;
 use secrecy::SecretString;
 pub use setup_uri::Expiry;
@@ -30,6 +32,8 @@ pub struct RemoteSettings {
     pub url: String,
     /// The name of the database, not percent-encoded.
     pub database: String,
+    /// Present if the remote is Object Storage.
+    pub bucket: Option<BucketSettings>,
     /// The account for Basic authentication.
     pub user: Option<String>,
     /// Its password.
@@ -69,11 +73,16 @@ pub enum SettingsError {
     /// The address names no database.
     #[error("the address names no database; add its name, as in https://couch.example.com/notes")]
     MissingDatabase,
+    /// The settings of Object Storage name no bucket.
+    #[error(
+        "the settings name no bucket; add its name, as in sls+s3://KEY:SECRET@s3.example.com/?bucket=notes"
+    )]
+    MissingBucket,
     /// The settings have no address.
-    #[error("the settings name no CouchDB server")]
+    #[error("the settings name no CouchDB server and no endpoint")]
     MissingServer,
-    /// The remote is not CouchDB, but of the kind named.
-    #[error("the remote is {0}, and this client syncs only with CouchDB")]
+    /// The remote is of the kind named.
+    #[error("the remote is {0}, and this client syncs only with CouchDB and Object Storage")]
     UnsupportedRemote(&'static str),
     /// The Setup URI or settings file has a passphrase of its own, and none was given.
     #[error("the settings are protected by a passphrase of their own, and none was given")]

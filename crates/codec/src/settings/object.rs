@@ -4,7 +4,8 @@ use datastructure::Fields;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::address::{JWT_MINUTES, OBJECT_STORAGE, PEER_TO_PEER};
+use super::address::{JWT_MINUTES, PEER_TO_PEER};
+use super::bucket::REMOTE_TYPE;
 use super::{Jwt, RemoteSettings, SettingsError, non_empty, parse_custom_headers, qr};
 use crate::format::{fields, setting};
 use crate::{Format, FormatError, IdKey, KeyError, Secrets};
@@ -39,7 +40,7 @@ impl RemoteSettings {
         let text = |key| setting::<String>(object, key);
         match text("remoteType")?.as_str() {
             "" => {}
-            "MINIO" => return Err(OBJECT_STORAGE),
+            REMOTE_TYPE => return Self::from_bucket_keys(object),
             "ONLY_P2P" => return Err(PEER_TO_PEER),
             _ => return Err(FormatError { key: "remoteType" }.into()),
         }
@@ -75,26 +76,31 @@ impl RemoteSettings {
         let exposed = |secret: Option<&SecretString>| json!(secret.map_or("", ExposeSecret::expose_secret));
         let headers: Vec<_> =
             self.custom_headers.iter().map(|(name, value)| format!("{name}: {value}")).collect();
-        let jwt = self.jwt.as_ref();
+        let (jwt, headers) = (self.jwt.as_ref(), headers.join("\n"));
 
         let mut object = self.values.clone();
+        object.extend(match &self.bucket {
+            Some(place) => self.bucket_keys(place, &headers),
+            None => fields([
+                ("remoteType", json!("")),
+                ("couchDB_URI", json!(self.url)),
+                ("couchDB_DBNAME", json!(self.database)),
+                ("couchDB_USER", json!(self.user.as_deref().unwrap_or_default())),
+                ("couchDB_PASSWORD", exposed(self.password.as_ref())),
+                ("couchDB_CustomHeaders", json!(headers)),
+                ("useJWT", json!(jwt.is_some())),
+                ("jwtAlgorithm", json!(jwt.map_or("", |jwt| &jwt.algorithm))),
+                ("jwtKey", exposed(jwt.map(|jwt| &jwt.key))),
+                ("jwtKid", json!(jwt.map_or("", |jwt| &jwt.kid))),
+                ("jwtSub", json!(jwt.map_or("", |jwt| &jwt.subject))),
+                ("jwtExpDuration", json!(jwt.map_or(JWT_MINUTES, |jwt| jwt.minutes))),
+            ]),
+        });
         object.extend(fields([
             ("isConfigured", json!(true)),
-            ("remoteType", json!("")),
             // The plug-in makes a profile from the flat keys only if it has none.
             ("remoteConfigurations", json!({})),
             ("activeConfigurationId", json!("")),
-            ("couchDB_URI", json!(self.url)),
-            ("couchDB_DBNAME", json!(self.database)),
-            ("couchDB_USER", json!(self.user.as_deref().unwrap_or_default())),
-            ("couchDB_PASSWORD", exposed(self.password.as_ref())),
-            ("couchDB_CustomHeaders", json!(headers.join("\n"))),
-            ("useJWT", json!(jwt.is_some())),
-            ("jwtAlgorithm", json!(jwt.map_or("", |jwt| &jwt.algorithm))),
-            ("jwtKey", exposed(jwt.map(|jwt| &jwt.key))),
-            ("jwtKid", json!(jwt.map_or("", |jwt| &jwt.kid))),
-            ("jwtSub", json!(jwt.map_or("", |jwt| &jwt.subject))),
-            ("jwtExpDuration", json!(jwt.map_or(JWT_MINUTES, |jwt| jwt.minutes))),
             ("passphrase", exposed(self.secrets.passphrase.as_ref())),
             ("idDerivationVersion", json!(u8::from(format.independent_ids))),
             ("idDerivationKey", json!(id_key)),

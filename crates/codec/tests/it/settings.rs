@@ -1,4 +1,4 @@
-use codec::settings::{Expiry, Jwt, RemoteSettings, SettingsError, parse_custom_headers};
+use codec::settings::{BucketSettings, Expiry, Jwt, RemoteSettings, SettingsError, parse_custom_headers};
 use codec::{Format, IdKey, Secrets};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
@@ -97,7 +97,7 @@ fn connection_strings_are_read() {
         let mut official = case["parsed"].clone();
         match case.get("type").map(Value::as_str) {
             Some(Some("s3")) => {
-                assert_eq!(parsed.unwrap_err(), SettingsError::UnsupportedRemote("Object Storage"))
+                assert_eq!(parsed.unwrap().bucket, Some(BucketSettings::default()))
             }
             Some(Some("p2p")) => assert_eq!(parsed.unwrap_err(), SettingsError::UnsupportedRemote("P2P")),
             Some(None) => assert!(matches!(parsed, Err(SettingsError::InvalidUrl(_)))),
@@ -185,10 +185,7 @@ fn settings_files_are_read() {
             &with(&with(&case["file"], secrets), server.clone()),
         );
     }
-    assert_eq!(
-        read(json!({"remoteType": "MINIO"})).unwrap_err(),
-        SettingsError::UnsupportedRemote("Object Storage")
-    );
+    assert_eq!(read(json!({"remoteType": "MINIO"})).unwrap_err(), SettingsError::MissingServer);
     assert_eq!(read(json!({"idDerivationVersion": 1})).unwrap_err(), SettingsError::IdKeyMismatch);
     assert!(
         read(json!({"secretKey": "s", "P2P_passphrase": "s", "futureToken": "s"})).unwrap().values.is_empty()
@@ -241,4 +238,55 @@ fn custom_headers_keep_their_colons() {
     let parse = |index: usize| parse_custom_headers(text(&vectors["custom_headers"][index]["text"]));
     assert_eq!(parse(0).into_iter().collect::<Value>(), vectors["custom_headers"][0]["official"]);
     assert_eq!(json!(parse(1)), json!([["X-Url", "https://example.com:8443/x"]]));
+}
+
+#[test]
+fn a_buckets_settings_are_read_in_each_form_and_survive_a_setup_uri() {
+    let shown = |settings: &RemoteSettings| {
+        let BucketSettings { region, prefix, path_style } = settings.bucket.clone().unwrap();
+        let keys = (settings.user.as_deref(), exposed(&settings.password));
+        json!([settings.url, settings.database, region, prefix, path_style, keys, settings.custom_headers])
+    };
+    let string = |text| RemoteSettings::from_connection_string(text).unwrap();
+    let file = |object: Value| RemoteSettings::from_settings_file(&object.to_string(), None).unwrap();
+    for (settings, expected) in [
+        (
+            string(" SLS+S3://key:a/b+c%40@s3.example.com/?bucket=notes\r\n"),
+            json!(["https://s3.example.com", "notes", "auto", "", true, ["key", "a/b+c@"], []]),
+        ),
+        (
+            string(
+                "sls+s3://k:s@x/?endpoint=http%3A%2F%2Fr2.test%2Fnotes&bucket=notes&region=eu&prefix=a+b%2F&headers=X%3A+y&pathStyle=false",
+            ),
+            json!(["http://r2.test", "notes", "eu", "a b/", false, ["k", "s"], [["X", "y"]]]),
+        ),
+        (
+            file(
+                json!({ "remoteType": "MINIO", "bucket": " notes", "region": "eu-west-1", "accessKey": "k ", "secretKey": "s" }),
+            ),
+            json!(["https://s3.eu-west-1.amazonaws.com", "notes", "eu-west-1", "", true, ["k", "s"], []]),
+        ),
+    ] {
+        assert_eq!(shown(&settings), expected);
+        assert_eq!(
+            shown(&RemoteSettings::from_setup_uri(&settings.to_qr_uri().unwrap(), None, 0).unwrap()),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_buckets_id_proof_is_the_official_one() {
+    let case = &vectors("generation-13")["agreement_proof"]["cases"][0];
+    let settings = json!({
+        "encrypt": true, "usePathObfuscation": true, "passphrase": "*rHGMPtr6oWw7VSa3W3wpa8fT8U",
+        "idDerivationVersion": 1, "idDerivationKey": case["key"],
+    });
+    // A settings file seals its secrets in the same way, under that passphrase, so its reader can open the proof.
+    let file = json!({
+        "couchDB_URI": "http://host", "couchDB_DBNAME": "notes", "encrypt": true,
+        "encryptedPassphrase": crate::codec(&settings).id_proof(),
+    });
+    let opened = RemoteSettings::from_settings_file(&file.to_string(), None).unwrap();
+    assert_eq!(exposed(&opened.secrets.passphrase), case["proof"]);
 }

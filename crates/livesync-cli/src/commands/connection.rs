@@ -13,8 +13,8 @@ use crate::secrets;
 
 #[derive(clap::Args)]
 pub struct JoinArgs {
-    /// A database URL, an sls+https:// string, a Setup URI, or a file: one that holds any of these, the plug-in's
-    /// data.json, or the official CLI's settings.json
+    /// A database URL, an sls+https:// or sls+s3:// string, a Setup URI, or a file: one that holds any of these, the
+    /// plug-in's data.json, or the official CLI's settings.json
     remote: String,
     /// The vault's folder
     dir: Option<PathBuf>,

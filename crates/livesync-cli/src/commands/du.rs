@@ -39,25 +39,37 @@ fn show(usage: &Usage) -> Result<()> {
             count(share.chunks as usize, "chunk")
         );
     }
-    out!(
-        "  {:<14}{:>11}  {}",
-        "Uncompacted",
-        size(usage.uncompacted_bytes),
-        bar(usage.uncompacted_bytes, usage.total_bytes)
-    );
-    out!("`livesync gc` would free about {}.", size(usage.collectable_bytes));
+    if usage.is_bucket {
+        let spare = usage.history.bytes + usage.deleted.bytes + usage.unused.bytes;
+        out!(
+            "`livesync rebuild` would free about {}, and lose the history and the deleted files.",
+            size(spare)
+        );
+    } else {
+        out!(
+            "  {:<14}{:>11}  {}",
+            "Uncompacted",
+            size(usage.uncompacted_bytes),
+            bar(usage.uncompacted_bytes, usage.total_bytes)
+        );
+        out!("`livesync gc` would free about {}.", size(usage.collectable_bytes));
+    }
     if let Some(largest) = usage.largest.first() {
         out!("\nLargest files");
         for file in &usage.largest {
             out!("  {:>11}  {}{}", size(file.size), bar(file.size, largest.size), safe(&file.path));
         }
     }
-    for (title, files) in [
-        ("Most history, which `livesync gc` frees", &usage.largest_history),
-        ("Largest deleted files, which `livesync gc --expire-deleted DAYS` frees", &usage.largest_deleted),
+    for (title, cure, files) in [
+        ("Most history", ", which `livesync gc` frees", &usage.largest_history),
+        (
+            "Largest deleted files",
+            ", which `livesync gc --expire-deleted DAYS` frees",
+            &usage.largest_deleted,
+        ),
     ] {
         if let Some(largest) = files.first() {
-            out!("\n{title}");
+            out!("\n{title}{}", if usage.is_bucket { "" } else { cure });
             for file in files {
                 out!("  {:>11}  {}{}", size(file.bytes), bar(file.bytes, largest.bytes), safe(&file.path));
             }

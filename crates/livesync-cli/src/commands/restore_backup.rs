@@ -16,8 +16,8 @@ use crate::{report, secrets, signal};
 /// Turn a backup into plain files, or into a new database
 ///
 /// Restoring to a folder needs the passphrase but no server, and writes each losing side of a conflict as a conflict
-/// copy. Restoring to a database needs no passphrase, and keeps conflicts and history. The target must be empty or
-/// absent. The backup is checked first.
+/// copy. Restoring to a database or a bucket keeps conflicts and history, and only a bucket needs the passphrase. The
+/// target must be empty or absent. The backup is checked first.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  livesync restore-backup notes.lsbackup ~/recovered\n  \
                         livesync restore-backup notes.lsbackup ~/recovered --only Projects/plan.md\n  \
@@ -26,7 +26,7 @@ use crate::{report, secrets, signal};
 pub struct Args {
     /// The backup, or - for stdin
     file: PathBuf,
-    /// A folder, or a database URL, sls+https:// string or Setup URI
+    /// A folder, or a database URL, sls+https:// or sls+s3:// string, or Setup URI
     #[arg(value_name = "DIR|REMOTE", required_unless_present = "dry_run")]
     target: Option<String>,
     /// Restore only this file or folder, named from the vault's root, to a folder; can be repeated

@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use codec::settings::RemoteSettings;
+use codec::settings::{BucketSettings, RemoteSettings};
 use codec::{Codec, Format, Secrets};
 use datastructure::Fields;
 use reconciler::{Report, Scope};
-use replicator::ports::Replica;
-use replicator::{Device, LockChange, Refusal, RemoteError, establish, verify};
+use replicator::ports::{DatabaseInfo, Replica};
+use replicator::{ControlDocs, Device, LockChange, Refusal, RemoteError, establish, verify};
 use secrecy::SecretString;
 use setup_orchestrator::Choices;
 use vault_fs::{STATE_DIR, private};
@@ -28,6 +28,7 @@ pub struct ConnectionSettings {
     pub overrides: Vec<(String, Vec<String>)>,
     url: String,
     database: String,
+    bucket: Option<BucketSettings>,
     /// The plug-in's settings, if these came from there.
     official: Fields,
     format: Format,
@@ -40,6 +41,7 @@ impl ConnectionSettings {
             (remote.url.clone(), remote.database.clone(), std::mem::take(&mut remote.values));
         let format = Format::from_tweaks(&official).map_err(Refusal::from)?;
         Ok(Self {
+            bucket: remote.bucket.clone(),
             credentials: Credentials::from(remote).or(fallback),
             overrides: Vec::new(),
             url,
@@ -85,6 +87,12 @@ impl ConnectionSettings {
         let exists = match remote.control_docs().await {
             Err(RemoteError::NoDatabase) => false,
             Ok(control) if !control.is_free_for(&config.node_id) => return Err(Refusal::NotEmpty.into()),
+            Ok(ControlDocs { milestone: None, info: DatabaseInfo { stray: Some(name), .. }, .. }) => {
+                return Err(Error::Precondition(format!(
+                    "the bucket has other objects under this prefix, such as {name}, and the plug-in would stop at them; \
+                     give the vault a prefix of its own that ends in a slash"
+                )));
+            }
             control => control.map(|_| true).map_err(|error| anonymous(error.into(), &credentials))?,
         };
         if !Codec::new(format.clone(), credentials.secrets(), None)?.can_derive_ids() {
@@ -131,20 +139,24 @@ impl ConnectionSettings {
     /// Makes a new database from a backup. Repeating it finishes an interrupted call.
     pub async fn restore_backup(&self, backup: &Path, observer: &Observer) -> Result<BackedUp, Error> {
         let remote = remote::open(&self.new_config(None)?, &self.credentials)?;
-        let restored = restore_to_database(backup, remote, observer).await;
+        let restored = restore_to_database(backup, remote, self.credentials.secrets(), observer).await;
         restored.map_err(|error| anonymous(error, &self.credentials))
     }
 
     /// The settings and secrets to use, which an earlier attempt in `dir` may have begun.
     fn resume(&self, dir: &Path, published: Option<&Fields>) -> Result<(Config, Credentials), Error> {
+        let place = (&self.database[..], self.bucket.as_ref().map(|bucket| &bucket.prefix[..]));
         match Config::load_with(dir, &self.overrides) {
-            Ok(config) if (&config.url, &config.database) == (&self.url, &self.database) => {
+            Ok(config) if config.url == self.url && config.place() == place => {
                 let stored = Credentials::load(dir)?;
                 let headers =
                     if self.credentials.headers.is_empty() { stored.headers.clone() } else { Vec::new() };
                 Ok((config, self.credentials.clone().or(Credentials { headers, ..stored })))
             }
-            Ok(other) => Err(Error::OtherRemote(format!("{}/{}", other.url, other.database))),
+            Ok(other) => {
+                let prefix = other.place().1.map(|prefix| format!("/{prefix}")).unwrap_or_default();
+                Err(Error::OtherRemote(format!("{}/{}{prefix}", other.url, other.database)))
+            }
             Err(Error::NoVault(_)) => Ok((self.new_config(published)?, self.credentials.clone())),
             Err(error) => Err(error),
         }
@@ -153,7 +165,7 @@ impl ConnectionSettings {
     /// The user's settings over the plug-in's, over those that the database publishes.
     fn new_config(&self, published: Option<&Fields>) -> Result<Config, Error> {
         let (url, database, node_id) = (self.url.clone(), self.database.clone(), Device::new_node_id()?);
-        let mut config = Config { url, database, node_id, ..Config::default() };
+        let mut config = Config { url, database, node_id, bucket: self.bucket.clone(), ..Config::default() };
         // The user can mend their own settings, but not what another device has published.
         if let Some(published) = published {
             config.adopt(published);

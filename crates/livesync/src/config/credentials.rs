@@ -19,9 +19,9 @@ use crate::environment::{Environment, System};
 /// Everything that opens a database.
 #[derive(Clone, Default)]
 pub struct Credentials {
-    /// The CouchDB account.
+    /// The CouchDB account, or a bucket's access key.
     pub user: Option<String>,
-    /// Its password.
+    /// Its password, or the secret key.
     pub password: Option<SecretString>,
     /// The end-to-end passphrase.
     pub passphrase: Option<SecretString>,
@@ -179,7 +179,18 @@ impl Credentials {
     pub(crate) fn for_remote(self, config: &Config) -> RemoteSettings {
         let (url, database, secrets) = (config.url.clone(), config.database.clone(), self.secrets());
         let Self { user, password, headers: custom_headers, jwt, .. } = self;
-        RemoteSettings { url, database, user, password, custom_headers, jwt, secrets, values: Fields::new() }
+        let bucket = config.bucket.clone();
+        RemoteSettings {
+            url,
+            database,
+            bucket,
+            user,
+            password,
+            custom_headers,
+            jwt,
+            secrets,
+            values: Fields::new(),
+        }
     }
 
     pub(crate) fn secrets(&self) -> Secrets {

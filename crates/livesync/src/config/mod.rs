@@ -6,6 +6,7 @@ mod text;
 
 use std::path::PathBuf;
 
+use codec::settings::BucketSettings;
 use serde::{Deserialize, Serialize};
 use vault_fs::Selection;
 
@@ -29,10 +30,13 @@ pub struct Config {
     pub node_id: String,
     /// The name under which other devices list this one.
     pub device_name: String,
-    /// The server's base URL.
+    /// The server's base URL, or a bucket's endpoint.
     pub url: String,
-    /// The database's name.
+    /// The name of the database or the bucket.
     pub database: String,
+    /// Present if the remote is Object Storage. Its keys begin with `s3-`.
+    #[serde(flatten)]
+    pub bucket: Option<BucketSettings>,
     /// How the password is presented.
     pub auth: Auth,
     /// PEM certificates to trust beside the system's, or empty.
@@ -88,7 +92,7 @@ pub enum Auth {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Chunks {
-    /// No chunks: they are fetched when a file is written.
+    /// No chunks: they are fetched when a file is written. Of a bucket's chunks, only the small ones.
     #[default]
     OnDemand,
     /// A full replica.
@@ -114,6 +118,7 @@ impl Default for Config {
             device_name: gethostname::gethostname().to_string_lossy().into_owned(),
             url: String::new(),
             database: String::new(),
+            bucket: None,
             auth: Auth::default(),
             ca_file: PathBuf::new(),
             timeout: 60,
@@ -138,6 +143,11 @@ impl Default for Config {
 }
 
 impl Config {
+    /// What tells one remote from another on the same server: the database, and a bucket's prefix.
+    pub(crate) fn place(&self) -> (&str, Option<&str>) {
+        (&self.database, self.bucket.as_ref().map(|bucket| bucket.prefix.as_str()))
+    }
+
     pub(crate) fn selection(&self, case_sensitive: bool) -> Selection {
         // Patterns that are not in use need not be valid.
         let if_hidden = |patterns: &[String]| if self.hidden { patterns.to_vec() } else { Vec::new() };

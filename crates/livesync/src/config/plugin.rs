@@ -37,7 +37,12 @@ impl EnabledPlugin {
         enabled.iter().find(|id| *id == PLUGIN_ID)?;
         let text = fs::read_to_string(folder.join("plugins").join(PLUGIN_ID).join("data.json")).ok()?;
         match RemoteSettings::from_settings_file(&text, None) {
-            Ok(theirs) if theirs.database != config.database => None,
+            Ok(theirs)
+                if (&theirs.database[..], theirs.bucket.as_ref().map(|bucket| &bucket.prefix[..]))
+                    != config.place() =>
+            {
+                None
+            }
             Ok(theirs) if theirs.values.get("isConfigured") == Some(&false.into()) => None,
             Ok(theirs) if theirs.url == config.url => Some(Self::SameDatabase),
             Ok(_) | Err(SettingsError::PassphraseNeeded) => Some(Self::PerhapsSameDatabase),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use codec::settings::RemoteSettings;
+use codec::settings::{BucketSettings, RemoteSettings};
 use datastructure::Fields;
 use serde_json::Value;
 use toml::Spanned;
@@ -45,6 +45,9 @@ impl Config {
         }
 
         let (mut config, mut seen) = (Self::default(), HashSet::new());
+        if table.keys().any(|key| Self::key(key.get_ref()).starts_with("s3-")) {
+            config.bucket = Some(BucketSettings::default());
+        }
         for (written, value) in &table {
             let (key, offset) = (Self::key(written.get_ref()), written.span().start);
             if !seen.insert(key.clone()) {
@@ -150,6 +153,7 @@ impl Config {
             }
             (_, [word]) if key == "url" => server_url(word)?.into(),
             (_, [word]) if key == "database" && word.trim().is_empty() => return Err(invalid("a name")),
+            (_, [word]) if key == "s3-prefix" => word.as_str().into(),
             (_, [word]) if KEYWORD_KEYS.contains(&key) => word.trim().to_lowercase().into(),
             (_, [word]) => word.trim().into(),
             _ => return Err(invalid("one value")),

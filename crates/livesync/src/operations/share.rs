@@ -91,7 +91,10 @@ pub fn address_flaws(settings: &RemoteSettings) -> Vec<AddressFlaw> {
     let is_misspelt = |text: &String| text.contains(|c: char| c.is_uppercase() || c == ' ');
     let flaws = [
         (is_loopback, AddressFlaw::Loopback),
-        (is_misspelt(&settings.url) || is_misspelt(&settings.database), AddressFlaw::Spelling),
+        (
+            settings.bucket.is_none() && (is_misspelt(&settings.url) || is_misspelt(&settings.database)),
+            AddressFlaw::Spelling,
+        ),
         (settings.url.starts_with("http:"), AddressFlaw::PlainHttp),
     ];
     flaws.into_iter().filter_map(|(applies, flaw)| applies.then_some(flaw)).collect()

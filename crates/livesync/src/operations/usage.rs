@@ -44,6 +44,9 @@ pub struct Usage {
     pub uncompacted_bytes: u64,
     /// About what a garbage collection would free.
     pub collectable_bytes: u64,
+    /// Whether the remote is Object Storage, which has no garbage collection. Only a rebuild frees it.
+    #[serde(default)]
+    pub is_bucket: bool,
     /// Current files in every namespace.
     pub files: u64,
     /// The largest of them.
@@ -168,6 +171,9 @@ impl Meter<'_> {
         let tombstones = (usage.history.chunks + usage.unused.chunks) * CHUNK_OVERHEAD;
         usage.collectable_bytes =
             (usage.history.bytes + usage.unused.bytes).saturating_sub(tombstones) + usage.uncompacted_bytes;
+        if info.is_bucket {
+            (usage.is_bucket, usage.collectable_bytes) = (true, 0);
+        }
         Ok(usage)
     }
 }

@@ -56,6 +56,7 @@ impl Verifier<'_> {
         let ids = listed_documents(&round).await?;
         let (mut verified, faults) = self.inspect(&round, &ids).await?;
         verified.problems = faults.into_iter().map(|fault| fault.problem).collect();
+        verified.problems.extend(bad_objects(&round));
         Ok(verified)
     }
 
@@ -176,6 +177,11 @@ impl Verifier<'_> {
         }
         Ok(versions)
     }
+}
+
+/// The objects of a bucket that the round could not read.
+pub(super) fn bad_objects(round: &Round) -> impl Iterator<Item = Problem> + use<> {
+    round.session().flaws().into_iter().map(|flaw| Cause::BadObject(flaw.reason).at(flaw.name))
 }
 
 /// Whether the content that was read is all in chunks that match their ids, so that it cannot have been altered.

@@ -1,5 +1,6 @@
 //! The decoded copy of the database.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datastructure::limits::REVISIONS;
@@ -9,10 +10,13 @@ use reconciler::ports::Ledger;
 use replicator::ports::Replica;
 use replicator::{Membership, StorageError};
 
+use super::upkeep::SPARE;
 use super::{State, json, parse, tree_of};
 
 /// Begins the body of a chunk, which is stored as it is. Any other body is JSON.
 const CHUNK_TAG: u8 = b'c';
+/// Begins the name under which a pack is noted. The notes are kept with the chunks, so that a fetch discards both.
+const PACK: &str = "pack/";
 
 impl Replica for State {
     fn put(&self, docs: &[LocalDoc]) -> Result<(), StorageError> {
@@ -49,6 +53,10 @@ impl Replica for State {
         with_leaves(&database, id, &tree_of(&database, id)?)
     }
 
+    fn winner(&self, id: &DocId) -> Result<Option<(Rev, bool)>, StorageError> {
+        Ok(tree_of(&self.database_of(id), id)?.winner().map(|winner| (winner.rev.clone(), winner.tombstone)))
+    }
+
     fn entry(&self, id: &DocId, rev: &Rev) -> Result<Option<Entry>, StorageError> {
         let database = self.database_of(id);
         tree_of(&database, id)?.get(rev).map_or(Ok(None), |node| read(&database, id, node))
@@ -78,6 +86,20 @@ impl Replica for State {
 
     fn set_checkpoint(&self, seq: &Seq) -> Result<(), StorageError> {
         self.set_value("checkpoint", Some(seq))
+    }
+
+    fn packs(&self) -> Result<BTreeMap<String, String>, StorageError> {
+        let note = |(name, note): (String, Vec<u8>)| Ok((name[PACK.len()..].to_owned(), parse(&note)?));
+        self.chunks().locals(PACK).map(|local| note(local?)).collect()
+    }
+
+    fn add_pack(&self, name: &str, note: &str) -> Result<(), StorageError> {
+        Ok(self.chunks().set_local(&format!("{PACK}{name}"), Some(&json(&note)?))?)
+    }
+
+    fn add_spare_bytes(&self, bytes: u64) -> Result<(), StorageError> {
+        let spare = self.spare_bytes()?.saturating_add(bytes);
+        self.set_value(SPARE, Some(&spare).filter(|spare| **spare > 0))
     }
 
     fn membership(&self) -> Result<Option<Membership>, StorageError> {

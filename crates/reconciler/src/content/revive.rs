@@ -37,6 +37,7 @@ impl Reviver {
             while let Some(pieces) = receiver.recv().await {
                 rejections.extend(self.session.push_chunks(pieces).await?);
             }
+            self.session.send_held().await?;
             Ok(rejections)
         };
         let (mut missing, rejections) = tokio::try_join!(searching, pushing)?;

@@ -121,6 +121,8 @@ pub enum Cause {
     MissingChunk(ChunkId),
     #[error("its content on the server is damaged: {0}")]
     Damaged(String),
+    #[error("an object in the bucket that cannot be read: {0}")]
+    BadObject(String),
     #[error("the server no longer has its document")]
     Vanished,
     #[error("its bytes on this disk are not those of its revision, although nothing edited it")]

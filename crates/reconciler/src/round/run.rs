@@ -24,6 +24,7 @@ impl Round {
         let only = if let Scope::Only(path) = &scope { Some(self.scanner().id_for(path)?) } else { None };
         let ((mut work, skipped), ()) = tokio::try_join!(self.scan(scope), self.pull_for(only.as_ref()))?;
         self.outcomes.begin_run(skipped)?;
+        self.outcomes.note_flaws(self.session.flaws())?;
         self.retries.begin_run();
         self.moves.begin_run();
         // The pull has already brought in whatever happened beside the revisions published before this run.

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use datastructure::{DocId, VaultPath};
 use derive_new::new;
 use parking_lot::Mutex;
+use replicator::Flaw;
 
 pub(crate) use self::memory::{KnownFolders, NewFiles};
 pub(crate) use self::retries::Retries;
@@ -18,6 +19,8 @@ use crate::ports::{Ledger, Vault};
 
 /// The id under which the pending set lists what the last full scan skipped. No document can have this id.
 const SKIPPED: &str = "_skipped";
+/// The same for the objects of a bucket that cannot be read.
+const OBJECTS: &str = "_objects";
 
 /// Records what became of each step, in the ledger and for the report.
 #[derive(new)]
@@ -43,6 +46,12 @@ impl Outcomes {
         *self.pending.lock() = self.ledger.pending()?.into_iter().collect();
         self.actions.lock().clear();
         skipped.map_or(Ok(()), |skipped| self.set_problems(&DocId::new(SKIPPED), skipped))
+    }
+
+    /// Replaces the list of a bucket's objects that cannot be read.
+    pub fn note_flaws(&self, flaws: Vec<Flaw>) -> Result<()> {
+        let problems = flaws.into_iter().map(|flaw| Cause::BadObject(flaw.reason).at(flaw.name));
+        self.set_problems(&DocId::new(OBJECTS), problems.collect())
     }
 
     /// The step is done, and the file is now in step with `synced`.
@@ -88,7 +97,7 @@ impl Outcomes {
     /// Every problem of every pending document.
     pub fn pending(&self) -> Vec<(DocId, Problem)> {
         let pending = self.pending.lock();
-        let documents = pending.iter().filter(|(id, _)| id.as_str() != SKIPPED);
+        let documents = pending.iter().filter(|(id, _)| ![SKIPPED, OBJECTS].contains(&id.as_str()));
         documents.flat_map(|(id, all)| all.iter().map(|problem| (id.clone(), problem.clone()))).collect()
     }
 

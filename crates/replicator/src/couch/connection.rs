@@ -110,7 +110,7 @@ impl Connection for CouchConnection {
                 membership.identity.salt = Some(ensure_salt(&*self.database).await?);
             }
             let entry = NodeEntry { device: &device, format: &membership.format, now_ms };
-            if entry.is_due(control.milestone.as_ref()) {
+            if entry.is_due(&control) {
                 control.milestone = Some(entry.write(&*self.database, None).await?);
             }
             declare(&*self.database, &control, &membership.format).await?;

@@ -11,7 +11,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use datastructure::VaultPath;
 use reconciler::{Cause, Report, Scope};
 use replicator::ports::Replica;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use vault_fs::{Due, Watcher};
 
 use self::socket::Socket;
@@ -207,11 +207,26 @@ impl Daemon<'_> {
             // A steady stream of changes must not put the scan off.
             biased;
             () = sleep_until(rescan_at) => Ok(Scope::Everything),
-            scope = self.local_change() => scope,
+            scope = self.local_change() => self.gather(scope?).await,
             changed = self.remote_change(), if self.options.interval.is_none() => changed.map(|()| nothing_local),
             news = self.replaced_file_change(), if self.options.interval.is_none() => news.map(|()| nothing_local),
             () = sleep(SOON), if !is_settled => Ok(nothing_local),
         }
+    }
+
+    /// Adds the changes that follow `scope` closely, where the remote prefers one write to many.
+    async fn gather(self, mut scope: Scope) -> Result<Scope, Error> {
+        let end = Instant::now() + self.client.peer.remote().gathering();
+        while let Scope::Paths(paths) = &mut scope
+            && Instant::now() < end
+            && let Ok(more) = timeout_at(end, self.local_change()).await
+        {
+            match more? {
+                Scope::Paths(more) => paths.extend(more),
+                other => return Ok(other),
+            }
+        }
+        Ok(scope)
     }
 
     async fn replaced_file_change(self) -> Result<(), Error> {

@@ -83,6 +83,9 @@ impl Collector<'_> {
         let CollectRequest { consent, history_since, expire_deleted_before, skip_compaction, plan_file } =
             request;
         let dry_run = consent == Consent::DryRun;
+        if self.peer.remote().open().lookup().is_none() {
+            return Err(Error::NeedsCouchDb);
+        }
         if !dry_run {
             self.rounds.ensure_writable()?;
         }

@@ -83,6 +83,10 @@ impl Server for Replacement<'_> {
     async fn exists(&self) -> Result<bool, BoxError> {
         match self.server.info().await {
             Err(RemoteError::NoDatabase) => Ok(false),
+            // A bucket stays when its vault is deleted.
+            Ok(info) if info.is_bucket => Ok(existing(self.peer)
+                .await?
+                .is_some_and(|control| !is_blank(&control) || control.parameters.is_some())),
             info => Ok(info.map(|_| true).map_err(Error::from)?),
         }
     }

@@ -11,8 +11,10 @@ use reconciler::ports::Ledger;
 use reconciler::{Kept, Round, Version, live_versions};
 use replicator::ports::Replica;
 use replicator::task::blocking;
-use replicator::{Peer, PeerOptions, Refusal, VerifiedRemote, verify};
+use replicator::{Peer, PeerOptions, Refusal, RemoteError, VerifiedRemote, verify};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+use vault_fs::{STATE_DIR, platform};
 
 use super::Rebuilder;
 use super::server::existing;
@@ -42,6 +44,10 @@ struct Endangered {
     round: Option<Round>,
     versions: Vec<Version>,
     unreadable: u64,
+    /// The packs of a bucket that cannot be read.
+    packs: Vec<String>,
+    /// Holds the round's replica, which has every chunk of a bucket.
+    _folder: Option<TempDir>,
 }
 
 impl Rebuilder<'_> {
@@ -58,7 +64,10 @@ impl Rebuilder<'_> {
 
     /// Saves what only the server has in `trash/kept`.
     pub(super) async fn keep_stakes(&self, attempt: &Attempt) -> Result<Vec<Kept>, Error> {
-        let Endangered { round, versions, unreadable } = self.endangered(attempt).await?;
+        let Endangered { _folder, round, versions, unreadable, packs } = self.endangered(attempt).await?;
+        for name in &packs {
+            self.keep_pack(attempt, name).await?;
+        }
         let kept = match round {
             Some(round) => round.keep_in_trash(&versions).await?,
             None => Vec::new(),
@@ -79,6 +88,17 @@ impl Rebuilder<'_> {
         Ok(kept)
     }
 
+    /// No backup can hold a pack that does not open, so it is kept as it is.
+    async fn keep_pack(&self, attempt: &Attempt, name: &str) -> Result<(), Error> {
+        let plain: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || ".-".contains(*c)).collect();
+        let path = attempt.kept_backup_path(self.root)?.with_extension(plain);
+        match self.peer.remote().server()?.object(name).await {
+            Ok(Some(bytes)) => platform::write_private(&path, &bytes).map_err(Error::at(&path)),
+            Ok(None) | Err(RemoteError::TooLarge) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
     /// The database on the server, if it can be read at all. One that another passphrase seals is refused: it is
     /// most likely the work of a `rekey`, and overwriting it would bring the leaked passphrase back.
     pub(super) async fn verify_old(&self, format: &Format) -> Result<Option<VerifiedRemote>, Error> {
@@ -93,7 +113,7 @@ impl Rebuilder<'_> {
                     return Err(refusal.into());
                 }
                 Err(replicator::Error::Refused(_)) => {}
-                Err(replicator::Error::Remote(replicator::RemoteError::NoDatabase)) => break,
+                Err(replicator::Error::Remote(RemoteError::NoDatabase)) => break,
                 Err(error) => return Err(error.into()),
             }
         }
@@ -105,7 +125,11 @@ impl Rebuilder<'_> {
             let unreadable = existing(self.peer).await?.map_or(0, |control| control.info.documents);
             return Ok(Endangered { unreadable, ..Endangered::default() });
         };
-        let replica = Arc::new(State::new(Store::on(Arc::new(Memory::default()))?)?);
+        let folder = verified.control.info.is_bucket.then(|| self.scratch_folder()).transpose()?;
+        let replica = Arc::new(State::new(match &folder {
+            Some(folder) => Store::open(folder.path())?,
+            None => Store::on(Arc::new(Memory::default()))?,
+        })?);
         let options = PeerOptions { secrets: verified.secrets, all_chunks: false, ..self.peer.options() };
         let peer = Peer::new(self.peer.remote().clone(), replica.clone(), options);
         peer.join(&verified.membership)?;
@@ -113,7 +137,9 @@ impl Rebuilder<'_> {
         session.pull_by_listing().await?;
         let round = self.rounds.on(session, self.rounds.options(self.observer)?).server_only();
 
-        let (mut present, mut unreadable) = (Vec::new(), 0);
+        let flaws = round.session().flaws().into_iter();
+        let packs: Vec<_> = flaws.filter(|flaw| flaw.is_pack).map(|flaw| flaw.name).collect();
+        let (mut present, mut unreadable) = (Vec::new(), packs.len() as u64);
         replica.trees(|id: DocId, tree: RevTree<Entry>| {
             let is_unreadable =
                 tree.live_leaves().iter().any(|leaf| matches!(leaf.body, Some(Entry::Unreadable(_))));
@@ -121,7 +147,14 @@ impl Rebuilder<'_> {
             present.extend(live_versions(&tree).into_iter().filter(|version| !version.file.deleted));
         })?;
         let versions = self.lacking(&round, present).await?;
-        Ok(Endangered { round: Some(round), versions, unreadable })
+        Ok(Endangered { round: Some(round), versions, unreadable, packs, _folder: folder })
+    }
+
+    /// It has a fixed name, so that what a killed rebuild has left there is removed by the next.
+    fn scratch_folder(&self) -> Result<TempDir, Error> {
+        let (state, name) = (self.root.join(STATE_DIR), "stakes");
+        let _ = std::fs::remove_dir_all(state.join(name));
+        tempfile::Builder::new().prefix(name).rand_bytes(0).tempdir_in(&state).map_err(Error::at(&state))
     }
 
     /// Those of `versions` that no file here equals or was built on.

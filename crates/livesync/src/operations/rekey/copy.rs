@@ -40,6 +40,9 @@ impl Rekeyer<'_> {
     ) -> Result<(), Error> {
         let Self { root, state, .. } = *self;
         let (ids, spool_dir) = (listed_documents(round).await?, make_folder(root)?);
+        if let Some(flaw) = round.session().flaws().into_iter().find(|flaw| flaw.is_pack) {
+            return Err(Error::Uncopied(Cause::BadObject(flaw.reason).at(flaw.name)));
+        }
         let mut file = Writer::create(&copy_path(root))?;
         let salt = attempt.rekey.as_ref().map_or("", |rekey| &rekey.salt);
         file.push(&local(DocId::SYNC_PARAMETERS, sync_parameters(salt)))?;

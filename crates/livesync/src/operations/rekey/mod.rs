@@ -16,7 +16,7 @@ use replicator::{Access, Peer, Refusal, fingerprint, new_salt};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
-use super::backup::to_database::store_leaves;
+use super::backup::to_database::{Target, store_leaves};
 use super::fetch::Fetcher;
 use super::rebuild::server::{Replacement, ensure_admin, existing, step};
 use crate::attempt::{Attempt, Rekeyed, copy_path, is_blank};
@@ -255,12 +255,14 @@ impl Folder for Rekeying<'_> {
 
     async fn upload(&self) -> Result<(), BoxError> {
         let progress = |done| (self.parts.observer)(Progress { phase: Phase::Restoring, done, total: 0 });
-        step(store_leaves(&copy_path(self.parts.root), self.parts.peer.remote().clone(), progress)).await
+        let (remote, codec) = (self.parts.peer.remote().clone(), Some(self.codec.clone()));
+        step(store_leaves(&copy_path(self.parts.root), Target { remote, codec }, progress)).await
     }
 
     async fn is_uploaded(&self) -> Result<bool, BoxError> {
         step(async {
-            let lookup = self.parts.peer.remote().open().lookup().ok_or(replicator::Error::NeedsServer)?;
+            // A bucket cannot be asked. It has confirmed each pack against its checksum, in this very run.
+            let Some(lookup) = self.parts.peer.remote().open().lookup() else { return Ok(true) };
             let mut reader = Reader::open(&copy_path(self.parts.root))?;
             while let Some(leaves) = reader.next_leaves()? {
                 let ids: Vec<_> = leaves.into_iter().map(|leaf| leaf.id).collect();

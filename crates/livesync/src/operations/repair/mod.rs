@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 
 use self::chunks::ChunkRepair;
 use self::give_up::{DEPTH, Fallback, is_real};
-use super::verify::{Fault, Verifier, is_proven};
+use super::verify::{Fault, Verifier, bad_objects, is_proven};
 use crate::catalog::{histories, label};
 use crate::{Error, Observer, quiet};
 
@@ -191,6 +191,7 @@ impl Repairer<'_> {
         for Fault { id, problem, .. } in left {
             remaining.push(Unrepaired { last_readable: fallback.last_readable(&id).await?, problem });
         }
+        remaining.extend(bad_objects(&round).map(|problem| Unrepaired { problem, last_readable: None }));
         Ok(Repaired { repaired, remaining, kept })
     }
 
