@@ -6,6 +6,8 @@ mod live;
 #[cfg(unix)]
 mod outages;
 #[cfg(unix)]
+mod services;
+#[cfg(unix)]
 mod soak;
 #[cfg(unix)]
 mod watching;

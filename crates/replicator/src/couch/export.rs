@@ -33,18 +33,18 @@ pub(super) async fn all(
     for takes_metadata in [true, true, false] {
         let (chunks, others) = list(bulk, &mut since).await?;
         let others = others.chunks(DOCUMENTS_AT_ONCE).filter(|_| takes_metadata);
-        for batch in chunks.chunks(PAGE_ROWS).chain(others).take_while(|_| !out.is_closed()) {
-            export(bulk, batch.to_vec(), out).await?;
+        for batch in interleaved(chunks).chain(others.map(<[_]>::to_vec)).take_while(|_| !out.is_closed()) {
             done += batch.len() as u64;
+            export(bulk, batch, out).await?;
             progress(done);
         }
     }
     Ok(())
 }
 
-/// The chunks and the other documents that have changed, in an order that the next backup repeats. New chunks come
+/// The chunks in groups, and the other documents, that have changed, in an order that the next backup repeats. New chunks come
 /// last, so that a program such as restic finds most of that backup unchanged.
-async fn list(bulk: &Bulk, since: &mut Seq) -> Result<(Vec<DocId>, Vec<DocId>), RemoteError> {
+async fn list(bulk: &Bulk, since: &mut Seq) -> Result<(Vec<Vec<DocId>>, Vec<DocId>), RemoteError> {
     let (mut groups, mut others) = (vec![Vec::new(); 1 << GROUP_BITS], Vec::new());
     loop {
         let page = bulk.database.changes(since, PAGE_ROWS, None).await?;
@@ -64,14 +64,20 @@ async fn list(bulk: &Bulk, since: &mut Seq) -> Result<(Vec<DocId>, Vec<DocId>), 
         if is_last {
             others.sort_unstable();
             others.dedup();
-            let rounds = groups.iter().map(Vec::len).max().unwrap_or(0);
-            let mut groups: Vec<_> = groups.into_iter().map(Vec::into_iter).collect();
-            let mut chunks = Vec::new();
-            // Taking from each group in turn keeps every shard busy, and the newest chunks at the end.
-            (0..rounds).for_each(|_| chunks.extend(groups.iter_mut().filter_map(Iterator::next)));
-            return Ok((chunks, others));
+            groups.iter_mut().for_each(Vec::shrink_to_fit);
+            return Ok((groups, others));
         }
     }
+}
+
+/// Batches that take from each group in turn, which keeps every shard busy, and the newest chunks at the end.
+fn interleaved(groups: Vec<Vec<DocId>>) -> impl Iterator<Item = Vec<DocId>> {
+    let mut groups: Vec<_> = groups.into_iter().map(Vec::into_iter).collect();
+    std::iter::from_fn(move || {
+        let mut batch = Vec::new();
+        (0..PAGE_ROWS >> GROUP_BITS).for_each(|_| batch.extend(groups.iter_mut().filter_map(Iterator::next)));
+        (!batch.is_empty()).then_some(batch)
+    })
 }
 
 /// CouchDB keeps an ancestor's body only if it arrives before its child, so ancestors are exported oldest first.
