@@ -217,6 +217,12 @@ pub trait Ledger: Send + Sync {
         found: &mut dyn FnMut(Piece),
     ) -> Result<(), StorageError>;
 
+    /// How many bytes of replaced attachments this device's history holds at most. 0 while it keeps none.
+    fn attachment_history_bytes(&self) -> u64;
+
+    /// Saves pieces of attachments that are about to be replaced or removed.
+    fn keep_pieces(&self, pieces: &[Piece]) -> Result<(), StorageError>;
+
     /// Saves the content of merge bases.
     fn save_bases(&self, bases: &[(ContentKey, Vec<u8>)]) -> Result<(), StorageError>;
 }

@@ -288,3 +288,20 @@ fn what_the_log_calls_available_can_be_read_and_upkeep_adds_no_entries() {
         .succeeds();
     assert_eq!(story(&a.without("LIVESYNC_PASSPHRASE"), &["--since", &start]), expected);
 }
+
+#[test]
+fn an_attachment_is_kept_although_the_server_collected_it_while_this_device_was_away() {
+    let world = World::new();
+    let (a, b) = world.pair();
+    a.write_noise("scan.png", 300_000, 1);
+    a.write_noise("photo.jpg", 300_000, 2);
+    a.sync();
+    b.sync();
+    let (then, before) = (b.contents(), mark());
+    a.write_noise("scan.png", 300_000, 3);
+    a.remove("photo.jpg");
+    a.sync();
+    a.run(&["gc", "--yes", "--expire-deleted", "0"]).succeeds();
+    b.run(&["restore", "--at", &before]).succeeds();
+    assert_eq!(world.member("c").contents(), then);
+}

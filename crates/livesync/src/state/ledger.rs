@@ -82,6 +82,14 @@ impl Ledger for State {
         self.search_batches(is_wanted, found)
     }
 
+    fn attachment_history_bytes(&self) -> u64 {
+        self.attachment_limit()
+    }
+
+    fn keep_pieces(&self, pieces: &[Piece]) -> Result<(), StorageError> {
+        self.put_chunks(pieces.iter().map(|piece| (&piece.id, &piece.chunk)))
+    }
+
     fn save_bases(&self, bases: &[(ContentKey, Vec<u8>)]) -> Result<(), StorageError> {
         self.save_texts(bases)
     }

@@ -1,6 +1,7 @@
 //! Every change to a file: stage it, record the intent, check that the target is still what was planned against,
 //! rename, make it durable, and record the outcome.
 
+mod history;
 mod moved;
 mod replaced;
 

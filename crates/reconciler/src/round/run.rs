@@ -150,6 +150,7 @@ impl Round {
     /// Removals come first, since a file may be in a folder's way. Deletions follow uploads, so that no device sees
     /// a renamed file vanish before its new name exists.
     async fn carry_out(&self, mut plan: Vec<Planned>) -> Result<()> {
+        self.applier().keep_replaced_attachments(&plan, self.session.codec.clone()).await?;
         let [mut removals, mut uploads, mut deletions, mut settling]: [Vec<_>; 4] = Default::default();
         // The writes stay in `plan`, since the plan of a clone is too large to hold twice.
         for planned in plan.extract_if(.., |planned| planned.step.writes().is_none()) {

@@ -1,5 +1,7 @@
-//! The content of files that are not notes. A device holds no second copy of such a file, so the chunks that an old
-//! version does not share with the current one are read from the remote, right after the round that replaced it.
+//! The content of files that are not notes: the chunks that an old version does not share with the next one.
+//!
+//! Before a round replaces such a file, it saves them from the disk. When the user has replaced it, the bytes are gone
+//! from the disk, so they are read from the remote right after the round that sent the change.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -24,6 +26,8 @@ const BATCH_BYTES: u64 = 1 << 20;
 const BATCH_CHUNKS: u64 = 1_000;
 
 type Blob = Document<Vec<u8>>;
+/// A version, and the chunks of the one that replaced it, if any did.
+type Wanted = (Metadata, Option<HashSet<ChunkId>>);
 
 impl State {
     pub(super) fn note_attachment(
@@ -45,7 +49,7 @@ impl State {
         if wanted.is_empty() {
             return Ok(());
         }
-        let limit = self.recorder.lock().retention.as_ref().map_or(0, |retention| retention.attachment_bytes);
+        let limit = self.attachment_limit();
         let (this, ids) = (self.clone(), wanted.clone());
         let (files, batches) = blocking(move || this.choose_chunks(&ids, limit)).await?;
         let (session, this) = (session.clone(), self.clone());
@@ -60,6 +64,21 @@ impl State {
         .await?)
     }
 
+    pub(in crate::state) fn attachment_limit(&self) -> u64 {
+        let recorder = self.recorder.lock();
+        let retention = recorder.retention.as_ref().filter(|it| it.days > 0 && recorder.journal.is_some());
+        retention.map_or(0, |retention| retention.attachment_bytes)
+    }
+
+    pub(in crate::state) fn put_chunks<'a>(
+        &self,
+        chunks: impl Iterator<Item = (&'a ChunkId, &'a Chunk)>,
+    ) -> Result<(), StorageError> {
+        Ok(self
+            .history
+            .put(&chunks.map(|(id, chunk)| blob(chunk_id(id), &chunk.data)).collect::<Vec<_>>())?)
+    }
+
     /// Those of the `wanted` versions that fit in `room` bytes, and batches of the chunks that they lack.
     fn choose_chunks(
         &self,
@@ -70,7 +89,7 @@ impl State {
         let (mut chosen, mut current_chunks) = (HashSet::new(), None);
         for id in wanted.iter().rev() {
             let Some(body) = self.intact(&self.history, id)? else { continue };
-            let (file, shared): (Metadata, Option<HashSet<ChunkId>>) = parse(&body)?;
+            let (file, shared): Wanted = parse(&body)?;
             let shared = match (&shared, &mut current_chunks) {
                 (Some(shared), _) => shared,
                 // A file that is gone may have been moved, and then its chunks are still in use.
@@ -105,7 +124,7 @@ impl State {
             let found = ids.iter().zip(&chunks).filter_map(|(id, chunk)| Some((id, chunk.as_ref().ok()?)));
             // A wrong chunk would be read in place of the right one, even after a repair.
             let sound = found.filter(|(id, chunk)| session.codec.chunk_matches(id, chunk));
-            self.history.put(&sound.map(|(id, chunk)| blob(chunk_id(id), &chunk.data)).collect::<Vec<_>>())
+            self.put_chunks(sound.map(|(id, chunk)| (id, &**chunk)))
         })
         .await?)
     }
@@ -167,6 +186,11 @@ impl State {
                     .map_or(0, |body| body.size());
             }
             if file.is_some() && bytes <= limit { needed.extend(own) } else { unwanted.push(id) }
+        }
+        for id in self.history_ids(WANTED)?.iter().filter(|_| limit > 0) {
+            let wanted: Option<Wanted> =
+                self.intact(&self.history, id)?.map(|json| parse(&json)).transpose()?;
+            needed.extend(wanted.iter().flat_map(|(file, _)| file.chunks().map(chunk_id)));
         }
         unwanted.extend(self.history_ids(CHUNKS)?.into_iter().filter(|chunk| !needed.contains(chunk)));
         Ok(self.history.purge(&unwanted)?)
