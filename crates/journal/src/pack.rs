@@ -2,13 +2,13 @@
 
 use std::io::Write;
 
-use datastructure::{ChunkId, Family, RemoteDoc};
+use datastructure::{ChunkId, DocId, Family, Fields, RemoteDoc};
 use flate2::write::DeflateEncoder;
 use flate2::{Compression, Decompress, FlushDecompress, Status};
 use serde_json::{Value, json};
 
 /// A writer ends a pack at this size before deflate. Official peers hold a whole pack in memory.
-pub const TARGET_BYTES: usize = 8 << 20;
+pub const TARGET_BYTES: usize = 4 << 20;
 /// A reader refuses a pack above this size, stored or inflated. Official writers stop one record after 10 MiB.
 pub const LIMIT_BYTES: usize = 64 << 20;
 const LIMIT_RECORDS: usize = 1_000_000;
@@ -141,14 +141,14 @@ fn record(line: &str) -> Option<Record> {
             literal,
         });
     }
-    let mut doc: RemoteDoc = serde_json::from_str(line).ok()?;
-    if doc.id.family() != Family::Chunk || doc.tombstone || doc.body.0.get("type") != Some(&"leaf".into()) {
-        return Some(Record::Document(doc));
+    let mut fields: Fields = serde_json::from_str(line).ok()?;
+    // A chunk's `_rev` means nothing, and official writers leave it empty.
+    let id = DocId::new(fields.get("_id")?.as_str()?);
+    let is_chunk = id.family() == Family::Chunk && fields.get("type").is_none_or(|kind| kind == "leaf");
+    if is_chunk && let Some(Value::String(data)) = fields.remove("data") {
+        return Some(Record::Chunk { id: id.into(), data, literal: None });
     }
-    match doc.body.0.remove("data")? {
-        Value::String(data) => Some(Record::Chunk { id: doc.id.into(), data, literal: None }),
-        _ => None,
-    }
+    serde_json::from_value(fields.into()).ok().map(Record::Document)
 }
 
 fn unescape(mut rest: &str) -> String {

@@ -28,6 +28,12 @@ fn a_line_that_may_be_escaped_has_both_readings() {
 }
 
 #[test]
+fn a_chunk_in_json_may_have_an_empty_revision_as_current_peers_write_it() {
+    let line = r#"{"_id":"h:1","_rev":"","type":"leaf","data":"\\frac"}"#;
+    assert_eq!(readings(&format!("{line}\n")), (r"\frac".into(), None));
+}
+
+#[test]
 fn a_pack_that_is_cut_anywhere_is_truncated() {
     let whole = pack::deflate(["~h:1\u{1F}one\n", "~h:2\u{1F}two\n"]);
     for length in 0..whole.len() {

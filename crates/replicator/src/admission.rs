@@ -90,8 +90,12 @@ pub async fn establish(
     if !control.is_free_for(&device.node) {
         return Err(Refusal::NotEmpty.into());
     }
+    let is_bucket = control.info.is_bucket;
+    // A pack hides every name already. Official peers in a bucket claim that this is off, and stop at a mismatch.
+    let encrypt_internal_metadata = format.encrypt_internal_metadata && !is_bucket;
+    let format = &Format { encrypt_internal_metadata, ..format.clone() };
     let entry = NodeEntry { device, format, now_ms };
-    if control.info.is_bucket {
+    if is_bucket {
         // An official peer that finds no salt makes one, so ours comes first.
         ensure_salt(central).await?;
         let mut milestone = control.milestone.unwrap_or_else(|| entry.first_milestone());
@@ -110,8 +114,8 @@ pub async fn establish(
     let salt = ensure_salt(central).await?;
 
     let codec = Arc::new(Codec::new(format.clone(), secrets.clone(), Some(&salt)).map_err(Refusal::from)?);
-    if format.encrypt {
-        // Later devices can prove their passphrase on this, even before there is a file.
+    if format.encrypt || (format.nfc && is_bucket) {
+        // Later devices can prove their passphrase on this, even before there is a file. A bucket declares NFC with it.
         let mut body = of_type("syncinfo");
         body.insert("data".to_owned(), STANDARD.encode(random::<24>()?).into());
         let (id, history) = (DocId::new(DocId::SYNC_INFO), History::root([1; 16]));

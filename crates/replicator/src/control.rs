@@ -80,6 +80,7 @@ impl ControlDocs {
             // Unlike the other features, this one binds every writer as soon as it is declared, and none before.
             false => version.is_some_and(|version| declares(&version, feature::NFC_PATH_IDENTITY)),
         };
+        format.encrypt_internal_metadata &= !self.info.is_bucket;
         let own = chunk_versions(&format, self.info.is_bucket);
         if self.milestone.as_ref().is_some_and(|milestone| !self.shares_a_chunk_format(milestone, &own)) {
             return Err(Refusal::ChunkVersions);

@@ -154,7 +154,7 @@ pub struct DatabaseInfo {
     pub active_bytes: u64,
     /// Whether a compaction is running.
     pub is_compacting: bool,
-    /// Whether it is Object Storage. That has no version document and no garbage collection.
+    /// Whether it is Object Storage. Its milestone tells its format, and it has no garbage collection.
     pub is_bucket: bool,
     /// An object under a bucket's prefix that is no part of a vault.
     pub stray: Option<String>,

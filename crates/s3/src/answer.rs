@@ -53,7 +53,7 @@ impl From<Refusal> for RemoteError {
                 "the server has no such bucket; check its name, or create it at the provider".to_owned(),
             ),
             (413, _) | (_, "EntityTooLarge") => Self::Bucket(
-                "the server or a proxy refuses a pack for its size; let requests of 16 MB through".to_owned(),
+                "the server or a proxy refuses a pack for its size; let requests of 10 MB through".to_owned(),
             ),
             (403, "") => Self::Intercepted("HTTP 403".to_owned()),
             (401 | 407, "") => Self::Denied(format!("HTTP {status} from a proxy in front of the bucket")),

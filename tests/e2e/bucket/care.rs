@@ -109,3 +109,27 @@ fn a_backup_moves_a_vault_to_couchdb_and_back_with_its_history_and_conflicts() {
             .all(|range| *range == json!({ "min": 0, "max": 2, "current": 2 }))
     );
 }
+
+#[test]
+fn hidden_files_need_no_switch_and_a_backup_does_not_show_their_names() {
+    let world = World::on_bucket();
+    let a = founder(&world, &["--hidden"]);
+    a.write(".obsidian/telling name.json", "{}");
+    a.sync();
+    world.assert_no_writes(|| drop(a.run(&["config", "encrypt-hidden-names", "true"]).exits(REFUSED)));
+
+    let file = world.path("backup").to_str().unwrap().to_owned();
+    a.run(&["backup", &file]).succeeds();
+    assert!(!std::fs::read_to_string(&file).unwrap().contains("telling"));
+    let (couch, bucket) = (format!("{}/{}", world.couch.url(), world.database), World::on_bucket());
+    for (name, remote) in [("b", couch), ("c", bucket.url())] {
+        a.run(&["restore-backup", &file, &remote]).succeeds();
+        let other = world.device(name).via(remote);
+        other.join("clone", &["--hidden"]).succeeds();
+        assert_eq!(other.text(".obsidian/telling name.json"), "{}");
+    }
+    assert_eq!(
+        world.get("obsydian_livesync_version")["used_features"],
+        json!(["encrypted-internal-metadata-v1"])
+    );
+}

@@ -112,7 +112,7 @@ fn an_attachment_is_not_held_twice_and_its_pack_is_fetched_again() {
         assert!(store_bytes(device) < SIZE / 4, "{}", store_bytes(device));
     }
     let requests = requests_during(&world, || assert!(b.run(&["cat", "Film.mp4"]).succeeds().stdout == film));
-    assert!(requests.contains(&("GET pack".to_owned(), 3)), "{requests:?}");
+    assert!(requests.contains(&("GET pack".to_owned(), 5)), "{requests:?}");
     a.remove("Film.mp4");
     a.write("Note.md", "note\n");
     sync_in_turn([&a, &b]);
@@ -198,7 +198,7 @@ fn generation_13_is_signalled_in_the_milestone() {
         let settings = json!({
             "remoteConfigurations": { "one": { "uri": world.url() } }, "activeConfigurationId": "one",
             "encrypt": true, "usePathObfuscation": true, "idDerivationVersion": 1, "idDerivationKey": key,
-            "pathNormalizationVersion": nfc,
+            "pathNormalizationVersion": nfc, "encryptInternalMetadata": true,
         });
         let a = world.device("a").via(world.settings(settings));
         a.write("One.md", "one\n");
@@ -212,6 +212,8 @@ fn generation_13_is_signalled_in_the_milestone() {
         let milestone = control(&world, MILESTONE);
         let ranges: Vec<_> = milestone["node_chunk_info"].as_object().unwrap().values().collect();
         assert_eq!(ranges, [&json!({ "min": range, "max": range, "current": range }); 2]);
+        // In a bucket official peers always claim this, and stop at a mismatch.
+        assert_eq!(milestone["tweak_values"]["PREFERRED"]["encryptInternalMetadata"], false);
         assert!(milestone["encrypted_id_derivation_proof"].as_str().unwrap().starts_with("%$"));
 
         change_control(&world, MILESTONE, |milestone| {
@@ -221,4 +223,28 @@ fn generation_13_is_signalled_in_the_milestone() {
         });
         world.assert_no_writes(|| drop(a.run(&["sync"]).exits(REFUSED).says("chunk format")));
     }
+}
+
+/// An official peer that has received files stops for good unless this document has come too.
+#[test]
+fn a_vault_with_paths_in_nfc_declares_that_in_its_first_pack_also_after_a_rebuild() {
+    let world = World::on_bucket();
+    let a = world.device("a").via(world.settings(json!({
+        "remoteConfigurations": { "one": { "uri": world.url() } }, "activeConfigurationId": "one",
+        "pathNormalizationVersion": 1,
+    })));
+    let assert_declared = || {
+        let first: Value =
+            serde_json::from_str(&inflate(&world.bucket().get(&packs(&world)[0]).unwrap())).unwrap();
+        let found = json!([first["_id"], first["version"], first["used_features"]]);
+        assert_eq!(found, json!(["obsydian_livesync_version", 13, ["nfc-path-identity-v1"]]));
+        assert_in_step(&a, &world.member("b"));
+        std::fs::remove_dir_all(world.path("b")).unwrap();
+    };
+    a.write("One.md", "one\n");
+    a.join("init", CLEAR).succeeds();
+    assert_declared();
+    a.run(&["rebuild", "--yes"]).succeeds();
+    a.run(&["unlock"]).succeeds();
+    assert_declared();
 }

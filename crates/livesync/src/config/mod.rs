@@ -167,7 +167,8 @@ impl Config {
         reconciler::Settings {
             max_file_bytes: (self.max_size_mb > 0).then(|| self.max_size_mb.saturating_mul(1 << 20)),
             keep_both: self.conflicts == Conflicts::KeepBoth,
-            expose_hidden_names: self.expose_hidden_names,
+            // In a bucket a hidden file's name is as safe as any other.
+            expose_hidden_names: self.expose_hidden_names || self.bucket.is_some(),
         }
     }
 }

@@ -93,7 +93,11 @@ impl Members<'_> {
     pub async fn encrypt_hidden_names(&self, _: EncryptHiddenNamesRequest) -> Result<(), Error> {
         self.rounds.ensure_writable()?;
         let _lock = self.rounds.lock().await;
-        let format = self.rounds.begin(self.observer).await?.session().codec.format().clone();
+        let round = self.rounds.begin(self.observer).await?;
+        let format = round.session().codec.format();
+        if round.session().control.info.is_bucket {
+            return Err(Error::Precondition("a bucket's encryption already covers every name".to_owned()));
+        }
         if !(format.encrypt && format.obfuscate && format.cipher == codec::Cipher::V2) {
             return Err(Error::Precondition(
                 "only a database with V2 encryption and path obfuscation can hide names".to_owned(),

@@ -61,9 +61,13 @@ pub fn shareable(config: &Config, credentials: Credentials, mut values: Fields) 
 /// Whether the plug-in's Doctor would propose to encrypt the names of hidden files, which every device must agree on.
 /// Recent plug-ins run it after an import, whatever the Setup URI says.
 pub fn doctor_objects(settings: &RemoteSettings) -> bool {
-    Format::from_tweaks(&settings.values).is_ok_and(|format| {
-        format.encrypt && format.obfuscate && format.cipher == Cipher::V2 && !format.encrypt_internal_metadata
-    })
+    settings.bucket.is_none()
+        && Format::from_tweaks(&settings.values).is_ok_and(|format| {
+            format.encrypt
+                && format.obfuscate
+                && format.cipher == Cipher::V2
+                && !format.encrypt_internal_metadata
+        })
 }
 
 /// Why an address that works here may not work on another device.

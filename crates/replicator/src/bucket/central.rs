@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use codec::Codec;
+use codec::{Codec, Format};
 use datastructure::{DocId, Family, Fields, RemoteDoc};
 use journal::{Survey, pack};
 use serde_json::Value;
 
+use super::milestone::version_document;
 use super::{ObjectStorage, packs};
 use crate::control::get;
 use crate::ports::{DatabaseInfo, Rejection};
@@ -66,11 +67,17 @@ impl Central for ObjectStorage {
         Err(RemoteError::Bucket("a bucket takes documents only together with their keys".to_owned()))
     }
 
-    /// Control documents are left out. A call with no others stores an empty pack, which can prove a passphrase.
+    /// Control documents are left out, but for a version document that declares NFC. A pack is stored even if that
+    /// leaves nothing, since an empty one can prove a passphrase.
     async fn import(&self, docs: Vec<RemoteDoc>, codec: &Arc<Codec>) -> Result<Vec<Rejection>, Error> {
         let codec = codec.clone();
         let (sealed, rejections) = blocking(move || {
             let (mut lines, mut rejections) = (Vec::new(), Vec::new());
+            if codec.format().nfc && docs.iter().any(|doc| doc.id.family() == Family::Control) {
+                // An official peer refuses its own copy of such a vault unless this has come with the files.
+                lines
+                    .push(pack::document_line(&version_document(&Format { nfc: true, ..Format::default() })));
+            }
             for doc in
                 docs.into_iter().filter(|doc| matches!(doc.id.family(), Family::Chunk | Family::Metadata(_)))
             {

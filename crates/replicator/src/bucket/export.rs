@@ -4,19 +4,20 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use codec::{Codec, Format};
-use datastructure::{DocId, Document, Entry, Family, History, LocalDoc, RemoteBody, RemoteDoc, RevTree};
+use datastructure::{
+    DocId, Document, Entry, Family, History, LocalDoc, Namespace, RemoteBody, RemoteDoc, RevTree,
+};
 use futures_util::TryStreamExt;
 use serde::Serialize;
 use tokio::sync::mpsc::Sender;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::ObjectStorage;
-use super::milestone::adapt_milestone;
+use super::milestone::{adapt_milestone, version_document};
 use super::packs::{self, Opened};
-use crate::admission::version_info;
 use crate::control::fields;
 use crate::task::blocking;
-use crate::{Error, Exported, verify};
+use crate::{Error, Exported, Refusal, verify};
 
 /// A send fails only if the receiver has failed, and the receiver reports that.
 pub(super) async fn all(
@@ -27,18 +28,17 @@ pub(super) async fn all(
     let verified = verify(remote, remote.secrets.clone(), &Format::default()).await?;
     let (mut control, codec) = (verified.control, verified.codec);
     control.milestone.iter_mut().for_each(|milestone| adapt_milestone(milestone, &codec, false));
-    let version = Document {
-        id: DocId::new(DocId::VERSION),
-        history: History::root([1; 16]),
-        tombstone: false,
-        body: RemoteBody(fields(&version_info(codec.format()))),
-    };
-    let locals = [local(control.parameters), local(control.milestone)].into_iter().flatten();
-    let _ = out.send(locals.chain([Exported::Leaf(version)]).collect()).await;
+    // The packs hid the names of hidden files, so the backup must too.
+    let sealing = Format { encrypt_internal_metadata: true, ..codec.format().clone() };
+    let sealing = Codec::new(sealing, verified.secrets, control.identity().salt.as_deref());
+    let sealing = Arc::new(sealing.map_err(Refusal::from)?);
+    let _ =
+        out.send([local(control.parameters), local(control.milestone)].into_iter().flatten().collect()).await;
 
     let survey = remote.journal.survey().await?;
     let mut opened = packs::read_all(&remote.journal, survey.packs.clone(), codec.clone(), &survey);
-    let (mut sorter, mut done) = (Sorter { codec, chunks: HashMap::new(), trees: BTreeMap::new() }, 0);
+    let (mut sorter, mut done) =
+        (Sorter { codec: sealing, chunks: HashMap::new(), trees: BTreeMap::new() }, 0);
     while let Some((pack, Opened { docs, damage })) = opened.try_next().await?.filter(|_| !out.is_closed()) {
         let mut items;
         (items, sorter) = blocking(move || (sorter.take(docs), sorter)).await;
@@ -50,6 +50,9 @@ pub(super) async fn all(
     for (id, tree) in &sorter.trees {
         let _ = out.send(sorter.revisions(id, tree)).await;
     }
+    let has_hidden_files = sorter.trees.keys().any(|id| id.family() != Family::Metadata(Namespace::Vault));
+    let version = version_document(if has_hidden_files { &sorter.codec } else { &codec }.format());
+    let _ = out.send(vec![Exported::Leaf(version)]).await;
     Ok(())
 }
 

@@ -1,9 +1,10 @@
-//! What a bucket's milestone says in place of a version document.
-//!
-//! The ranges 3 and 4 and the id proof follow the official source. No bucket that has them was available to test.
+//! What a bucket's milestone says of its format.
 
 use codec::{Codec, Format};
-use datastructure::{ChunkVersions, Milestone};
+use datastructure::{ChunkVersions, DocId, Document, History, Milestone, RemoteBody, RemoteDoc};
+
+use crate::admission::version_info;
+use crate::control::fields;
 
 const ID_PROOF: &str = "encrypted_id_derivation_proof";
 const NFC: i64 = 4;
@@ -24,6 +25,12 @@ pub(crate) fn claims_nfc(milestone: &Milestone) -> bool {
     ranges.any(|range| range.min == NFC)
 }
 
+/// The first revision of a version document that declares this format's features.
+pub(super) fn version_document(format: &Format) -> RemoteDoc {
+    let body = RemoteBody(fields(&version_info(format)));
+    Document { id: DocId::new(DocId::VERSION), history: History::root([1; 16]), tombstone: false, body }
+}
+
 pub(crate) fn id_proof(milestone: &Milestone) -> Option<&str> {
     milestone.unknown.get(ID_PROOF)?.as_str()
 }
@@ -34,6 +41,7 @@ pub fn adapt_milestone(milestone: &mut Milestone, codec: &Codec, is_for_bucket: 
     milestone.node_chunk_info.values_mut().for_each(|range| range.clone_from(&versions));
     if let Some(preferred) = milestone.tweak_values.get_mut(Milestone::PREFERRED) {
         preferred.insert("pathNormalizationVersion".to_owned(), u8::from(codec.format().nfc).into());
+        preferred.extend(is_for_bucket.then(|| ("encryptInternalMetadata".to_owned(), false.into())));
     }
     milestone.unknown.remove(ID_PROOF);
     let proof = is_for_bucket.then(|| codec.id_proof()).flatten();

@@ -17,7 +17,7 @@ use crate::task::{blocking, overlapped};
 use crate::{ControlDocs, RemoteError, Sample};
 
 /// How much of the stored packs is read ahead. Each takes a few times its size while it is opened.
-const AHEAD_BYTES: u32 = 12 << 20;
+const AHEAD_BYTES: u32 = 8 << 20;
 
 /// Inside a pack nothing is encrypted or compressed, whatever the format says.
 static CLEAR: LazyLock<Codec> = LazyLock::new(|| {
