@@ -42,12 +42,9 @@ const CLUSTER: &str = "cluster::";
 const BUCKETS: &str = "bucket::";
 /// The tests that concern no one kind of remote. They run on MinIO too.
 const ON_ANY_REMOTE: &str =
-    "bases:: bytes:: deletions:: edits:: gate:: markdown:: mirror:: moves:: names:: scripts::";
-/// Those among them that read or write CouchDB's documents themselves.
+    "bytes:: deletions:: edits:: gate:: markdown:: mirror:: moves:: names:: scripts::";
+/// Those among them that look into CouchDB's documents, or at what it would show.
 const ONLY_ON_COUCHDB: &[&str] = &[
-    "a_device_that_was_away_for_more_revisions_than_are_remembered_only_follows",
-    "a_second_edit_holds_after_an_official_peer_has_merged_the_first",
-    "a_second_edit_holds_when_the_tombstone_of_an_official_merge_is_still_on_its_way",
     "a_file_with_a_missing_or_altered_chunk_waits_until_the_chunk_is_back",
     "a_file_edited_between_planning_and_replacement_is_kept_and_merged",
     "a_save_by_renaming_is_one_revision",
@@ -55,6 +52,7 @@ const ONLY_ON_COUCHDB: &[&str] = &[
     "a_restore_that_deletes_many_needs_consent_and_its_undo_works_as_pasted",
     "a_mirror_needs_the_id_key_to_know_a_stray_file",
     "an_edit_follows_two_moves_and_an_official_peers_move",
+    "a_hidden_file_that_has_taken_a_name_is_refused_like_any_other",
     "a_rename_of_letter_case_keeps_the_document",
     "hidden_files_are_synced_only_on_request_and_never_the_secret_ones",
 ];
