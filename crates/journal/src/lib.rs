@@ -43,6 +43,12 @@ pub enum Error {
     /// The listing repeats itself, or is too long.
     #[error("the bucket's listing does not end within {} objects", survey::OBJECTS)]
     EndlessListing,
+    /// An object can be read, and the listing lacks it.
+    #[error(
+        "the bucket's listing leaves out objects that are there, so devices would miss each other's changes; \
+         some servers do that for a prefix that begins with a slash, or has two in a row"
+    )]
+    Unlisted,
     /// No name of thirteen digits sorts above this pack's.
     #[error("no pack can follow {0}, whose time is the last that a name can hold")]
     NoLaterName(String),

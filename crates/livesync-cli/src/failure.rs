@@ -146,7 +146,7 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
             "nothing was written; check LIVESYNC_ID_KEY and the passphrase against the plug-in's. After a rekey, `livesync config passphrase` also stores the new id key"
         }
         Denied => {
-            "check the user and password (`livesync config password` replaces a stored one, and in a URL % is written %25), that the account may use this database, and any proxy's own login; creating a database needs a server admin"
+            "check the user and password (`livesync config password` replaces a stored one, and in a URL % is written %25), that the account may use this database, and any proxy's own login; on CouchDB, creating a database needs a server admin"
         }
         TooManyLogins => {
             "this usually ends within 5 minutes; another device at the same address may be sending an old password"

@@ -103,7 +103,7 @@ pub fn supply(credentials: &mut Credentials, failure: Failure, is_new_database: 
         // The usual hint names a command that needs a vault.
         ErrorKind::Denied => return Err(failure.hint(
             "check the user and password, in the URL (where % is written %25), the settings or LIVESYNC_USER and LIVESYNC_PASSWORD. \
-             Check too that the account may use this database, and any proxy's own login; creating a database needs a server admin",
+             Check too that the account may use this database, and any proxy's own login; on CouchDB, creating a database needs a server admin",
         )),
         _ if !can_ask() => return Err(failure),
         ErrorKind::NeedsAccount => {

@@ -231,14 +231,15 @@ fn replication_kind(error: &replicator::Error) -> ErrorKind {
             Kind::StoreDamaged
         }
         replicator::Error::Refused(refusal) => match refusal {
-            Refusal::Empty => Kind::Empty,
+            Refusal::Empty | Refusal::EmptyPrefix(_) => Kind::Empty,
             Refusal::NotEmpty => Kind::NotEmpty,
             Refusal::NotJoined => Kind::Unfinished,
             Refusal::Key(KeyError::MissingPassphrase) => Kind::NeedsPassphrase,
             Refusal::WrongPassphrase => Kind::WrongPassphrase,
             Refusal::MissingIdKey => Kind::NeedsIdKey,
             Refusal::WrongIds => Kind::WrongIds,
-            Refusal::SaltLost | Refusal::NoSaltObject => Kind::SaltLost,
+            Refusal::SaltLost => Kind::SaltLost,
+            Refusal::NoSaltObject | Refusal::NoMilestone => Kind::Precondition,
             Refusal::Locked => Kind::Locked,
             Refusal::Replaced => Kind::Replaced,
             Refusal::Wiped => Kind::Wiped,
@@ -246,7 +247,6 @@ fn replication_kind(error: &replicator::Error) -> ErrorKind {
             Refusal::Copied => Kind::Copied,
             Refusal::Incompatible(_) => Kind::Incompatible,
             Refusal::NotLiveSync
-            | Refusal::NoMilestone
             | Refusal::Version(_)
             | Refusal::Protocol(_)
             | Refusal::ChunkVersions

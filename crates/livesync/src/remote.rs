@@ -3,11 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use codec::settings::BucketSettings;
 use couchdb::{Database, Options, Proxy};
+use datastructure::DocId;
+use futures_util::future::join_all;
 use replicator::{Couch, ObjectStorage, Remote};
 use s3::{S3, SetupError};
 
 use crate::{Auth, Config, Credentials, Error};
+
+/// Each costs a request.
+const SHORTER_PREFIXES: usize = 64;
 
 /// Nothing is sent yet.
 pub(crate) fn open(config: &Config, credentials: &Credentials) -> Result<Arc<dyn Remote>, Error> {
@@ -33,4 +39,28 @@ pub(crate) fn open(config: &Config, credentials: &Credentials) -> Result<Arc<dyn
     }
     let database = Database::new(settings, options);
     Ok(Arc::new(Couch(Arc::new(database.map_err(|error| Error::Options(error.into()))?))))
+}
+
+/// Refuses a prefix for a new vault that a server may list wrongly, or that lies within another vault's.
+pub(crate) async fn ensure_own_prefix(config: &Config, credentials: &Credentials) -> Result<(), Error> {
+    let Some(place) = &config.bucket else { return Ok(()) };
+    if place.prefix.starts_with('/') || place.prefix.contains("//") {
+        return Err(Error::Usage(
+            "a new prefix must not begin with a slash, or have two in a row".to_owned(),
+        ));
+    }
+    let holds_a_vault = async |prefix: &str| {
+        let bucket = Some(BucketSettings { prefix: prefix.to_owned(), ..place.clone() });
+        let remote = open(&Config { bucket, ..config.clone() }, credentials).ok()?;
+        // Keys that may not read there cannot tell.
+        remote.server().ok()?.get(DocId::MILESTONE).await.ok()?.map(|_| prefix.to_owned())
+    };
+    let shorter = place.prefix.char_indices().take(SHORTER_PREFIXES).map(|(end, _)| &place.prefix[..end]);
+    match join_all(shorter.map(&holds_a_vault)).await.into_iter().flatten().next() {
+        Some(outer) => Err(Error::Precondition(format!(
+            "the vault with the prefix `{outer}` would take this one's objects for its own; \
+             choose a prefix that does not begin with that, or another bucket"
+        ))),
+        None => Ok(()),
+    }
 }

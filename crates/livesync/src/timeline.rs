@@ -146,7 +146,11 @@ impl<'a> Timeline<'a> {
         let Some(key) = shown.content else { return Ok(None) };
         let path = shown.path.prefixed();
         let Some(text) = self.state.base(key)? else {
-            return Ok(self.attachment(id, key)?.map(|file| Arc::new(Metadata { path, ..file })));
+            return match (self.attachment(id, key)?, self.renumbered(id, shown)?) {
+                (Some(file), _) => Ok(Some(Arc::new(Metadata { path, ..file }))),
+                (None, Some(same)) => self.metadata(id, tree, &same, codec),
+                (None, None) => Ok(None),
+            };
         };
         let size = text.len() as u64;
         let children = codec.split(&path, size, &text[..]).map(|piece| piece.map(|piece| piece.id)).collect();
@@ -159,6 +163,20 @@ impl<'a> Timeline<'a> {
             self.state.save_bases(&[(ContentKey::of(&file), text)])?;
         }
         Ok(Some(Arc::new(file)))
+    }
+
+    /// The same bytes under the first revision that a rebuild has given them, while they stayed on this disk.
+    fn renumbered(&self, id: &DocId, shown: &Shown) -> Result<Option<Shown>, Error> {
+        let changes = self.changes(id);
+        let is_it = |change: &Change| change.after.as_ref().is_some_and(|after| after.rev == shown.rev);
+        let Some(index) = changes.iter().rposition(is_it) else { return Ok(None) };
+        let same = match changes.get(index + 1) {
+            Some(next) => next.before.clone(),
+            None => self.state.shown(id, self.state.record(id)?.synced)?.map(|(shown, _)| shown),
+        };
+        let is_new =
+            |same: &Shown| changes.iter().filter_map(|it| it.after.as_ref()).all(|it| it.rev != same.rev);
+        Ok(same.filter(|same| same.size == shown.size && is_new(same)))
     }
 
     /// The kept metadata of an attachment with this content.

@@ -98,6 +98,9 @@ impl ControlDocs {
         match &self.version {
             Some(version) => Ok(Some(judge_version(version)?)),
             None if self.milestone.is_some() => Ok(None),
+            None if self.info.documents == 0 && self.info.is_bucket => {
+                Err(Refusal::EmptyPrefix(self.info.stray.clone()))
+            }
             None if self.info.documents == 0 => Err(Refusal::Empty),
             None if self.info.is_bucket => Err(Refusal::NoMilestone),
             None => Err(Refusal::NotLiveSync),

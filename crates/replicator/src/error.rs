@@ -70,6 +70,12 @@ pub enum Refusal {
     /// There is nothing to join.
     #[error("the database is empty")]
     Empty,
+    /// There is nothing to join under a bucket's prefix, which may hold this other object.
+    #[error("{}; check `prefix` in the address, and its last slash", match .0 {
+        Some(name) => format!("the bucket has no vault under this prefix, but has {name}"),
+        None => "the bucket is empty under this prefix".to_owned(),
+    })]
+    EmptyPrefix(Option<String>),
     /// There is already something there.
     #[error("the database already holds documents")]
     NotEmpty,
@@ -127,7 +133,9 @@ pub enum Refusal {
     )]
     NoSaltObject,
     /// A bucket has packs and no milestone.
-    #[error("the bucket has packs, but no milestone that tells how they were written")]
+    #[error(
+        "the bucket has packs, but no milestone that tells how they were written; a sync on a device that has joined it puts the milestone back"
+    )]
     NoMilestone,
     /// Something else has moved this device's marker on.
     #[error("this folder's .livesync is a copy, or has one: another folder has synced as this device")]

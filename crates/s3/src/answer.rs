@@ -58,7 +58,9 @@ impl From<Refusal> for RemoteError {
             (403, "") => Self::Intercepted("HTTP 403".to_owned()),
             (401 | 407, "") => Self::Denied(format!("HTTP {status} from a proxy in front of the bucket")),
             (_, "") => Self::Bucket(format!("the answer is not S3's: HTTP {status}; check the endpoint")),
-            (401 | 403, _) => Self::Denied(format!("check the access key and the secret key: {reason}")),
+            (401 | 403, _) => Self::Denied(format!(
+                "check the access key and the secret key, and use `clone --pull-only` if they may only read: {reason}"
+            )),
             (
                 _,
                 "PermanentRedirect" | "AuthorizationHeaderMalformed" | "AuthorizationQueryParametersError",

@@ -105,3 +105,68 @@ fn a_login_page_that_answers_an_upload_is_not_taken_for_success() {
     a.sync();
     assert_in_step(&a, &world.member("b"));
 }
+
+#[test]
+fn a_prefix_that_the_server_lists_wrongly_or_that_lies_within_a_vault_is_refused() {
+    let world = World::on_bucket();
+    let a = founder(&world, &[]);
+    let before = objects(&world);
+    let b = || world.device("b");
+    b().via(world.url() + "inner/").join("init", &[]).exits(REFUSED).says("objects for its own");
+    b().via(world.url() + "/lead/").join("init", &[]).exits(USAGE).says("slash");
+
+    a.write("Three.md", "three\n");
+    world.proxy.set_rule(|request| match request.uri().path().ends_with('/') {
+        true => {
+            Verdict::answer(200, &[], "<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>")
+        }
+        false => Verdict::Forward,
+    });
+    b().join("clone", &[]).exits(FAILED).says("listing leaves out");
+    a.run(&["backup", world.path("backup").to_str().unwrap()]).exits(FAILED).says("listing leaves out");
+    world.proxy.heal();
+    assert_eq!(objects(&world), before);
+}
+
+#[test]
+fn a_fetch_sends_the_chunks_that_a_lost_pack_held() {
+    let world = World::on_bucket();
+    let a = founder(&world, CLEAR);
+    a.write_noise("Photo.png", 200_000, 1);
+    a.write("Three.md", "three\n");
+    a.sync();
+    let lost = packs(&world).pop().unwrap();
+    a.rename("Photo.png", "Moved.png");
+    a.rename("Three.md", "Moved.md");
+    a.sync();
+    world.bucket().delete(&lost).unwrap();
+    a.run(&["sync"]).exits(REFUSED).says("livesync fetch");
+    a.run(&["fetch"]).succeeds();
+    assert_eq!(a.paths(), ["Moved.md", "Moved.png", "One.md", "Two.md"]);
+    assert_in_step(&a, &world.member("b"));
+}
+
+#[test]
+fn a_sync_puts_a_lost_milestone_back() {
+    let world = World::on_bucket();
+    let (a, b) = (founder(&world, &[]), world.member("b"));
+    world.bucket().delete(MILESTONE).unwrap();
+    world.device("c").join("clone", &[]).exits(REFUSED).says("puts the milestone back");
+    a.write("Three.md", "three\n");
+    a.sync();
+    b.sync();
+    assert_in_step(&a, &b);
+    assert_in_step(&a, &world.member("c"));
+}
+
+#[test]
+fn a_mirror_keeps_the_files_whose_pack_cannot_be_read() {
+    let world = World::on_bucket();
+    let (a, mirror) = (founder(&world, CLEAR), world.device("mirror"));
+    mirror.join("clone", &["--mirror"]).succeeds();
+    let name = packs(&world).pop().unwrap();
+    let pack = world.bucket().get(&name).unwrap();
+    world.bucket().put(&name, &pack[..40]).unwrap();
+    mirror.run(&["fetch"]).exits(ATTENTION).says(&name);
+    assert_eq!(mirror.contents(), a.contents());
+}

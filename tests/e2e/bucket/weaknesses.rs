@@ -119,11 +119,17 @@ fn j7_an_unreadable_object_is_named_and_the_rest_syncs() {
     let under = |name: &str, prefix| {
         world.device(name).via(world.bucket().connection_string(world.proxy.address(), prefix))
     };
-    let (a, b, neighbour) = (under("a", "vault"), under("b", "vault"), under("neighbour", "vault2"));
+    let (a, b, neighbour) = (under("a", "vault"), under("b", "vault"), under("neighbour", "other"));
     a.write("One.md", "one\n");
     a.join("init", &[]).succeeds();
     neighbour.write("Theirs.md", "theirs\n");
     neighbour.clone().with("LIVESYNC_PASSPHRASE", "another").join("init", &[]).succeeds();
+    // Unlike `init`, the plug-in makes a vault at `vault2` beside one at `vault`.
+    for (key, bytes) in objects(&world) {
+        key.strip_prefix("other")
+            .iter()
+            .for_each(|name| world.bucket().put(&format!("vault2{name}"), &bytes).unwrap());
+    }
     let theirs =
         || objects(&world).into_iter().filter(|(key, _)| key.starts_with("vault2")).collect::<Vec<_>>();
     let before = theirs();

@@ -282,6 +282,7 @@ fn what_the_log_calls_available_can_be_read_and_upkeep_adds_no_entries() {
     assert_eq!(story(&a, &["--deleted"]), [""; 0]);
     a.run(&["rebuild", "--yes"]).succeeds();
     assert_eq!(story(&a, &["--since", &start]), expected);
+    assert_eq!(a.run(&["log", "moved.png", "--json"]).succeeds().json()[0]["available"], true);
     a.clone()
         .with("LIVESYNC_NEW_PASSPHRASE", PASSPHRASE.to_owned() + "2")
         .run(&["rekey", "--yes"])

@@ -89,7 +89,9 @@ impl Address {
         let (scheme, rest) = ["https://", "http://"]
             .into_iter()
             .find_map(|scheme| Some((scheme, strip_prefix_ignoring_case(text, scheme)?)))
-            .ok_or(SettingsError::InvalidUrl("it must begin with https:// or http://"))?;
+            .ok_or(SettingsError::InvalidUrl(
+                "it must begin with https:// or http://, or for a bucket with sls+s3://",
+            ))?;
         let parse = |rest| Url::parse(&format!("{scheme}{rest}"));
         let (credentials, location) = rest.rsplit_once('@').unwrap_or(("", rest));
         // The address is ambiguous, and a guess could send the password to the wrong host.

@@ -47,7 +47,7 @@ fn show(Stakes { only_on_server, unreadable, .. }: &Stakes) {
     }
     if *unreadable > 0 {
         say!(
-            "The server also has {} that cannot be read, so a backup of it is saved in .livesync/trash/kept first.",
+            "The server also has {} that cannot be read. Unless that has changed by then, a backup of it is saved in .livesync/trash/kept first.",
             count(*unreadable as usize, "document")
         );
     }

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use livesync::{Cause, RepairRequest, Repaired, Unrepaired};
@@ -45,8 +46,8 @@ pub async fn run(
         .await?;
     context.print(&outcome, |Repaired { repaired, remaining, kept }| {
         report::kept(kept);
-        for problem in repaired {
-            out!("repaired: {}", safe(&problem.path));
+        for path in BTreeSet::from_iter(repaired.iter().map(|problem| &problem.path)) {
+            out!("repaired: {}", safe(path));
         }
         for Unrepaired { problem, last_readable } in remaining {
             out!("not repaired: {}: {}", safe(&problem.path), safe(&problem.cause));

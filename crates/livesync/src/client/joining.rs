@@ -84,6 +84,7 @@ impl ConnectionSettings {
             return client.call(SyncRequest::default(), observer).await.map(|report| (client, report));
         }
         let remote = remote::open(&config, &credentials)?;
+        remote::ensure_own_prefix(&config, &credentials).await?;
         let exists = match remote.control_docs().await {
             Err(RemoteError::NoDatabase) => false,
             Ok(control) if !control.is_free_for(&config.node_id) => return Err(Refusal::NotEmpty.into()),
@@ -138,7 +139,9 @@ impl ConnectionSettings {
 
     /// Makes a new database from a backup. Repeating it finishes an interrupted call.
     pub async fn restore_backup(&self, backup: &Path, observer: &Observer) -> Result<BackedUp, Error> {
-        let remote = remote::open(&self.new_config(None)?, &self.credentials)?;
+        let config = self.new_config(None)?;
+        let remote = remote::open(&config, &self.credentials)?;
+        remote::ensure_own_prefix(&config, &self.credentials).await?;
         let restored = restore_to_database(backup, remote, self.credentials.secrets(), observer).await;
         restored.map_err(|error| anonymous(error, &self.credentials))
     }

@@ -1,5 +1,6 @@
 //! Fast Setup: `setup-orchestrator` orders the steps, `rebuilder` runs the download, and the remote copies.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use datastructure::DocId;
 use rebuilder::ports::{BoxError, LocalDatabase, Source};
 use rebuilder::{Checkpoint, Failure, Fetch, Reflection};
 use reconciler::ports::{Ledger, Vault};
-use reconciler::{Mode, Phase, Progress, Report, RoundOptions, Scope};
+use reconciler::{Mode, Phase, Progress, Report, RoundOptions, Scope, live_versions};
 use replicator::ports::Replica;
 use replicator::task::blocking;
 use replicator::{Access, Device, FullCopy, LockChange, Peer, Refusal, StorageError, VerifiedRemote, verify};
@@ -68,10 +69,19 @@ impl Fetcher<'_> {
             Config { node_id: node_id.clone(), ..Config::load(self.root)? }.save(self.root)?;
             self.peer.set_node(node_id);
         }
+        let has_synced = self.state.synced_at()?.is_some();
         let report = self.set_up(verified, choices).await?;
         Attempt::give_up(self.root, &verified.control)?;
         // Only now, as an accepted device, does it publish what the folder already held.
         let round = self.rounds.begin(self.observer).await?;
+        if has_synced && verified.control.info.is_bucket && !self.rounds.pull_only {
+            // A lost pack may have held the chunks of a revision that is in another pack.
+            let mut chunks = HashSet::new();
+            self.state.trees(|_, tree| {
+                chunks.extend(live_versions(&tree).iter().flat_map(|version| version.file.chunks()).cloned())
+            })?;
+            round.revive(chunks.into_iter().collect()).await?;
+        }
         self.rounds.finish_first_round(&round, report).await
     }
 

@@ -58,6 +58,7 @@ impl Planner<'_> {
         let (mut contested, mut on_disk) = (Vec::new(), HashSet::new());
         let is_plain_fetch =
             matches!(mode, Mode::Joining(Choices { prefer: Prefer::Both, delete_extra: false, .. }));
+        let has_bad_pack = session.flaws().iter().any(|flaw| flaw.is_pack);
         sightings.merge(&mut work);
 
         // 1. Look at the tree, the disk and the ledger.
@@ -77,6 +78,13 @@ impl Planner<'_> {
                         true => subject.follow_server(),
                         false => subject.decide(mode),
                     };
+                    // What looks like an extra file may have its document in a pack that cannot be read.
+                    if has_bad_pack
+                        && subject.tree.nodes().is_empty()
+                        && matches!(planned.step, Step::Remove { .. })
+                    {
+                        planned.step = Step::Blocked(Cause::Vanished);
+                    }
                     on_disk.extend(
                         subject.disk.iter().filter(|_| is_plain_fetch).map(|file| file.found.identity),
                     );

@@ -23,8 +23,15 @@ impl ObjectStorage {
     /// The control documents and the listing, in three requests.
     pub(super) async fn look(&self) -> Result<(ControlDocs, Survey), RemoteError> {
         let survey = async { Ok(self.journal.survey().await?) };
-        let (survey, parameters, milestone) =
+        let (mut survey, parameters, milestone) =
             tokio::try_join!(survey, get(self, DocId::SYNC_PARAMETERS), get(self, DocId::MILESTONE))?;
+        // The listing may only have been a moment too early.
+        if Option::is_some(&milestone) && survey.control.is_empty() {
+            survey = self.journal.survey().await?;
+            if survey.control.is_empty() && self.journal.control(DocId::MILESTONE).await?.is_some() {
+                return Err(journal::Error::Unlisted.into());
+            }
+        }
         Ok((ControlDocs { info: info(&survey)?, version: None, parameters, milestone }, survey))
     }
 }

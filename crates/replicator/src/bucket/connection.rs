@@ -12,10 +12,12 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::attachments::Refetch;
+use super::milestone::adapt_milestone;
 use super::outbox::{self, Outbox};
 use super::pull::{Findings, Pull};
 use super::{Flaw, ObjectStorage, packs};
 use crate::admission::{ensure_salt, restore_salt};
+use crate::control::put;
 use crate::milestone::NodeEntry;
 use crate::ports::{Rejection, Replica};
 use crate::task::blocking;
@@ -67,13 +69,18 @@ impl BucketConnection {
         if let Some(name) = gone {
             return Err(Refusal::PackGone(name.clone()).into());
         }
-        let format = control.judge(&known.format)?;
+        let format = match control.judge(&known.format) {
+            // The packs show that it is the same vault, and the handshake puts the milestone back.
+            Err(Refusal::NoMilestone) if !applied.is_empty() => known.format.clone(),
+            format => format?,
+        };
         if let Some(setting) = known.format.incompatibility(&format) {
             return Err(Refusal::Incompatible(setting).into());
         }
         if access == Access::Write && control.locks_out(&device.node) {
             return Err(Refusal::Locked.into());
         }
+        identity.created = identity.created.or(known.identity.created);
         identity.salt = identity.salt.or(known.identity.salt.clone());
         Ok((control, survey, Membership { identity, format, ..known.clone() }))
     }
@@ -153,6 +160,13 @@ impl Connection for BucketConnection {
                 self.keep_salts((&control, &mut survey), &known, &mut membership).await?;
             }
             let entry = NodeEntry { device: &device, format: &membership.format, now_ms };
+            if control.milestone.is_none() {
+                let mut milestone = entry.first_milestone();
+                milestone.created = known.identity.created.unwrap_or(now_ms);
+                entry.enter(&mut milestone, &control.info);
+                adapt_milestone(&mut milestone, &codec, true);
+                put(&self.remote, DocId::MILESTONE, &milestone).await?;
+            }
             if entry.is_due(&control) {
                 control.milestone = Some(entry.write(&self.remote, None).await?);
             }

@@ -16,7 +16,8 @@ use crate::{Access, Error, Refusal, Session, StorageError};
 
 /// A bucket that is shared with other things may have any number.
 const STRAYS_NAMED: usize = 10;
-const STRAY: &str = "it is no pack, and official peers stop at it; move it out of this prefix";
+const STRAY: &str = "it is no pack of this vault, and official peers stop at it; move it out of this prefix, or if it is \
+                     another vault's, move one of the two vaults to a prefix of its own";
 
 /// An object of a bucket that could not be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
