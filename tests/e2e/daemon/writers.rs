@@ -1,6 +1,6 @@
 //! Notes that are written without pause while daemons run.
 
-use std::io::Write;
+use std::io::{Seek, Write};
 use std::process::Stdio;
 use std::thread::sleep;
 use std::time::Duration;
@@ -46,18 +46,23 @@ fn a_note_that_is_held_open_is_sent_and_takes_another_devices_edit() {
             let line = format!("line {}\n", written.lines().count());
             file.write_all(line.as_bytes()).unwrap();
             written += &line;
-            sleep(Duration::from_millis(300));
+            // A file is replaced only if it stays unchanged for a round, which takes longer on a busy machine.
+            sleep(Duration::from_millis(300 + 50 * written.lines().count() as u64));
             holds()
         })
     };
     write_until("the first line has arrived", &|| b.text(&note(1)).contains("line 0"));
-    b.replace(&note(1), "first", "from b");
+    // With one handle, the edit is made to the text that was read, even if a new line arrives in between.
+    let mut edited = File::options().read(true).write(true).open(b.path(&note(1))).unwrap();
+    let text = std::io::read_to_string(&edited).unwrap().replacen("first", "from b", 1);
+    edited.rewind().and_then(|()| edited.write_all(text.as_bytes())).unwrap();
+    drop(edited);
     write_until("the edit has arrived", &|| a.text(&note(1)).contains("from b"));
     write_until("one more line is written", &|| true);
     let expected = note_text(1).replace("first", "from b") + &written;
-    eventually("every line is in the note", || {
-        [&a, &b].iter().all(|device| device.text(&note(1)) == expected)
-    });
+    let texts = || [&a, &b].map(|device| device.text(&note(1)));
+    let waited = testkit::wait_until("every line is in the note", || texts() == [&*expected; 2]);
+    assert!(waited.is_ok(), "{:?} instead of {expected:?}", texts());
 }
 
 #[test]
