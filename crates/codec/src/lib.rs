@@ -58,6 +58,7 @@ pub use codec::Codec;
 pub use decode::{DecodeError, is_unencrypted};
 pub use encode::EncodeError;
 pub use format::{Cipher, Format, FormatError, HashAlgorithm};
+pub use mix::room_password;
 pub use secrets::{IdKey, KeyError, Secrets};
 pub use split::{Piece, SplitError, content_kind};
 pub use version::{VersionError, judge_version};

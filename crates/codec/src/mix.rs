@@ -1,5 +1,7 @@
 //! Upstream's own hash: FNV-1a beside a variant of MurmurHash3, both over UTF-16 units.
 
+use secrecy::{ExposeSecret, SecretString};
+
 use crate::text::base36;
 
 /// The Murmur half and the FNV half.
@@ -24,6 +26,12 @@ pub(crate) fn digest(units: impl Iterator<Item = u16> + Clone) -> String {
     let length = units.clone().count().to_string();
     let (murmur, fnv) = mix(length.encode_utf16().chain(units), 1);
     base36(murmur.into()) + &base36(fnv.into())
+}
+
+/// The password that Trystero is given for a peer-to-peer room with this passphrase.
+pub fn room_password(passphrase: &SecretString) -> SecretString {
+    let (murmur, fnv) = mix(passphrase.expose_secret().encode_utf16(), 0);
+    (base36(murmur.into()) + &base36(fnv.into())).into()
 }
 
 #[cfg(test)]

@@ -33,6 +33,7 @@ mod http;
 mod listener;
 mod members;
 mod options;
+mod port;
 mod selector;
 mod workers;
 
@@ -40,3 +41,4 @@ pub use accounts::{AccountError, Accounts, Member};
 pub use folder::FORMAT_VERSION;
 pub use listener::Server;
 pub use options::{Account, Limits, Options, StartError, Tls};
+pub use port::{Incoming, Port};

@@ -11,18 +11,13 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use secrecy::SecretString;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use tokio_io_timeout::TimeoutWriter;
-use tokio_rustls::TlsAcceptor;
 
 use crate::app::App;
 use crate::http::gate::Gate;
-use crate::http::{self, tls};
-use crate::{Member, Options, StartError};
+use crate::{Incoming, Member, Options, Port, StartError, http};
 
 /// How long requests in progress may take once the server is stopping.
 const GRACE: Duration = Duration::from_secs(5);
@@ -31,13 +26,10 @@ const TURNED_AWAY: usize = 32;
 /// Bounds a request's head, and what each slow reader keeps in memory.
 const BUFFER_BYTES: usize = 64 << 10;
 const REOPEN_PAUSE: Duration = Duration::from_secs(1);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// A server that holds its folder and its port. Connections queue until [`Self::run`].
 pub struct Server {
-    listener: TcpListener,
-    address: SocketAddr,
-    tls: Option<TlsAcceptor>,
+    port: Port,
     app: Arc<App>,
     options: Arc<Options>,
     generated_password: Option<SecretString>,
@@ -48,23 +40,20 @@ impl Server {
     pub async fn bind(options: Options) -> Result<Self, StartError> {
         // Whatever can fail comes before a password is generated, since that is shown only once.
         options.account.check()?;
-        let tls = options.tls.as_ref().map(tls::acceptor).transpose()?;
-        let unavailable = |source| StartError::Listen { address: options.listen, source };
-        let listener = TcpListener::bind(options.listen).await.map_err(unavailable)?;
-        let address = listener.local_addr().map_err(unavailable)?;
+        let port = Port::bind(options.listen, options.tls.as_ref()).await?;
         let options = Arc::new(options);
         let (app, generated_password) = open(&options, App::open).await?;
-        Ok(Self { listener, address, tls, app: Arc::new(app), options, generated_password })
+        Ok(Self { port, app: Arc::new(app), options, generated_password })
     }
 
     /// Where it listens.
     pub fn local_addr(&self) -> SocketAddr {
-        self.address
+        self.port.address()
     }
 
     /// The scheme and that address.
     pub fn url(&self) -> String {
-        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
+        format!("{}://{}", if self.port.has_tls() { "https" } else { "http" }, self.port.address())
     }
 
     /// The admin's name.
@@ -81,17 +70,17 @@ impl Server {
     ///
     /// After a write that could not be made durable, as on a full disk, it does the same and opens the folder again.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let Self { listener, tls, mut app, options, .. } = self;
+        let Self { port, mut app, options, .. } = self;
         let mut shutdown = pin!(shutdown);
         loop {
             let mut connections = Connections::default();
             let is_broken = tokio::select! {
                 () = &mut shutdown => false,
                 () = app.catalogue.broken.cancelled() => true,
-                never = connections.accept(&listener, &tls, &app) => match never {},
+                never = connections.accept(&port, &app) => match never {},
             };
             if !is_broken {
-                drop(listener);
+                drop(port);
                 return connections.finish(app).await;
             }
             tracing::error!("a write could not be made durable; opening the databases again");
@@ -100,7 +89,7 @@ impl Server {
             tokio::select! {
                 () = &mut shutdown => return,
                 reopened = reopen(&options, gate) => app = Arc::new(reopened),
-                never = hang_up(&listener) => match never {},
+                never = hang_up(&port) => match never {},
             }
         }
     }
@@ -132,11 +121,9 @@ async fn reopen(options: &Arc<Options>, gate: Arc<Gate>) -> App {
 }
 
 /// Closes every new connection, so that clients need not wait for their timeout.
-async fn hang_up(listener: &TcpListener) -> Infallible {
+async fn hang_up(port: &Port) -> Infallible {
     loop {
-        if listener.accept().await.is_err() {
-            sleep(ACCEPT_PAUSE).await;
-        }
+        port.accept().await;
     }
 }
 
@@ -147,31 +134,18 @@ struct Connections {
 }
 
 impl Connections {
-    async fn accept(
-        &mut self,
-        listener: &TcpListener,
-        tls: &Option<TlsAcceptor>,
-        app: &Arc<App>,
-    ) -> Infallible {
+    async fn accept(&mut self, port: &Port, app: &Arc<App>) -> Infallible {
         let Self { admitted, turned_away } = self;
         loop {
-            let accepted = listener.accept().await;
+            let incoming = port.accept().await;
             while admitted.try_join_next().or_else(|| turned_away.try_join_next()).is_some() {}
-            match accepted {
-                Ok((stream, from)) => {
-                    let has_room = admitted.len() < app.limits.connections;
-                    let peer = Peer { address: from.ip(), has_room, member: watch::Sender::new(None) };
-                    let connection = connect(app.clone(), stream, tls.clone(), peer);
-                    if has_room {
-                        admitted.spawn(connection);
-                    } else if turned_away.len() < TURNED_AWAY {
-                        turned_away.spawn(connection);
-                    }
-                }
-                Err(error) => {
-                    tracing::warn!("could not accept a connection: {error}");
-                    sleep(ACCEPT_PAUSE).await;
-                }
+            let has_room = admitted.len() < app.limits.connections;
+            let peer = Peer { address: incoming.address(), has_room, member: watch::Sender::new(None) };
+            let connection = converse(app.clone(), incoming, peer);
+            if has_room {
+                admitted.spawn(connection);
+            } else if turned_away.len() < TURNED_AWAY {
+                turned_away.spawn(connection);
             }
         }
     }
@@ -209,23 +183,8 @@ impl Peer {
     }
 }
 
-async fn connect(app: Arc<App>, stream: TcpStream, tls: Option<TlsAcceptor>, peer: Peer) {
-    // A feed's rows are small and must not wait for each other.
-    let _ = stream.set_nodelay(true);
-    let mut stream = TimeoutWriter::new(stream);
-    stream.set_timeout(Some(app.limits.idle));
-    let stream = Box::pin(stream);
-    match tls {
-        None => converse(app, stream, peer).await,
-        Some(tls) => {
-            if let Ok(Ok(stream)) = timeout(app.limits.idle, tls.accept(stream)).await {
-                converse(app, stream, peer).await;
-            }
-        }
-    }
-}
-
-async fn converse(app: Arc<App>, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
+async fn converse(app: Arc<App>, incoming: Incoming, peer: Peer) {
+    let Some(stream) = incoming.open(app.limits.idle).await else { return };
     let service =
         service_fn(|request| async { Ok::<_, Infallible>(http::answer(&app, request, &peer).await) });
     let mut connection = pin!(

@@ -24,6 +24,8 @@ mod mark_resolved;
 mod put;
 mod rebuild;
 mod rekey;
+#[cfg(feature = "p2p")]
+mod relay;
 mod repair;
 mod resolve;
 mod restore;
@@ -40,16 +42,16 @@ use crate::context::Context;
 use crate::failure::{Exit, Result};
 
 macro_rules! commands {
-    ($($variant:ident: $module:ident,)*) => {
+    ($($(#[$condition:meta])? $variant:ident: $module:ident,)*) => {
         #[derive(clap::Subcommand)]
         pub enum Command {
-            $($variant($module::Args),)*
+            $($(#[$condition])? $variant($module::Args),)*
         }
 
         impl Command {
             pub async fn run(self, context: &Context) -> Result<Exit> {
                 match self {
-                    $(Self::$variant(args) => Box::pin($module::run(args, context)).await,)*
+                    $($(#[$condition])? Self::$variant(args) => Box::pin($module::run(args, context)).await,)*
                 }
             }
         }
@@ -88,12 +90,19 @@ commands! {
     Config: config,
     Serve: serve,
     Account: account,
+    #[cfg(feature = "p2p")]
+    Relay: relay,
     Completions: completions,
     Man: man,
 }
 
 impl Command {
     pub fn is_long_running(&self) -> bool {
-        matches!(self, Self::Daemon(_) | Self::Serve(_))
+        match self {
+            Self::Daemon(_) | Self::Serve(_) => true,
+            #[cfg(feature = "p2p")]
+            Self::Relay(_) => true,
+            _ => false,
+        }
     }
 }

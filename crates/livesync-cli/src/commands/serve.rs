@@ -64,7 +64,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-fn address(typed: &str) -> std::result::Result<SocketAddr, &'static str> {
+pub fn address(typed: &str) -> std::result::Result<SocketAddr, &'static str> {
     let resolved =
         typed.trim().to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
     resolved.ok_or("expected an address and a port, such as 127.0.0.1:5984 or 0.0.0.0:5984")
