@@ -31,12 +31,15 @@ pub(super) struct Peers {
     /// Oldest first. A peer that returns has two until its new link is up.
     entries: Vec<Entry>,
     tasks: JoinSet<Option<Trouble>>,
-    linked: (mpsc::Sender<(task::Id, Link)>, mpsc::Receiver<(task::Id, Link)>),
+    linked: (mpsc::Sender<Linked>, mpsc::Receiver<Linked>),
     prompted: HashMap<String, Instant>,
     troubles: HashMap<String, (Trouble, Instant)>,
     /// A second relay may deliver an offer after its connection has ended.
     past_offers: VecDeque<String>,
 }
+
+/// A new link, and the task that has made it.
+type Linked = (task::Id, Link);
 
 struct Entry {
     task: task::Id,
