@@ -78,7 +78,7 @@ fn an_unusable_remote_is_refused_by_name_and_nothing_is_made() {
     for (remote, cause) in [
         (format!("http://{address}"), "names no database"),
         (format!("sls+s3://key:secret@{address}/?prefix=notes/"), "name no bucket"),
-        (world.settings(json!({ "remoteType": "ONLY_P2P" })), "only with CouchDB"),
+        (world.settings(json!({ "remoteType": "ONLY_P2P" })), "name no room"),
     ] {
         let device = world.device("a").via(remote);
         assert_ne!(device.join("clone", &[]).says(cause).code, Some(0));

@@ -36,6 +36,8 @@ mod mistakes;
 mod moves;
 mod names;
 mod network;
+#[cfg(all(feature = "p2p", target_os = "linux"))]
+mod peers;
 mod plugin;
 mod scripts;
 mod six_crates;

@@ -17,7 +17,7 @@ const STANDALONE: &[&str] =
 /// Crates, and what they must not depend on, even indirectly.
 const FORBIDDEN: &[(&[&str], &[&str])] = &[
     (PURE, &["tokio", "hyper", "sled"]),
-    (&["replicator", "reconciler"], &["hyper", "sled"]),
+    (&["replicator", "reconciler"], &["hyper", "sled", "p2p"]),
     (STANDALONE, &["hyper", "sled", "codec", "merge", "replicator", "reconciler", "vault-fs"]),
     (STANDALONE, STANDALONE),
 ];

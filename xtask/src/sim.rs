@@ -20,6 +20,9 @@ pub struct Options {
     /// Sync through a bucket in place of CouchDB.
     #[arg(long)]
     bucket: bool,
+    /// Sync among peers, with no server.
+    #[arg(long, conflicts_with = "bucket")]
+    peers: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -28,6 +31,7 @@ pub fn run(options: &Options) -> Result<()> {
     cargo::run(
         Command::new(cargo::build("simulator", profile)?)
             .args([first, count].map(|number| number.to_string()))
-            .args(options.bucket.then_some("--bucket")),
+            .args(options.bucket.then_some("--bucket"))
+            .args(options.peers.then_some("--peers")),
     )
 }

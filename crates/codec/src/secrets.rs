@@ -1,10 +1,12 @@
 use std::fmt;
 
-use ring::hmac;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ring::{digest, hmac};
 use secrecy::{ExposeSecret, SecretString};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::cipher::{ROUNDS, pbkdf2};
+use crate::text::base36;
 
 /// What a database does not hold. Its `Debug` form shows neither.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +18,15 @@ pub struct Secrets {
 }
 
 impl Secrets {
+    /// What peers compare in place of the passphrase. It changes every three minutes.
+    pub fn peer_digest(&self, now_ms: i64) -> String {
+        let hash = |text: &str| {
+            BASE64_STANDARD.encode(digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, text.as_bytes()))
+        };
+        let period = base36((now_ms / 180_000).unsigned_abs());
+        hash(&(hash(&period) + self.passphrase().unwrap_or_default()))
+    }
+
     pub(crate) fn passphrase(&self) -> Option<&str> {
         self.passphrase.as_ref().map(ExposeSecret::expose_secret).filter(|passphrase| !passphrase.is_empty())
     }
@@ -63,6 +74,12 @@ impl IdKey {
     /// The form that settings hold.
     pub fn to_hex(&self) -> String {
         hex::encode(self.0)
+    }
+
+    /// The answer to a peer's challenge, which shows that this is its key too.
+    pub fn peer_proof(&self, challenge: &str) -> String {
+        let message = format!("self-hosted-livesync:id-v1:peer-agreement\0{challenge}");
+        hex::encode(hmac::sign(&self.hmac(), message.as_bytes()))
     }
 
     pub(crate) fn bucket_agreement(&self) -> String {

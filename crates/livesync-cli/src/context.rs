@@ -28,7 +28,9 @@ impl Context {
     /// Serves one request, through the daemon if one is running.
     pub async fn call<C: Call>(&self, call: C) -> Result<C::Output> {
         let handle = Handle::open(&self.root()?, secrets::from_environment()?).await?;
-        Ok(Bar::during(async |observer| handle.call(call, observer).await).await?)
+        let outcome = Bar::during(async |observer| handle.call(call, observer).await).await;
+        handle.leave().await;
+        Ok(outcome?)
     }
 
     /// Prints `value` as JSON if that was asked for, and otherwise calls `show`.

@@ -1,5 +1,6 @@
 //! Exit codes, and what to tell a person about each kind of error.
 
+use std::borrow::Cow;
 use std::io;
 
 use console::style;
@@ -35,12 +36,25 @@ pub struct Failure {
     exit: Exit,
     pub kind: ErrorKind,
     pub message: String,
-    hint: Option<&'static str>,
+    hint: Option<Cow<'static, str>>,
 }
 
 impl Failure {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { exit: exit(kind), kind, message: message.into(), hint: hint(kind) }
+        let failure =
+            Self { exit: exit(kind), kind, message: message.into(), hint: hint(kind).map(Cow::from) };
+        match failure.waiting_peer() {
+            Some(name) => {
+                failure.hint(format!("if that device is yours, run `livesync devices --accept={name}`"))
+            }
+            None => failure,
+        }
+    }
+
+    /// The peer that the message names as waiting, as one word for a shell. A daemon relays only the message.
+    pub fn waiting_peer(&self) -> Option<String> {
+        let (_, rest) = self.message.split_once('`').filter(|_| self.kind == ErrorKind::PeerWaiting)?;
+        Some(output::shell_word(rest.rsplit_once('`')?.0))
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
@@ -51,8 +65,8 @@ impl Failure {
         Self::new(ErrorKind::Precondition, message)
     }
 
-    pub fn hint(self, hint: &'static str) -> Self {
-        Self { hint: Some(hint), ..self }
+    pub fn hint(self, hint: impl Into<Cow<'static, str>>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
     }
 
     pub fn report(self, json: bool) -> Exit {
@@ -60,7 +74,7 @@ impl Failure {
             return self.exit;
         }
         say!("{} {}", style("error:").for_stderr().red().bold(), safe(&self.message));
-        self.hint.into_iter().for_each(output::hint);
+        self.hint.iter().for_each(|hint| output::hint(hint));
         if let Some(remark) = crate::secrets::remark(self.kind) {
             say!("{} {remark}", style("note:").for_stderr().cyan().bold());
         }
@@ -92,11 +106,12 @@ fn exit(kind: ErrorKind) -> Exit {
     match kind {
         Usage | NoVault | NeedsAccount | NeedsUriPassphrase => Exit::Usage,
         Config | NotFound | StoreDamaged | Denied | TooManyLogins | NoDatabase | Unreachable | Tls
-        | NotCouchDb | Undecodable | Other => Exit::Failed,
+        | NoPeer | NotCouchDb | Undecodable | Other => Exit::Failed,
         OtherRemote | NewerFormat | Precondition | EmptyInput | PullOnly | InUse | Unmounted | Paused
         | Unfinished | Uncopied | Interrupted | Rebuilding | NotEncrypted | NeedsPassphrase | NeedsIdKey
         | WrongPassphrase | WrongIds | Empty | NotEmpty | Unsupported | SaltLost | Locked | Replaced
-        | RolledBack | Wiped | NeedsCouchDb | Copied | Incompatible | IncompleteMark => Exit::Refused,
+        | RolledBack | Wiped | NeedsCouchDb | NeedsServer | PeerWaiting | NotAccepted | PeerUnusable
+        | Copied | Incompatible | IncompleteMark => Exit::Refused,
     }
 }
 
@@ -156,6 +171,17 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         }
         Unreachable => {
             "nothing was lost; check the address, the network and the server's log, then run the same command again"
+        }
+        NoPeer => {
+            "nothing was lost; a peer must be online at the same time, with the same room, room passphrase and relay. `livesync daemon` on one device keeps it so"
+        }
+        PeerWaiting => "if that device is yours, accept it with `livesync devices --accept NAME`",
+        NotAccepted => {
+            "accept this device there: in the plug-in when it asks, or with `livesync devices --accept NAME`"
+        }
+        PeerUnusable => "give both devices the same settings and passphrase, as a Setup URI does",
+        NeedsServer => {
+            "nothing was changed; to start afresh among peers, run `livesync init` with a new room on a copy of the files"
         }
         Tls => {
             "check that the server speaks https at this port; for a private certificate authority, pass --ca-file, or run `livesync config ca-file FILE`"

@@ -30,9 +30,9 @@ Examples:
   livesync -C notes sync
 
 Secrets come from a prompt, or from LIVESYNC_USER, LIVESYNC_PASSWORD, LIVESYNC_PASSPHRASE,
-LIVESYNC_NEW_PASSPHRASE, LIVESYNC_URI_PASSPHRASE, LIVESYNC_ACCOUNT_PASSWORD and
-LIVESYNC_ID_KEY. Each can name a file
-instead, as LIVESYNC_PASSWORD_FILE.
+LIVESYNC_NEW_PASSPHRASE, LIVESYNC_URI_PASSPHRASE, LIVESYNC_ACCOUNT_PASSWORD,
+LIVESYNC_TURN_PASSWORD and LIVESYNC_ID_KEY. Each can name a file instead, as
+LIVESYNC_PASSWORD_FILE.
 
 Exit codes: 0 done; 1 failed; 2 wrong usage; 3 done, but some paths need attention;
 4 refused by a safety check before changing anything.";

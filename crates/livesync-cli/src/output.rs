@@ -36,6 +36,11 @@ pub fn safe(text: impl ToString) -> String {
     text.to_string().chars().map(spelt).collect()
 }
 
+/// Somebody else's text as one word of a command that the user may paste.
+pub fn shell_word(text: &str) -> String {
+    shlex::try_quote(&safe(text)).map_or_else(|_| "NAME".to_owned(), Into::into)
+}
+
 /// One line of JSON. serde escapes only the ASCII controls, and a terminal obeys others too.
 pub fn json(value: &impl Serialize) -> Result<()> {
     let mut line = String::new();

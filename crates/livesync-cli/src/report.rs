@@ -141,12 +141,17 @@ fn hint(cause: &Cause) -> Option<&'static str> {
 }
 
 fn summary(report: &Report) -> String {
+    let (uploaded, deleted) = match report.peers.as_deref() {
+        None => ("uploaded", "deleted on the server"),
+        Some([]) => ("ready to be sent", "to be deleted on the peers"),
+        Some(_) => ("uploaded", "deleted on the peers"),
+    };
     let parts = [
         (ActionKind::Download, "downloaded"),
-        (ActionKind::Upload, "uploaded"),
+        (ActionKind::Upload, uploaded),
         (ActionKind::Reconcile, "changed on both sides"),
         (ActionKind::DeleteLocal, "removed here"),
-        (ActionKind::DeleteRemote, "deleted on the server"),
+        (ActionKind::DeleteRemote, deleted),
     ];
     let number = |kind| report.actions.iter().filter(|action| action.kind == kind).count();
     let parts = parts
@@ -155,7 +160,11 @@ fn summary(report: &Report) -> String {
         .map(|(kind, done)| format!("{} {done}", count(number(*kind), "file")));
     let done = parts.collect::<Vec<_>>().join(", ");
     let state = match report.problems.len() {
-        0 => "In step".to_owned(),
+        0 => match report.peers.as_deref() {
+            None => "In step".to_owned(),
+            Some([]) => "No peer has been synced with".to_owned(),
+            Some(peers) => format!("In step with {}", safe(peers.join(", "))),
+        },
         1 => "1 path needs attention".to_owned(),
         many => format!("{many} paths need attention"),
     };

@@ -11,8 +11,16 @@ use crate::failure::{Failure, Result};
 use crate::output::{ask, can_ask, say};
 
 /// The variables that hold secrets, without their prefix.
-const NAMES: [&str; 7] =
-    ["USER", "PASSWORD", "ACCOUNT_PASSWORD", "PASSPHRASE", "NEW_PASSPHRASE", "URI_PASSPHRASE", "ID_KEY"];
+const NAMES: [&str; 8] = [
+    "USER",
+    "PASSWORD",
+    "TURN_PASSWORD",
+    "ACCOUNT_PASSWORD",
+    "PASSPHRASE",
+    "NEW_PASSPHRASE",
+    "URI_PASSPHRASE",
+    "ID_KEY",
+];
 
 /// A command that is not given the secrets.
 pub fn command_without(program: impl AsRef<OsStr>) -> Command {
@@ -72,6 +80,7 @@ pub fn from_environment() -> Result<Credentials> {
     let mut credentials = Credentials {
         user: variable("USER")?,
         password: secret("PASSWORD")?,
+        turn_password: secret("TURN_PASSWORD")?,
         passphrase: secret("PASSPHRASE")?,
         ..Credentials::default()
     };

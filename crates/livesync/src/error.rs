@@ -136,6 +136,7 @@ pub enum ErrorKind {
     NotEncrypted,
     NeedsAccount,
     NeedsCouchDb,
+    NeedsServer,
     NeedsPassphrase,
     NeedsUriPassphrase,
     NeedsIdKey,
@@ -145,6 +146,10 @@ pub enum ErrorKind {
     TooManyLogins,
     NoDatabase,
     Unreachable,
+    NoPeer,
+    PeerWaiting,
+    NotAccepted,
+    PeerUnusable,
     Tls,
     NotCouchDb,
     Empty,
@@ -224,6 +229,7 @@ fn replication_kind(error: &replicator::Error) -> ErrorKind {
     use ErrorKind as Kind;
     match error {
         replicator::Error::Remote(error) => remote_kind(error),
+        replicator::Error::NeedsServer => Kind::NeedsServer,
         replicator::Error::Undecodable(..) => Kind::Undecodable,
         replicator::Error::FastFetch(failure) if failure.stage == Stage::Transport => Kind::Unreachable,
         replicator::Error::FastFetch(failure) if failure.stage == Stage::Authentication => Kind::Denied,
@@ -263,6 +269,11 @@ fn remote_kind(error: &RemoteError) -> ErrorKind {
         | RemoteError::CutShort
         | RemoteError::Busy { .. }
         | RemoteError::Lagging(_) => ErrorKind::Unreachable,
+        RemoteError::NoPeer(_) | RemoteError::PeerLost { .. } => ErrorKind::NoPeer,
+        RemoteError::PeerWaiting(_) => ErrorKind::PeerWaiting,
+        RemoteError::NotAcceptedBy { .. } => ErrorKind::NotAccepted,
+        RemoteError::PeerUnusable { .. } => ErrorKind::PeerUnusable,
+        RemoteError::Room(_) => ErrorKind::Config,
         RemoteError::Tls(_) => ErrorKind::Tls,
         RemoteError::Denied(_) => ErrorKind::Denied,
         RemoteError::TooManyLogins => ErrorKind::TooManyLogins,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datastructure::VaultPath;
 use parking_lot::{Mutex, RwLock};
 use reconciler::{ActionKind, Cause, Problem, Report};
+use replicator::peers::Roster;
 use serde::{Deserialize, Serialize};
 use vault_fs::Watcher;
 
@@ -37,6 +38,9 @@ pub struct Health {
     /// Runs of its hook that failed since it started.
     #[serde(default)]
     pub hook_failures: u64,
+    /// Its peers, if the remote is other devices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub room: Option<Roster>,
 }
 
 /// Whether a daemon is syncing.
@@ -58,8 +62,10 @@ pub enum SyncState {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
-    /// It is in step with the server, for the first time or again.
+    /// It is in step with the server, or can be reached by peers, for the first time or again.
     Online,
+    /// A peer has come or gone, or the exchange with it has begun to succeed or to fail.
+    Peers(Roster),
     /// It is not syncing, for a new reason.
     Interrupted {
         /// Offline or stopped.
@@ -112,11 +118,34 @@ impl Live {
     /// The server has just confirmed that there is nothing to do.
     pub(crate) fn note_in_step(&self) {
         let mut health = self.health.lock();
-        (health.reason, health.kind, health.in_step_at) = (None, None, Some(now_ms()));
+        if let Some(room) = health.room.clone().filter(|room| room.is_cut_off) {
+            if health.kind != Some(ErrorKind::NoPeer) {
+                drop(health);
+                self.note_failure(&replicator::RemoteError::NoPeer(room.troubles).into());
+            }
+            return;
+        }
+        (health.reason, health.kind) = (None, None);
+        if health.room.as_ref().is_none_or(|room| room.peers.iter().any(|peer| peer.syncing)) {
+            health.in_step_at = Some(now_ms());
+        }
         let was_online = std::mem::replace(&mut health.state, SyncState::Online) == SyncState::Online;
         drop(health);
         if !was_online {
             (self.listener)(Event::Online);
+        }
+    }
+
+    pub(crate) fn note_roster(&self, roster: Roster) {
+        let mut health = self.health.lock();
+        let is_news = health.room.replace(roster.clone()).unwrap_or_default() != roster;
+        let is_running = health.state == SyncState::Online || health.kind == Some(ErrorKind::NoPeer);
+        drop(health);
+        if is_news {
+            (self.listener)(Event::Peers(roster));
+        }
+        if is_running {
+            self.note_in_step();
         }
     }
 
@@ -153,7 +182,7 @@ impl Live {
 
     pub(crate) fn note_failure(&self, error: &Error) {
         let (kind, reason) = (error.kind(), error.describe());
-        let state = if matches!(kind, ErrorKind::Unreachable | ErrorKind::NotCouchDb) {
+        let state = if matches!(kind, ErrorKind::Unreachable | ErrorKind::NotCouchDb | ErrorKind::NoPeer) {
             SyncState::Offline
         } else {
             SyncState::Stopped

@@ -13,7 +13,7 @@
 //! | `rounds`, `catalog` | syncing, one operation at a time; reading the replica by path |
 //! | `timeline` | the past of files: what this device saw, and when, and which files were moved |
 //! | `guards`, `attempt`, `health` | what stops a sync; an unfinished rebuild; what a daemon knows of itself |
-//! | `remote`, `backup` | the kinds of remote: a CouchDB, a bucket, and a backup file |
+//! | `remote`, `room`, `backup` | the kinds of remote: a CouchDB, a bucket, peers, and a backup file |
 //! | `config`, `state`, `environment` | settings and secrets; the local store; the clock and randomness |
 //!
 //! ```no_run
@@ -41,6 +41,8 @@ mod guards;
 mod health;
 mod operations;
 mod remote;
+#[cfg(feature = "p2p")]
+mod room;
 mod rounds;
 mod state;
 mod timeline;
@@ -51,7 +53,7 @@ pub use client::{
     restore_to_folder,
 };
 pub use codec::is_unencrypted;
-pub use codec::settings::{BucketSettings, Expiry, RemoteSettings, SettingsError};
+pub use codec::settings::{BucketSettings, Expiry, RemoteSettings, RoomSettings, SettingsError};
 pub use config::{Auth, Chunks, Config, Conflicts, Credentials, EnabledPlugin};
 pub use datastructure::{Rev, VaultPath};
 pub use environment::{Environment, Observer, now_ms, quiet};
@@ -59,6 +61,7 @@ pub use error::{Error, ErrorKind};
 pub use operations::exports::*;
 pub use reconciler::{Action, ActionKind, Cause, Kept, Phase, Problem, Progress, Report, Scope};
 pub use replicator::LockChange;
+pub use replicator::peers::{PeerEntry, Roster};
 pub use setup_orchestrator::{Choices, FetchMethod, Prefer};
 pub use state::State;
 pub use vault_fs::{STATE_DIR, hand_back};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use codec::settings::BucketSettings;
+use codec::settings::{BucketSettings, RoomSettings};
 use couchdb::{Database, Options, Proxy};
 use datastructure::DocId;
 use futures_util::future::join_all;
@@ -17,11 +17,14 @@ const SHORTER_PREFIXES: usize = 64;
 
 /// Nothing is sent yet.
 pub(crate) fn open(config: &Config, credentials: &Credentials) -> Result<Arc<dyn Remote>, Error> {
+    if let Some(room) = &config.room {
+        return open_room(config, room, credentials);
+    }
     let options = Options {
         uses_cookie: config.auth == Auth::Cookie,
         ca_file: Some(config.ca_file.clone()).filter(|path| !path.as_os_str().is_empty()),
         proxy: Proxy::FromEnvironment,
-        timeout: Duration::from_secs(config.timeout.clamp(1, 86_400)),
+        timeout: timeout(config),
     };
     let settings = credentials.clone().for_remote(config);
     if config.bucket.is_some() {
@@ -39,6 +42,41 @@ pub(crate) fn open(config: &Config, credentials: &Credentials) -> Result<Arc<dyn
     }
     let database = Database::new(settings, options);
     Ok(Arc::new(Couch(Arc::new(database.map_err(|error| Error::Options(error.into()))?))))
+}
+
+#[cfg(feature = "p2p")]
+fn open_room(
+    config: &Config,
+    room: &RoomSettings,
+    credentials: &Credentials,
+) -> Result<Arc<dyn Remote>, Error> {
+    let options = replicator::peers::PeersOptions {
+        address: format!("peers in the room {}", config.database),
+        name: config.device_name.clone(),
+        accepted: room.accept_peers.clone(),
+        timeout: timeout(config),
+        clock: Arc::new(crate::now_ms),
+    };
+    let room = crate::room::WebRtcRoom::new(config, room, credentials)?;
+    Ok(Arc::new(replicator::Peers::new(Box::new(room), options)))
+}
+
+#[cfg(not(feature = "p2p"))]
+fn open_room(_: &Config, _: &RoomSettings, _: &Credentials) -> Result<Arc<dyn Remote>, Error> {
+    Err(Error::Config(
+        "this livesync was built without the feature `p2p`, and cannot sync with peers".to_owned(),
+    ))
+}
+
+/// Leaves the room, if the remote has one.
+pub(crate) async fn leave(remote: &dyn Remote) {
+    if let Some(peers) = remote.peers() {
+        peers.leave().await;
+    }
+}
+
+fn timeout(config: &Config) -> Duration {
+    Duration::from_secs(config.timeout.clamp(1, 86_400))
 }
 
 /// Refuses a prefix for a new vault that a server may list wrongly, or that lies within another vault's.

@@ -59,6 +59,11 @@ impl Rounds {
         if self.pull_only { Err(Error::PullOnly) } else { Ok(()) }
     }
 
+    /// The most that a round of this folder may do.
+    pub fn access(&self) -> Access {
+        if self.pull_only { Access::Read } else { Access::Write }
+    }
+
     pub fn ensure_mounted(&self) -> Result<(), Error> {
         Ok(self.reconciler.ensure_mounted()?)
     }
@@ -83,7 +88,7 @@ impl Rounds {
         if self.mirror && !self.peer.codec()?.can_derive_ids() {
             return Err(Refusal::MissingIdKey.into());
         }
-        Ok(if self.pull_only || options.dry_run { Access::Read } else { Access::Write })
+        Ok(if options.dry_run { Access::Read } else { self.access() })
     }
 
     /// The checks and the handshake of an ordinary round. The caller holds the lock.
@@ -110,7 +115,7 @@ impl Rounds {
         let is_everything = matches!(scope, Scope::Everything);
         let takes_all_changes = !matches!(scope, Scope::Only(_));
         self.state.begin_history()?;
-        let report = round.run(scope).await.inspect_err(|_| self.note_changes(&round.report_so_far()))?;
+        let mut report = round.run(scope).await.inspect_err(|_| self.note_changes(&round.report_so_far()))?;
         self.state.expect_own_changes([], None);
         if is_everything && (!report.actions.is_empty() || self.is_progress_stale(round)) {
             self.announce_progress(round).await.inspect_err(|_| self.note_changes(&report))?;
@@ -131,6 +136,7 @@ impl Rounds {
         if let Some(live) = self.live.get() {
             live.note_report(&report);
         }
+        report.peers = self.peer.remote().peers().map(|peers| peers.in_step(round.session().access));
         // The round has succeeded whatever comes of this, and the next one takes up what is left.
         if let Err(error) = self.state.keep_attachments(round.session()).await {
             tracing::warn!("could not yet add a replaced attachment to this device's history: {error}");
@@ -150,13 +156,20 @@ impl Rounds {
         let again = if let Scope::Only(_) = scope { scope.clone() } else { Scope::Paths(Vec::new()) };
         let mut report = self.run(round, scope).await?;
         for _ in 0..SETTLE_LOOKS {
-            if !report.problems.iter().any(|problem| problem.cause == Cause::Changing) {
+            if report.problems.iter().any(|problem| problem.cause == Cause::Changing) {
+                tokio::time::sleep(SETTLE_PAUSE).await;
+            } else if matches!(again, Scope::Only(_)) || !self.has_late_changes(&report)? {
                 break;
             }
-            tokio::time::sleep(SETTLE_PAUSE).await;
             report.extend(self.run(round, again.clone()).await?);
         }
         Ok(report)
+    }
+
+    /// Whether a peer has sent changes while the round was ending.
+    fn has_late_changes(&self, report: &Report) -> Result<bool, Error> {
+        Ok(report.peers.is_some()
+            && !self.state.changes_page(self.state.reconciled_up_to()?, 1)?.0.is_empty())
     }
 
     /// Takes up what the first upload or fetch, whose `report` this is, has left pending.
@@ -169,9 +182,10 @@ impl Rounds {
         Ok(report)
     }
 
-    /// Garbage collection, here and in the plug-in, compares the devices' progress. A bucket has none.
+    /// Garbage collection, here and in the plug-in, compares the devices' progress. Only CouchDB has one.
     pub async fn announce_progress(&self, round: &Round) -> Result<(), Error> {
-        if round.session().access == Access::Write && !round.session().control.info.is_bucket {
+        let is_collected = self.peer.remote().central().is_some() && !round.session().control.info.is_bucket;
+        if round.session().access == Access::Write && is_collected {
             self.peer.announce(None, self.now_ms()).await?;
         }
         Ok(())

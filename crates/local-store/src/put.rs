@@ -1,6 +1,6 @@
 //! Adding revisions. Each goes into the log with only the ancestry that its tree lacks, so it costs its own size.
 
-use datastructure::{Document, History, RevTree};
+use datastructure::{DocId, Document, History, RevTree};
 
 use crate::record::{Extent, Record};
 use crate::{Body, Database, StoreError};
@@ -51,6 +51,20 @@ impl Database {
                 }
             }
             Ok(())
+        })
+    }
+
+    /// Gives a document a new sequence number, and changes nothing else.
+    pub fn touch(&self, id: &DocId) -> Result<(), StoreError> {
+        let database = self.number;
+        self.write(id, |transaction, id| {
+            let tree = &transaction.batch.document(database, id.clone())?.tree;
+            let Some(winner) = tree.winner() else { return Ok(()) };
+            let (history, tombstone) =
+                (tree.history(&winner.rev).truncated(SPARE_ANCESTORS), winner.tombstone);
+            let seq = transaction.next_seq(database);
+            transaction
+                .add(Record::Revision { database, id: id.clone(), seq, history, tombstone, body: None }, &[])
         })
     }
 

@@ -56,7 +56,8 @@ pub async fn verify(
     blocking(move || {
         let open = |secrets: &Secrets| {
             let codec = control.codec(secrets.clone(), &format)?;
-            sample.prove(&codec).map(|is_proved| (codec, is_proved))
+            let by_peer = sample.greeting.as_ref().map(|greeting| greeting.prove(secrets));
+            by_peer.unwrap_or_else(|| sample.prove(&codec)).map(|is_proved| (codec, is_proved))
         };
         let (mut codec, mut is_proved) = open(&secrets)?;
         if !codec.can_derive_ids() {

@@ -26,7 +26,7 @@ pub enum Error {
     #[error("another device changed the {0} at the same moment")]
     Raced(&'static str),
     /// The remote is of a kind that cannot do this.
-    #[error("this needs a server, and the remote is none")]
+    #[error("this needs a central server, and peers have none")]
     NeedsServer,
     /// Fast Fetch could not read the feed, or store what it read.
     #[error(transparent)]
@@ -194,6 +194,39 @@ pub enum RemoteError {
     /// Object Storage cannot be used, for this reason.
     #[error("{0}")]
     Bucket(String),
+    /// Nobody is in the room, perhaps for these reasons.
+    #[error("no peer was reached{}", .0.iter().map(|trouble| format!("; {trouble}")).collect::<String>())]
+    NoPeer(Vec<String>),
+    /// Only peers that this device has not accepted are in the room, such as this one.
+    #[error("no accepted peer is online, but `{0}` is waiting to be accepted")]
+    PeerWaiting(String),
+    /// A peer does not sync with this device.
+    #[error("the peer `{name}` has not accepted this device, whose name is `{own}`")]
+    NotAcceptedBy {
+        /// The peer.
+        name: String,
+        /// This device's name.
+        own: String,
+    },
+    /// An exchange with a peer broke off.
+    #[error("the sync with the peer `{name}` broke off: {reason}")]
+    PeerLost {
+        /// The peer.
+        name: String,
+        /// How.
+        reason: String,
+    },
+    /// A peer has another vault, or breaks the protocol.
+    #[error("cannot sync with the peer `{name}`: {reason}")]
+    PeerUnusable {
+        /// The peer.
+        name: String,
+        /// Why not.
+        reason: String,
+    },
+    /// The room cannot be entered with these settings.
+    #[error("{0}")]
+    Room(String),
 }
 
 impl RemoteError {
@@ -206,6 +239,7 @@ impl RemoteError {
                 | Self::Intercepted(_)
                 | Self::Busy { .. }
                 | Self::Lagging(_)
+                | Self::PeerLost { .. }
         )
     }
 

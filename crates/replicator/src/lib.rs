@@ -5,7 +5,7 @@
 //! client, store or vault, and it never decides what happens to a file.
 //!
 //! A kind of remote implements [`Remote`] and [`Connection`], and offers [`Lookup`] and [`Central`] if it can.
-//! [`Couch`] does so for CouchDB, and [`ObjectStorage`] for a bucket.
+//! [`Couch`] does so for CouchDB, [`ObjectStorage`] for a bucket, and [`Peers`] for other devices.
 //! [`verify`] or [`establish`] yields a [`Membership`] once. After that, each
 //! [`Peer::connect`] checks that the remote is still the same database and gives a [`Session`].
 //!
@@ -30,6 +30,7 @@ mod member;
 mod membership;
 mod milestone;
 mod peer;
+pub mod peers;
 pub mod ports;
 mod proof;
 mod remote;
@@ -49,6 +50,7 @@ pub use member::{Member, PeerOptions};
 pub use membership::{Device, Identity, Membership};
 pub use milestone::LockChange;
 pub use peer::Peer;
+pub use peers::Peers;
 pub use ports::{Central, Lookup};
 pub use proof::{Sample, fingerprint};
 pub use remote::{Exported, Remote};

@@ -15,9 +15,9 @@ use crate::{
 /// This device, as a member of one database on one remote.
 pub struct Peer {
     remote: Arc<dyn Remote>,
-    member: Arc<Member>,
+    pub(crate) member: Arc<Member>,
     /// Every session reads through it, so that one's pull can deliver what another waits for.
-    chunks: Chunks,
+    pub(crate) chunks: Chunks,
     activity: Activity,
 }
 

@@ -10,6 +10,7 @@ use secrecy::ExposeSecret;
 
 use crate::Refusal;
 use crate::bucket::packs::{self, Opened};
+use crate::peers::greeting::Greeting;
 
 /// The length of a chunk id that comes from an id key.
 const KEYED_ID_LENGTH: usize = 67;
@@ -22,6 +23,8 @@ pub struct Sample {
     packs: Vec<Vec<u8>>,
     salts: Vec<Vec<u8>>,
     id_proof: Option<String>,
+    /// Peers encrypt nothing, and prove their secrets with this.
+    pub(crate) greeting: Option<Greeting>,
 }
 
 impl Sample {
@@ -29,7 +32,11 @@ impl Sample {
     pub(crate) const FILES: usize = 5;
 
     pub(crate) fn of_packs(packs: Vec<Vec<u8>>, salts: Vec<Vec<u8>>, id_proof: Option<String>) -> Self {
-        Self { docs: Vec::new(), packs, salts, id_proof }
+        Self { packs, salts, id_proof, ..Self::default() }
+    }
+
+    pub(crate) fn of_peer(greeting: Greeting) -> Self {
+        Self { greeting: Some(greeting), ..Self::default() }
     }
 
     /// Takes a live document, unless there are enough of its kind.

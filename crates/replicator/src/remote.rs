@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use datastructure::{Fields, RemoteDoc, Seq};
 use tokio::sync::mpsc;
 
-use crate::{Central, Connection, ControlDocs, Error, RemoteError, Sample};
+use crate::{Central, Connection, ControlDocs, Error, Peers, RemoteError, Sample};
 
 /// A place that devices sync through. Everything above this crate knows a remote only by this trait and those that it
 /// leads to, so a kind of remote never has to pretend to something that it cannot do.
@@ -43,6 +43,11 @@ pub trait Remote: Send + Sync {
 
     /// `None` where there is no server that all devices share.
     fn central(&self) -> Option<&dyn Central> {
+        None
+    }
+
+    /// `None` unless the remote is other devices, which come and go, and which read this device's replica.
+    fn peers(&self) -> Option<&Peers> {
         None
     }
 }

@@ -104,7 +104,11 @@ impl World {
                 device.files.lock().filter = None;
                 let report = process.sync(false).await?;
                 let is_in_step = report.problems.iter().all(|problem| problem.cause == Cause::Conflict);
+                // It may fetch from any one peer, so each must have all that it has.
+                let is_shared =
+                    report.peers.as_ref().is_none_or(|peers| peers.len() + 1 == self.devices.len());
                 if is_in_step
+                    && is_shared
                     && device.files.lock().is_at_rest()
                     && process.call(StatusRequest).await?.changes.is_empty()
                 {
@@ -119,7 +123,7 @@ impl World {
     }
 }
 
-fn describe(report: &Report) -> String {
+pub fn describe(report: &Report) -> String {
     let actions = report.actions.iter().map(|action| format!("{:?} {}", action.kind, action.path));
     let problems = report.problems.iter().map(|problem| format!("{:?} {}", problem.cause, problem.path));
     actions.chain(problems).collect::<Vec<_>>().join(", ")

@@ -13,9 +13,10 @@ use replicator::{Couch, ObjectStorage, Remote};
 
 use crate::bucket::BucketLink;
 use crate::faults::{Disk, Fuse};
+use crate::room::{self, Presence, Seat};
 use crate::server::Link;
 use crate::vault::{Files, MemoryVault};
-use crate::world::World;
+use crate::world::{self, World};
 
 pub type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -39,6 +40,8 @@ pub struct Process {
     world: Arc<World>,
     index: usize,
     pub client: Client,
+    /// The other devices that are online meanwhile.
+    _peers: Vec<Arc<Client>>,
 }
 
 struct Clock(Arc<World>, usize);
@@ -76,6 +79,13 @@ impl World {
         })?)
     }
 
+    fn open(self: &Arc<Self>, index: usize, remote: Arc<dyn Remote>) -> Outcome<Client> {
+        let (device, struck) = (&self.devices[index], self.clone());
+        let before_changes = Box::new(move || struck.strike(index));
+        let vault = MemoryVault { files: device.files.clone(), fuse: device.fuse.clone(), before_changes };
+        self.client(index, device.config.clone(), device.disk.memory(), vault, remote)
+    }
+
     /// The files that a backup made now would bring back.
     pub async fn back_up_and_unpack(self: &Arc<Self>) -> Outcome<Files> {
         let folder = tempfile::tempdir()?;
@@ -110,18 +120,32 @@ impl Device {
 
 impl Process {
     pub fn start(world: &Arc<World>, index: usize) -> Outcome<Self> {
-        let (device, struck) = (&world.devices[index], world.clone());
-        let before_changes = Box::new(move || struck.strike(index));
-        let vault = MemoryVault { files: device.files.clone(), fuse: device.fuse.clone(), before_changes };
+        let mut online = Vec::new();
         let remote: Arc<dyn Remote> = match world.storage.clone() {
+            _ if world.remote == world::Remote::Peers => {
+                let (seat, mut links) = (Seat::new(index), Vec::new());
+                for Presence { device, messages } in world.peers_of(index) {
+                    let other = Seat::new(device);
+                    let [there, back] = room::connect(world, [seat.clone(), other.clone()], messages);
+                    let peers = Arc::new(room::peers(world, other.clone(), vec![back]));
+                    let client = match world.open(device, peers.clone()) {
+                        Err(_) if world.devices[device].fuse.has_crashed() => continue,
+                        client => Arc::new(client?),
+                    };
+                    peers.listen()?;
+                    other.client.get_or_init(|| Arc::downgrade(&client));
+                    online.push(client);
+                    links.push(there);
+                }
+                Arc::new(room::peers(world, seat, links))
+            }
             Some(storage) => {
                 let link = Arc::new(BucketLink { world: world.clone(), storage, device: index });
                 Arc::new(ObjectStorage::new(link, "a bucket".to_owned(), Default::default()))
             }
             None => Arc::new(Couch(Arc::new(Link { world: world.clone(), device: index }))),
         };
-        let client = world.client(index, device.config.clone(), device.disk.memory(), vault, remote)?;
-        Ok(Self { world: world.clone(), index, client })
+        Ok(Self { world: world.clone(), index, client: world.open(index, remote)?, _peers: online })
     }
 
     pub async fn call<C: Call>(&self, request: C) -> Result<C::Output, livesync::Error> {

@@ -23,6 +23,10 @@ impl Fuse {
         *self.0.lock() = fault;
     }
 
+    pub fn is_armed(&self) -> bool {
+        self.0.lock().is_some()
+    }
+
     pub fn has_crashed(&self) -> bool {
         self.0.lock().is_some_and(|fault| fault.is_crash && fault.after == 0)
     }

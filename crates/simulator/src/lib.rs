@@ -22,6 +22,7 @@ mod command;
 mod device;
 mod faults;
 mod outline;
+mod room;
 mod server;
 mod user;
 mod vault;
@@ -42,18 +43,24 @@ pub struct Run {
 
 /// Plays one seed. The same seed gives the same run.
 pub fn run(seed: u64) -> Run {
-    play(seed, false)
+    play(seed, world::Remote::Server)
 }
 
 /// Plays one seed on a bucket, which is not encrypted, since a pack's name comes from its bytes. One device's packs are
 /// named by its own clock, and a peer that reads by a cursor, as official ones do, must get every pack.
 pub fn run_on_bucket(seed: u64) -> Run {
-    play(seed, true)
+    play(seed, world::Remote::Bucket)
 }
 
-fn play(seed: u64, on_bucket: bool) -> Run {
+/// Plays one seed among peers. While one device runs a command, only some of the others are online. They run rounds of
+/// their own meanwhile, and they crash, and their links drop.
+pub fn run_among_peers(seed: u64) -> Run {
+    play(seed, world::Remote::Peers)
+}
+
+fn play(seed: u64, remote: world::Remote) -> Run {
     let world = match tempfile::tempdir() {
-        Ok(scratch) => world::World::new(seed, scratch, on_bucket),
+        Ok(scratch) => world::World::new(seed, scratch, remote),
         Err(error) => return Run { trace: Vec::new(), verdict: Err(error.to_string()) },
     };
     let play = || {

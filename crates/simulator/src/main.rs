@@ -1,4 +1,4 @@
-//! `simulator FIRST COUNT [--bucket]` plays a range of seeds. With a count of 1 it prints the trace.
+//! `simulator FIRST COUNT [--bucket | --peers]` plays a range of seeds. With a count of 1 it prints the trace.
 
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -6,11 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 fn main() -> ExitCode {
     let numbers: Vec<u64> = std::env::args().skip(1).map_while(|argument| argument.parse().ok()).collect();
     let [first, count] = numbers[..] else {
-        eprintln!("usage: simulator FIRST COUNT [--bucket]");
+        eprintln!("usage: simulator FIRST COUNT [--bucket | --peers]");
         return ExitCode::from(2);
     };
-    let on_bucket = std::env::args().any(|argument| argument == "--bucket");
-    let run = if on_bucket { simulator::run_on_bucket } else { simulator::run };
+    let run = match std::env::args().nth(3).as_deref() {
+        Some("--bucket") => simulator::run_on_bucket,
+        Some("--peers") => simulator::run_among_peers,
+        _ => simulator::run,
+    };
     let (next, failures) = (AtomicU64::new(0), AtomicU64::new(0));
     let play = || {
         for offset in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))

@@ -6,15 +6,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use fastrand::Rng;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use livesync::{Chunks, Config, Conflicts, FetchRequest, quiet};
+use livesync::{Chunks, Client, Config, Conflicts, FetchRequest, Scope, quiet};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use crate::bucket::Storage;
-use crate::command::Command;
+use crate::command::{Command, describe};
 use crate::device::{Device, Outcome, Process};
 use crate::faults::{Disk, Fault, Fuse};
 use crate::outline::Outlines;
+use crate::room::Presence;
 use crate::server::{Server, format};
 use crate::user::Users;
 use crate::vault::Files;
@@ -22,7 +23,18 @@ use crate::vault::Files;
 const STEPS: usize = 80;
 const YEAR: i64 = 365 * 24 * 60 * 60;
 
+/// What the devices sync through.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Remote {
+    Server,
+    Bucket,
+    Peers,
+}
+
 pub struct World {
+    pub remote: Remote,
+    /// Among peers, who is online during the storm's present command. In the calm, all are.
+    online: Mutex<Option<Vec<Presence>>>,
     pub server: Mutex<Server>,
     /// Takes the server's place, if it is there.
     pub storage: Option<Arc<Storage>>,
@@ -46,7 +58,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, scratch: TempDir, on_bucket: bool) -> Arc<Self> {
+    pub fn new(seed: u64, scratch: TempDir, remote: Remote) -> Arc<Self> {
         let mut random = Rng::with_seed(seed);
         let count = random.usize(3..=4);
         let devices = (0..count).map(|index| {
@@ -66,10 +78,12 @@ impl World {
         let devices = devices.collect();
         let (users, outlines, is_stormy, trace, surprises) = Default::default();
         let (forgets, tenths_in_lists, random) =
-            (random.bool() && !on_bucket, random.u32(1..=10), random.into());
+            (random.bool() && remote == Remote::Server, random.u32(1..=10), random.into());
         Arc::new(Self {
             server: Server::new(format!("passphrase {seed}")).into(),
-            storage: on_bucket.then(Arc::default),
+            storage: (remote == Remote::Bucket).then(Arc::default),
+            remote,
+            online: Mutex::default(),
             devices,
             scratch,
             users,
@@ -105,8 +119,9 @@ impl World {
                     self.server.lock().compact();
                 }
                 2..=19 => self.edit(index),
+                _ if self.remote == Remote::Peers => self.command_among_peers(index, cut_off).await,
                 _ if cut_off == Some(index) => self.edit(index),
-                _ => self.command(index).await,
+                _ => self.command(index, false).await,
             }
         }
         self.is_stormy.store(false, Ordering::Relaxed);
@@ -120,7 +135,9 @@ impl World {
             match self.below(8) {
                 _ if !self.is_stormy.load(Ordering::Relaxed) || self.devices[writer].fuse.has_crashed() => {}
                 0 => self.edit(writer),
-                1 | 2 if !self.devices[other].is_busy.load(Ordering::Relaxed) => self.command(other).await,
+                1 | 2 if !self.devices[other].is_busy.load(Ordering::Relaxed) => {
+                    self.command(other, false).await
+                }
                 _ => {}
             }
         }
@@ -166,7 +183,53 @@ impl World {
         self.note(format!("user {index} {action}"));
     }
 
-    async fn command(self: &Arc<Self>, index: usize) {
+    /// The peers of the device that is about to run a command.
+    pub fn peers_of(&self, index: usize) -> Vec<Presence> {
+        let others = (0..self.devices.len()).filter(|other| *other != index);
+        let all = || others.map(|device| Presence { device, messages: u32::MAX }).collect();
+        self.online.lock().clone().unwrap_or_else(all)
+    }
+
+    pub fn lets_a_peer_act(&self, index: usize) -> bool {
+        self.is_stormy.load(Ordering::Relaxed)
+            && !self.devices[index].must_fetch.load(Ordering::Relaxed)
+            && self.below(4) == 0
+    }
+
+    pub async fn round_of_a_peer(&self, index: usize, client: &Client) {
+        let is_armed = self.devices[index].fuse.is_armed();
+        match client.round(Scope::Everything).await {
+            Ok(report) => self.note(format!("meanwhile device {index} syncs: {}", describe(&report))),
+            Err(error) if is_armed => self.note(format!("meanwhile device {index} fails: {error}")),
+            Err(error) => {
+                self.surprises.lock().push(format!("device {index} failed without a fault: {error:?}"))
+            }
+        }
+    }
+
+    async fn command_among_peers(self: &Arc<Self>, index: usize, cut_off: Option<usize>) {
+        let mut online = self.peers_of(index);
+        online.retain(|peer| ![Some(index), Some(peer.device)].contains(&cut_off) && self.below(4) > 0);
+        let mut has_a_sound_peer = false;
+        for Presence { device, messages } in &mut online {
+            let device = &self.devices[*device];
+            match self.below(8) {
+                0 => *messages = self.below(60) as u32,
+                1 => device.fuse.arm(Some(Fault { after: self.below(40) as u32, is_crash: true })),
+                _ => has_a_sound_peer |= !device.must_fetch.load(Ordering::Relaxed),
+            }
+        }
+        self.note(format!("online are {online:?}"));
+        *self.online.lock() = Some(online.clone());
+        self.command(index, !has_a_sound_peer).await;
+        *self.online.lock() = None;
+        for Presence { device, .. } in online {
+            self.devices[device].fuse.arm(None);
+            self.devices[device].disk.restart(&mut self.random.lock());
+        }
+    }
+
+    async fn command(self: &Arc<Self>, index: usize, may_fail: bool) {
         let device = &self.devices[index];
         let command = self.choose_command(index);
         // A file that is deleted and made anew between two complete syncs counts as edited, also under a filter.
@@ -177,10 +240,14 @@ impl World {
         device.fuse.arm(fault);
         match self.perform(index, command).await {
             Ok(done) => self.note(format!("device {index} {done}")),
-            Err(error) if fault.is_some() => self.note(format!("device {index} fails: {error}")),
+            Err(error) if fault.is_some() || may_fail => self.note(format!("device {index} fails: {error}")),
             Err(error) => {
                 self.surprises.lock().push(format!("device {index} failed without a fault: {error:?}"))
             }
+        }
+        if self.remote == Remote::Peers {
+            // The paused clock moves only once the requests of a pull that failed have ended.
+            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
         }
         device.fuse.arm(None);
         device.disk.restart(&mut self.random.lock());

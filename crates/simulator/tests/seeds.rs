@@ -21,3 +21,11 @@ fn devices_converge_on_a_bucket_and_a_cursor_misses_no_pack() {
         assert_eq!(simulator::run_on_bucket(seed).verdict, Ok(()), "{hint}");
     }
 }
+
+#[test]
+fn peers_converge() {
+    for seed in 0..6 {
+        let hint = format!("replay it with `cargo xtask sim --peers --seed {seed}`");
+        assert_eq!(simulator::run_among_peers(seed).verdict, Ok(()), "{hint}");
+    }
+}

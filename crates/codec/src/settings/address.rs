@@ -9,7 +9,6 @@ use super::{
     Jwt, RemoteSettings, SettingsError, non_empty, parse_custom_headers, strip_prefix_ignoring_case, unquote,
 };
 
-pub(super) const PEER_TO_PEER: SettingsError = SettingsError::UnsupportedRemote("P2P");
 pub(super) const JWT_MINUTES: u32 = 5;
 
 impl RemoteSettings {
@@ -18,16 +17,17 @@ impl RemoteSettings {
         Self::at(text, "")
     }
 
-    /// Reads `sls+https://user:password@host/base?db=name` or `sls+s3://key:secret@host/?bucket=name`, with its options.
+    /// Reads `sls+https://user:password@host/base?db=name`, `sls+s3://key:secret@host/?bucket=name` or
+    /// `sls+p2p://:passphrase@room?relays=url`, with its options.
     pub fn from_connection_string(text: &str) -> Result<Self, SettingsError> {
         let address = strip_prefix_ignoring_case(unquote(text), "sls+").ok_or(SettingsError::InvalidUrl(
-            "a connection string begins with sls+https://, sls+http:// or sls+s3://",
+            "a connection string begins with sls+https://, sls+http://, sls+s3:// or sls+p2p://",
         ))?;
         if let Some(rest) = strip_prefix_ignoring_case(address, "s3://") {
             return Self::from_bucket_string(rest);
         }
-        if strip_prefix_ignoring_case(address, "p2p:").is_some() {
-            return Err(PEER_TO_PEER);
+        if let Some(rest) = strip_prefix_ignoring_case(address, "p2p://") {
+            return Self::from_room_string(rest);
         }
         let query: HashMap<_, _> = Address::parse(address)?.url.query_pairs().into_owned().collect();
         let option = |key: &str| query.get(key).cloned().unwrap_or_default();

@@ -14,12 +14,14 @@ mod bucket;
 mod file;
 mod object;
 mod qr;
+mod room;
 mod setup_uri;
 
 use std::fmt;
 
 pub use bucket::BucketSettings;
 use datastructure::Fields;
+pub use room::RoomSettings;
 use secrecy::SecretString;
 pub use setup_uri::Expiry;
 
@@ -34,6 +36,10 @@ pub struct RemoteSettings {
     pub database: String,
     /// Present if the remote is Object Storage.
     pub bucket: Option<BucketSettings>,
+    /// Present if the remote is other devices.
+    pub room: Option<RoomSettings>,
+    /// The password of a room's TURN servers.
+    pub turn_password: Option<SecretString>,
     /// The account for Basic authentication.
     pub user: Option<String>,
     /// Its password.
@@ -78,12 +84,14 @@ pub enum SettingsError {
         "the settings name no bucket; add its name, as in sls+s3://KEY:SECRET@s3.example.com/?bucket=notes"
     )]
     MissingBucket,
+    /// Peer-to-peer settings name no room.
+    #[error(
+        "the settings name no room; add one, as in sls+p2p://:PASSPHRASE@ROOM?relays=wss://relay.example.com"
+    )]
+    MissingRoom,
     /// The settings have no address.
     #[error("the settings name no CouchDB server and no endpoint")]
     MissingServer,
-    /// The remote is of the kind named.
-    #[error("the remote is {0}, and this client syncs only with CouchDB and Object Storage")]
-    UnsupportedRemote(&'static str),
     /// The Setup URI or settings file has a passphrase of its own, and none was given.
     #[error("the settings are protected by a passphrase of their own, and none was given")]
     PassphraseNeeded,

@@ -4,9 +4,9 @@ use datastructure::Fields;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::address::{JWT_MINUTES, PEER_TO_PEER};
+use super::address::JWT_MINUTES;
 use super::bucket::REMOTE_TYPE;
-use super::{Jwt, RemoteSettings, SettingsError, non_empty, parse_custom_headers, qr};
+use super::{Jwt, RemoteSettings, SettingsError, non_empty, parse_custom_headers, qr, room};
 use crate::format::{fields, setting};
 use crate::{Format, FormatError, IdKey, KeyError, Secrets};
 
@@ -41,7 +41,7 @@ impl RemoteSettings {
         match text("remoteType")?.as_str() {
             "" => {}
             REMOTE_TYPE => return Self::from_bucket_keys(object),
-            "ONLY_P2P" => return Err(PEER_TO_PEER),
+            room::REMOTE_TYPE => return Self::from_room_keys(object),
             _ => return Err(FormatError { key: "remoteType" }.into()),
         }
         let address: String = non_empty(text("couchDB_URI")?).ok_or(SettingsError::MissingServer)?;
@@ -79,9 +79,10 @@ impl RemoteSettings {
         let (jwt, headers) = (self.jwt.as_ref(), headers.join("\n"));
 
         let mut object = self.values.clone();
-        object.extend(match &self.bucket {
-            Some(place) => self.bucket_keys(place, &headers),
-            None => fields([
+        object.extend(match (&self.bucket, &self.room) {
+            (Some(place), _) => self.bucket_keys(place, &headers),
+            (_, Some(room)) => self.room_keys(room),
+            (None, None) => fields([
                 ("remoteType", json!("")),
                 ("couchDB_URI", json!(self.url)),
                 ("couchDB_DBNAME", json!(self.database)),

@@ -99,7 +99,7 @@ fn connection_strings_are_read() {
             Some(Some("s3")) => {
                 assert_eq!(parsed.unwrap().bucket, Some(BucketSettings::default()))
             }
-            Some(Some("p2p")) => assert_eq!(parsed.unwrap_err(), SettingsError::UnsupportedRemote("P2P")),
+            Some(Some("p2p")) => assert_eq!(parsed.unwrap().database, "room"),
             Some(None) => assert!(matches!(parsed, Err(SettingsError::InvalidUrl(_)))),
             _ => {
                 let address = text(&case["parsed"]["couchDB_URI"]).trim_end_matches(":80");

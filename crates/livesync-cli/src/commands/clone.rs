@@ -42,6 +42,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
             .await
         {
             Ok((client, report)) => {
+                client.leave().await;
                 if !context.json {
                     say!("Cloned into {}.", safe(client.root().display()));
                 }
@@ -55,6 +56,10 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
 
 /// The usual hints about the passphrase name commands that need a vault.
 fn before_joining(failure: Failure) -> Failure {
+    if let Some(name) = failure.waiting_peer() {
+        return failure
+            .hint(format!("if that device is yours, repeat the command with --accept-peer={name}"));
+    }
     match failure.kind {
         ErrorKind::NeedsPassphrase | ErrorKind::WrongPassphrase => failure.hint(
             "nothing was written; set LIVESYNC_PASSPHRASE or LIVESYNC_PASSPHRASE_FILE to the database's end-to-end passphrase. \

@@ -9,14 +9,14 @@ use crate::failure::{Exit, Failure, Result};
 use crate::output::{ask, can_ask, out, safe, say};
 use crate::secrets;
 
-const SECRETS: [&str; 4] = ["user", "password", "passphrase", "id-key"];
+const SECRETS: [&str; 5] = ["user", "password", "turn-password", "passphrase", "id-key"];
 /// A setting of the database, and so of every device.
 pub const ENCRYPT_HIDDEN_NAMES: &str = "encrypt-hidden-names";
 
 /// Show or change this vault's settings
 ///
-/// They are in .livesync/config.toml, and a running daemon picks changes up. The keys user, password, passphrase and
-/// id-key replace a stored secret, from a prompt or the environment, and never show it. A passphrase is stored only if
+/// They are in .livesync/config.toml, and a running daemon picks changes up. The keys user, password,
+/// turn-password, passphrase and id-key replace a stored secret, from a prompt or the environment, and never show it. A passphrase is stored only if
 /// it opens the database; `livesync rekey` changes the database's passphrase. The key encrypt-hidden-names changes the
 /// database, for every device.
 #[derive(clap::Args)]
@@ -102,6 +102,7 @@ async fn replace_secret(root: &Path, key: &str, values: &[String]) -> Result<()>
     match key {
         "user" => credentials.user = Some(secret),
         "password" => credentials.password = Some(secret.into()),
+        "turn-password" => credentials.turn_password = Some(secret.into()),
         _ => credentials.set_id_key(&secret)?,
     }
     credentials.save(root)?;

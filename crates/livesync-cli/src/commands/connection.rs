@@ -13,8 +13,8 @@ use crate::secrets;
 
 #[derive(clap::Args)]
 pub struct JoinArgs {
-    /// A database URL, an sls+https:// or sls+s3:// string, a Setup URI, or a file: one that holds any of these, the
-    /// plug-in's data.json, or the official CLI's settings.json
+    /// A database URL, an sls+https://, sls+s3:// or sls+p2p:// string, a Setup URI, or a file: one that holds any of
+    /// these, the plug-in's data.json, or the official CLI's settings.json
     remote: String,
     /// The vault's folder
     dir: Option<PathBuf>,
@@ -24,6 +24,9 @@ pub struct JoinArgs {
     /// Also sync .obsidian and other hidden files
     #[arg(long)]
     hidden: bool,
+    /// Among peers, sync with the device of this name. Repeat it for several
+    #[arg(long, value_name = "NAME")]
+    accept_peer: Vec<String>,
     #[command(flatten)]
     connection: ConnectionArgs,
     /// Start with this setting, as `livesync config` lists them. Repeat a key to make a list
@@ -65,6 +68,10 @@ impl JoinArgs {
         let mut settings = self.connection.settings(&self.remote)?;
         let flags = [("chunks", self.chunks.as_deref()), ("hidden", self.hidden.then_some("true"))];
         let mut pairs: Vec<_> = flags.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+        if !self.accept_peer.is_empty() && !settings.is_room() {
+            return Err(Failure::usage("--accept-peer is for an sls+p2p:// remote"));
+        }
+        pairs.extend(self.accept_peer.iter().map(|name| ("accept-peers", name.as_str())));
         for setting in &self.set {
             pairs.push(
                 setting.split_once('=').ok_or_else(|| Failure::usage("a setting is written as KEY=VALUE"))?,

@@ -25,7 +25,17 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     loop {
         match Bar::during(async |observer| remote.init(&dir, !args.no_encryption, observer).await).await {
             Ok((client, report)) => {
-                if !context.json {
+                client.leave().await;
+                if !context.json && remote.is_room() {
+                    say!(
+                        "{} is the first device in the room {}.",
+                        safe(client.root().display()),
+                        safe(remote.database())
+                    );
+                    say!(
+                        "`livesync daemon` keeps it online, and `livesync setup-uri` invites another device."
+                    );
+                } else if !context.json {
                     let origin = if is_new_folder { ", a new and empty folder," } else { "" };
                     say!(
                         "{}{origin} now syncs with the database {}.",

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use livesync::{
     Config, Credentials, ErrorKind, Expiry, RemoteSettings, SharedSettingsRequest, address_flaws,
-    doctor_objects, now_ms, shareable,
+    doctor_objects, now_ms, shareable, shared_address,
 };
 use qrcode::render::svg;
 use qrcode::render::unicode::Dense1x2;
@@ -27,7 +27,7 @@ const LENGTH_SPREAD: usize = 64;
 #[command(after_help = "Examples:\n  livesync setup-uri\n  \
                         livesync setup-uri --url https://couch.example.com --qr-file ~/invite.svg")]
 pub struct Args {
-    /// The server's address as the other device reaches it, if that differs from this one's
+    /// The address of the server or the relay as the other device reaches it, if that differs from this one's
     #[arg(long)]
     url: Option<String>,
     /// Put this account in it, and not this device's. Its password comes from a prompt or LIVESYNC_ACCOUNT_PASSWORD
@@ -57,6 +57,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let mut config = Config::load(&root)?;
     let mut credentials = secrets::from_environment()?.or(Credentials::load(&root)?);
     if let Some(name) = args.account {
+        if config.room.is_some() {
+            return Err(Failure::usage("peers have no accounts"));
+        }
         credentials =
             Credentials { password: Some(password(&name)?), user: Some(name), jwt: None, ..credentials };
         credentials.try_account(&config).await.map_err(|error| match Failure::from(error) {
@@ -67,7 +70,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         })?;
     }
     if let Some(url) = args.url {
-        config.set("url", &[url])?;
+        config.set(if config.room.is_some() { "relays" } else { "url" }, &[url])?;
     }
     let values = context.call(SharedSettingsRequest).await?;
     let settings = shareable(&config, credentials, values);
@@ -128,8 +131,9 @@ fn passphrase() -> Result<SecretString> {
 
 fn warn_of_address(settings: &RemoteSettings) {
     let flaws = address_flaws(settings);
+    let database = if settings.room.is_some() { String::new() } else { format!("/{}", settings.database) };
     for flaw in &flaws {
-        output::warning(&safe(format!("the address {}/{} {flaw}", settings.url, settings.database)));
+        output::warning(&safe(format!("the address {}{database} {flaw}", shared_address(settings))));
     }
     if !flaws.is_empty() {
         output::hint("--url gives the other device another address of the same server");
@@ -137,6 +141,13 @@ fn warn_of_address(settings: &RemoteSettings) {
 }
 
 fn advise(settings: &RemoteSettings) {
+    if settings.room.is_some() {
+        say!("This Setup URI is for the room {}, and holds its passphrase.", safe(&settings.database));
+        say!(
+            "Give the other device a name and accept this one there. Here, run `livesync devices --accept NAME`."
+        );
+        return;
+    }
     say!("This Setup URI is for the database {} at {}.", safe(&settings.database), safe(&settings.url));
     if let Some(user) = settings.user.as_ref().filter(|_| settings.jwt.is_none()) {
         say!("It holds the account {} and its password.", safe(user));

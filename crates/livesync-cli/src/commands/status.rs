@@ -87,6 +87,14 @@ fn show(status: &Status) -> Result<()> {
             let reason =
                 daemon.reason.as_ref().map(|reason| format!(": {}", safe(reason))).unwrap_or_default();
             out!("Daemon  {state} (process {}){reason}", daemon.pid);
+            if let Some(room) = &daemon.room {
+                let names: Vec<_> =
+                    room.peers.iter().filter(|peer| peer.syncing).map(|peer| safe(&peer.name)).collect();
+                out!(
+                    "Peers   {}",
+                    if names.is_empty() { "none in step".to_owned() } else { names.join(", ") }
+                );
+            }
             if let Some(failure) = &daemon.hook_failure {
                 out!("Hook    {}, and will be run again: {}", style("failed").red(), safe(failure));
             }

@@ -22,7 +22,8 @@ pub struct Args {
 pub async fn run(Args { dry_run, allow_deletions }: Args, context: &Context) -> Result<Exit> {
     let report = context.call(SyncRequest { dry_run, allow_deletions }).await?;
     if !dry_run {
-        return report::show(context, &report);
+        let exit = report::show(context, &report)?;
+        return Ok(if report.peers.is_some_and(|peers| peers.is_empty()) { Exit::Failed } else { exit });
     }
     context.print(&report, |report| {
         report::actions(&report.actions, false)?;

@@ -39,6 +39,13 @@ impl Handle {
         }
     }
 
+    /// See [`Client::leave`]. A daemon stays.
+    pub async fn leave(&self) {
+        if let Self::Local(client) = self {
+            client.leave().await;
+        }
+    }
+
     /// Serves one request.
     pub async fn call<C: Call>(&self, call: C, observer: &Observer) -> Result<C::Output, Error> {
         match self {

@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use codec::settings::{BucketSettings, RemoteSettings};
+use codec::settings::{BucketSettings, RemoteSettings, RoomSettings};
 use codec::{Codec, Format, Secrets};
 use datastructure::Fields;
 use reconciler::{Report, Scope};
 use replicator::ports::{DatabaseInfo, Replica};
-use replicator::{ControlDocs, Device, LockChange, Refusal, RemoteError, establish, verify};
+use replicator::{ControlDocs, Device, LockChange, Peers, Refusal, RemoteError, establish, verify};
 use secrecy::SecretString;
 use setup_orchestrator::Choices;
 use vault_fs::{STATE_DIR, private};
@@ -29,6 +29,7 @@ pub struct ConnectionSettings {
     url: String,
     database: String,
     bucket: Option<BucketSettings>,
+    room: Option<RoomSettings>,
     /// The plug-in's settings, if these came from there.
     official: Fields,
     format: Format,
@@ -42,6 +43,7 @@ impl ConnectionSettings {
         let format = Format::from_tweaks(&official).map_err(Refusal::from)?;
         Ok(Self {
             bucket: remote.bucket.clone(),
+            room: remote.room.clone(),
             credentials: Credentials::from(remote).or(fallback),
             overrides: Vec::new(),
             url,
@@ -54,6 +56,11 @@ impl ConnectionSettings {
     /// The database's name.
     pub fn database(&self) -> &str {
         &self.database
+    }
+
+    /// Whether the remote is other devices, in a room of that name.
+    pub fn is_room(&self) -> bool {
+        self.room.is_some()
     }
 
     /// Creates the database, or takes an empty one, and uploads the folder. Repeating it finishes an interrupted call.
@@ -85,22 +92,15 @@ impl ConnectionSettings {
         }
         let remote = remote::open(&config, &credentials)?;
         remote::ensure_own_prefix(&config, &credentials).await?;
-        let exists = match remote.control_docs().await {
-            Err(RemoteError::NoDatabase) => false,
-            Ok(control) if !control.is_free_for(&config.node_id) => return Err(Refusal::NotEmpty.into()),
-            Ok(ControlDocs { milestone: None, info: DatabaseInfo { stray: Some(name), .. }, .. }) => {
-                return Err(Error::Precondition(format!(
-                    "the bucket has other objects under this prefix, such as {name}, and the plug-in would stop at them; \
-                     give the vault a prefix of its own that ends in a slash"
-                )));
-            }
-            control => control.map(|_| true).map_err(|error| anonymous(error.into(), &credentials))?,
-        };
+        let must_create = remote.central().is_some()
+            && !exists_empty(&*remote, &config.node_id)
+                .await
+                .map_err(|error| anonymous(error, &credentials))?;
         if !Codec::new(format.clone(), credentials.secrets(), None)?.can_derive_ids() {
             return Err(Refusal::MissingIdKey.into());
         }
         fs::create_dir_all(dir).map_err(Error::at(dir))?;
-        if !exists {
+        if must_create {
             remote.server()?.create().await.map_err(|error| anonymous(error.into(), &credentials))?;
         }
         let passphrase = credentials.passphrase.clone().filter(|_| format.encrypt);
@@ -119,6 +119,7 @@ impl ConnectionSettings {
         let (config, mut credentials) = self.resume(dir, None)?;
         let remote = remote::open(&config, &credentials)?;
         let verified = verify(&*remote, credentials.secrets(), &self.format).await;
+        remote::leave(&*remote).await;
         let verified = verified.map_err(|error| anonymous(error.into(), &credentials))?;
         ensure_whole(&verified.control)?;
         let (config, _) = self.resume(dir, verified.control.preferred())?;
@@ -156,6 +157,9 @@ impl ConnectionSettings {
                     if self.credentials.headers.is_empty() { stored.headers.clone() } else { Vec::new() };
                 Ok((config, self.credentials.clone().or(Credentials { headers, ..stored })))
             }
+            Ok(other) if other.room.is_some() => {
+                Err(Error::OtherRemote(format!("the room {}", other.database)))
+            }
             Ok(other) => {
                 let prefix = other.place().1.map(|prefix| format!("/{prefix}")).unwrap_or_default();
                 Err(Error::OtherRemote(format!("{}/{}{prefix}", other.url, other.database)))
@@ -168,7 +172,8 @@ impl ConnectionSettings {
     /// The user's settings over the plug-in's, over those that the database publishes.
     fn new_config(&self, published: Option<&Fields>) -> Result<Config, Error> {
         let (url, database, node_id) = (self.url.clone(), self.database.clone(), Device::new_node_id()?);
-        let mut config = Config { url, database, node_id, bucket: self.bucket.clone(), ..Config::default() };
+        let (bucket, room) = (self.bucket.clone(), self.room.clone());
+        let mut config = Config { url, database, node_id, bucket, room, ..Config::default() };
         // The user can mend their own settings, but not what another device has published.
         if let Some(published) = published {
             config.adopt(published);
@@ -208,12 +213,15 @@ impl Client {
     /// Makes the empty database a LiveSync database in this format, and uploads the folder.
     pub async fn initialise(&self, format: &Format, observer: &Observer) -> Result<Report, Error> {
         let (Self { peer, rounds, .. }, _lock) = (self, self.rounds.lock().await);
-        let (server, secrets) = (peer.remote().server()?, peer.options().secrets);
-        peer.join(
-            &establish(server, &peer.device(), format, secrets, LockChange::Unlock, rounds.now_ms())
-                .await?
-                .membership,
-        )?;
+        let (device, secrets) = (peer.device(), peer.options().secrets);
+        peer.join(&match peer.remote().central() {
+            Some(server) => {
+                establish(server, &device, format, secrets, LockChange::Unlock, rounds.now_ms())
+                    .await?
+                    .membership
+            }
+            None => Peers::found(format, &secrets)?,
+        })?;
         let round = rounds.begin(observer).await?;
         let report = round.run(Scope::Everything).await?;
         rounds.announce_progress(&round).await?;
@@ -246,11 +254,27 @@ impl Credentials {
                 verified
             }
         };
+        remote::leave(&*remote).await;
         let Format { encrypt, obfuscate, .. } = verified.membership.format;
         if !encrypt && !obfuscate {
             return Err(Error::NotEncrypted);
         }
         Self { passphrase: offered.passphrase, id_key, ..stored }.save(root)
+    }
+}
+
+/// Whether the database exists. One that holds anything but this node's own beginnings is refused.
+async fn exists_empty(remote: &dyn replicator::Remote, node: &str) -> Result<bool, Error> {
+    match remote.control_docs().await {
+        Err(RemoteError::NoDatabase) => Ok(false),
+        Ok(control) if !control.is_free_for(node) => Err(Refusal::NotEmpty.into()),
+        Ok(ControlDocs { milestone: None, info: DatabaseInfo { stray: Some(name), .. }, .. }) => {
+            Err(Error::Precondition(format!(
+                "the bucket has other objects under this prefix, such as {name}, and the plug-in would stop at them; \
+                 give the vault a prefix of its own that ends in a slash"
+            )))
+        }
+        control => Ok(control.map(|_| true)?),
     }
 }
 

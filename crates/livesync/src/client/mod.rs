@@ -123,6 +123,9 @@ impl Client {
             PeerOptions { device, secrets, all_chunks, accepts_unencrypted: config.accept_unencrypted };
         let (peer, settings) =
             (Arc::new(Peer::new(remote, state.clone(), options)), config.reconciler_settings());
+        if let Some(peers) = peer.remote().peers() {
+            peers.attach(&peer, state.clone());
+        }
         let reconciler = Reconciler::new(vault.clone(), state.clone(), settings);
         let (guards, trash) =
             (Arc::new(Guards::new(root.clone(), state.clone())), Arc::new(Trash::new(&root)));
@@ -144,6 +147,11 @@ impl Client {
     /// The vault's folder.
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// Says goodbye to any peers, who would otherwise wait for this device for some seconds.
+    pub async fn leave(&self) {
+        remote::leave(&**self.peer.remote()).await;
     }
 
     /// One round, as the daemon runs it when a watcher or the feed has news.

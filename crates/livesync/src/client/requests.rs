@@ -87,7 +87,7 @@ requests! {
         serves draft(DraftRequest) -> std::path::PathBuf, finish(FinishDraftRequest) -> Report;
     log::Log { catalog, state } serves log(LogRequest) -> Vec<Logged>;
     restore::Restorer { catalog, rounds, settings, state, vault; observer } serves restore(RestoreRequest) -> Restored;
-    usage::Meter { rounds, state; observer } serves usage(UsageRequest) -> Usage;
+    usage::Meter { peer, rounds, state; observer } serves usage(UsageRequest) -> Usage;
     verify::Verifier { rounds, state, vault; observer } serves verify(VerifyRequest) -> Verified;
     repair::Repairer { catalog, peer, root, rounds, state, trash, vault; observer } serves repair(RepairRequest) -> Repaired;
     gc::Collector { peer, rounds, state; observer } serves collect(CollectRequest) -> Collected;

@@ -21,8 +21,10 @@ use crate::environment::{Environment, System};
 pub struct Credentials {
     /// The CouchDB account, or a bucket's access key.
     pub user: Option<String>,
-    /// Its password, or the secret key.
+    /// Its password, the secret key, or a room's passphrase.
     pub password: Option<SecretString>,
+    /// The password of a room's TURN servers.
+    pub turn_password: Option<SecretString>,
     /// The end-to-end passphrase.
     pub passphrase: Option<SecretString>,
     /// The key behind a version 13 database's ids.
@@ -38,6 +40,8 @@ pub struct Credentials {
 struct Stored {
     user: Option<String>,
     password: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    turn_password: Option<String>,
     passphrase: Option<String>,
     id_key: Option<String>,
     headers: Vec<(String, String)>,
@@ -92,10 +96,11 @@ impl Credentials {
             }
             stored = Stored::read(&path)?;
         }
-        let Stored { user, password, passphrase, id_key, headers, jwt, .. } = stored;
+        let Stored { user, password, turn_password, passphrase, id_key, headers, jwt, .. } = stored;
         Ok(Self {
             user,
             password: password.map(SecretString::from),
+            turn_password: turn_password.map(SecretString::from),
             passphrase: passphrase.map(SecretString::from),
             id_key: id_key.as_deref().map(IdKey::from_hex).transpose()?,
             headers,
@@ -112,11 +117,12 @@ impl Credentials {
     /// Writes them.
     pub fn save(&self, root: &Path) -> Result<(), Error> {
         let expose = |secret: SecretString| secret.expose_secret().to_owned();
-        let Self { user, password, passphrase, id_key, headers, jwt } = self.clone();
+        let Self { user, password, turn_password, passphrase, id_key, headers, jwt } = self.clone();
         let stored = Stored {
             kept_as: None,
             user,
             password: password.map(expose),
+            turn_password: turn_password.map(expose),
             passphrase: passphrase.map(expose),
             id_key: id_key.map(|key| key.to_hex()),
             headers,
@@ -150,6 +156,7 @@ impl Credentials {
         Self {
             user: self.user.or(fallback.user),
             password: self.password.or(fallback.password),
+            turn_password: self.turn_password.or(fallback.turn_password),
             passphrase: self.passphrase.or(fallback.passphrase),
             id_key: self.id_key.or(fallback.id_key),
             headers: [fallback.headers, self.headers].concat(),
@@ -178,12 +185,14 @@ impl Credentials {
     /// These, with the address of the database that they open.
     pub(crate) fn for_remote(self, config: &Config) -> RemoteSettings {
         let (url, database, secrets) = (config.url.clone(), config.database.clone(), self.secrets());
-        let Self { user, password, headers: custom_headers, jwt, .. } = self;
+        let Self { user, password, turn_password, headers: custom_headers, jwt, .. } = self;
         let bucket = config.bucket.clone();
         RemoteSettings {
             url,
             database,
             bucket,
+            room: config.room.clone(),
+            turn_password,
             user,
             password,
             custom_headers,
@@ -199,10 +208,13 @@ impl Credentials {
 }
 
 impl From<RemoteSettings> for Credentials {
-    fn from(RemoteSettings { user, password, custom_headers, jwt, secrets, .. }: RemoteSettings) -> Self {
+    fn from(
+        RemoteSettings { user, password, turn_password, custom_headers, jwt, secrets, .. }: RemoteSettings,
+    ) -> Self {
         Self {
             user,
             password,
+            turn_password,
             passphrase: secrets.passphrase,
             id_key: secrets.id_key,
             headers: custom_headers,

@@ -6,7 +6,7 @@ mod text;
 
 use std::path::PathBuf;
 
-use codec::settings::BucketSettings;
+use codec::settings::{BucketSettings, RoomSettings};
 use serde::{Deserialize, Serialize};
 use vault_fs::Selection;
 
@@ -30,13 +30,16 @@ pub struct Config {
     pub node_id: String,
     /// The name under which other devices list this one.
     pub device_name: String,
-    /// The server's base URL, or a bucket's endpoint.
+    /// The server's base URL, or a bucket's endpoint. Peers have none.
     pub url: String,
-    /// The name of the database or the bucket.
+    /// The name of the database, the bucket or the room.
     pub database: String,
     /// Present if the remote is Object Storage. Its keys begin with `s3-`.
     #[serde(flatten)]
     pub bucket: Option<BucketSettings>,
+    /// Present if the remote is other devices.
+    #[serde(flatten)]
+    pub room: Option<RoomSettings>,
     /// How the password is presented.
     pub auth: Auth,
     /// PEM certificates to trust beside the system's, or empty.
@@ -119,6 +122,7 @@ impl Default for Config {
             url: String::new(),
             database: String::new(),
             bucket: None,
+            room: None,
             auth: Auth::default(),
             ca_file: PathBuf::new(),
             timeout: 60,
@@ -167,8 +171,8 @@ impl Config {
         reconciler::Settings {
             max_file_bytes: (self.max_size_mb > 0).then(|| self.max_size_mb.saturating_mul(1 << 20)),
             keep_both: self.conflicts == Conflicts::KeepBoth,
-            // In a bucket a hidden file's name is as safe as any other.
-            expose_hidden_names: self.expose_hidden_names || self.bucket.is_some(),
+            // In a bucket and among peers, a hidden file's name is as safe as any other.
+            expose_hidden_names: self.expose_hidden_names || self.bucket.is_some() || self.room.is_some(),
         }
     }
 }

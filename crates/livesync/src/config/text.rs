@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use codec::settings::{BucketSettings, RemoteSettings};
+use codec::settings::{BucketSettings, RemoteSettings, RoomSettings};
 use datastructure::Fields;
 use serde_json::Value;
 use toml::Spanned;
@@ -16,6 +16,7 @@ use crate::Error;
 const FIXED_KEYS: [&str; 2] = ["format", "node-id"];
 /// These take one of a few words, in any case.
 const KEYWORD_KEYS: [&str; 3] = ["auth", "chunks", "conflicts"];
+const ROOM_LISTS: [&str; 4] = ["accept-peers", "relays", "stun-servers", "turn-servers"];
 
 impl Config {
     /// Reads and checks the settings of the vault at `root`.
@@ -48,6 +49,9 @@ impl Config {
         if table.keys().any(|key| Self::key(key.get_ref()).starts_with("s3-")) {
             config.bucket = Some(BucketSettings::default());
         }
+        if table.keys().any(|key| Self::key(key.get_ref()) == "relays") {
+            config.room = Some(RoomSettings::default());
+        }
         for (written, value) in &table {
             let (key, offset) = (Self::key(written.get_ref()), written.span().start);
             if !seen.insert(key.clone()) {
@@ -64,7 +68,10 @@ impl Config {
         changes.iter().try_for_each(|(key, words)| config.set(key, words))?;
         config.check_patterns()?;
         let required = [("node-id", &config.node_id), ("url", &config.url), ("database", &config.database)];
-        match required.iter().find(|(_, value)| value.is_empty()) {
+        match required
+            .iter()
+            .find(|(key, value)| value.is_empty() && (*key != "url" || config.room.is_none()))
+        {
             Some((key, _)) => Err(Error::Config(format!("{} has no `{key}`", path.display()))),
             None => Ok(config),
         }
@@ -144,16 +151,30 @@ impl Config {
         let mut all = serde_json::json!(self);
         all[key] = match (&all[key], words) {
             (Value::Null, _) => return self.get(key).map(drop),
+            (Value::Array(_), _) if self.room.is_some() && ROOM_LISTS.contains(&key) => {
+                room_list(key, words)?.into()
+            }
             (Value::Array(_), _) => words.iter().filter(|word| !word.is_empty()).cloned().collect(),
             (Value::Bool(_), [word]) => {
                 word.trim().to_lowercase().parse::<bool>().map_err(|_| invalid("true or false"))?.into()
             }
+            (Value::Number(_), [word]) if key == "max-wire-payload" => {
+                let bytes =
+                    word.trim().parse().ok().filter(|bytes| RoomSettings::WIRE_PAYLOAD.contains(bytes));
+                bytes.ok_or_else(|| invalid("a number from 800 to 15360"))?.into()
+            }
             (Value::Number(_), [word]) => {
                 word.trim().parse::<u32>().map_err(|_| invalid("a whole number"))?.into()
             }
+            (_, [word]) if key == "url" && self.room.is_some() => match word.is_empty() {
+                true => "".into(),
+                false => return Err(invalid("nothing among peers, who meet at the `relays`")),
+            },
             (_, [word]) if key == "url" => server_url(word)?.into(),
             (_, [word]) if key == "database" && word.trim().is_empty() => return Err(invalid("a name")),
-            (_, [word]) if key == "s3-prefix" => word.as_str().into(),
+            (_, [word]) if key == "s3-prefix" || (key == "database" && self.room.is_some()) => {
+                word.as_str().into()
+            }
             (_, [word]) if KEYWORD_KEYS.contains(&key) => word.trim().to_lowercase().into(),
             (_, [word]) => word.trim().into(),
             _ => return Err(invalid("one value")),
@@ -167,6 +188,27 @@ impl Config {
 fn check_list(key: &str, patterns: &[String]) -> Result<(), Error> {
     let selection = Selection { only_patterns: patterns.to_vec(), ..Selection::default() };
     selection.check().map_err(|error| Error::Usage(format!("in the setting `{key}`, {error}")))
+}
+
+/// Names lose their stray spaces. Addresses may also be parted by commas, as the plug-in has them.
+fn room_list(key: &str, words: &[String]) -> Result<Vec<String>, Error> {
+    let schemes: &[&str] = match key {
+        "relays" => &["wss://", "ws://"],
+        "stun-servers" => &["stun:"],
+        "turn-servers" => &["turn:", "turns:"],
+        _ => &[],
+    };
+    let items = words.iter().flat_map(|word| word.split(|c| c == ',' && !schemes.is_empty()));
+    let checked = items.map(str::trim).filter(|item| !item.is_empty()).map(|item| {
+        let rest =
+            |scheme: &str| item.get(scheme.len()..).filter(|_| item.to_lowercase().starts_with(scheme));
+        match schemes.iter().find_map(|scheme| Some(format!("{scheme}{}", rest(scheme)?))) {
+            Some(address) => Ok(address),
+            None if schemes.is_empty() => Ok(item.to_owned()),
+            None => Err(Error::Usage(format!("each of the `{key}` begins with {}", schemes.join(" or ")))),
+        }
+    });
+    checked.collect()
 }
 
 fn server_url(typed: &str) -> Result<String, Error> {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use datastructure::Milestone;
+use replicator::peers::Roster;
 use replicator::{Access, LockChange, Peer};
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +34,9 @@ pub struct Devices {
     pub locked: bool,
     /// The most recently seen first.
     pub devices: Vec<DeviceEntry>,
+    /// Takes the place of both where the remote is other devices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub room: Option<Roster>,
 }
 
 /// What a device says of itself. Its texts may hold any character.
@@ -67,6 +71,10 @@ pub(crate) struct Members<'a> {
 
 impl Members<'_> {
     pub async fn devices(&self, DevicesRequest { change }: DevicesRequest) -> Result<Devices, Error> {
+        if let Some(peers) = self.peer.remote().peers().filter(|_| change.is_none()) {
+            let room = Some(peers.look_around(self.rounds.access()).await?);
+            return Ok(Devices { locked: false, devices: Vec::new(), room });
+        }
         let milestone = match change {
             None => self.peer.remote().control_docs().await?.milestone.unwrap_or_default(),
             Some(change) => {
@@ -82,6 +90,7 @@ impl Members<'_> {
     }
 
     pub async fn forget(&self, ForgetRequest { device }: ForgetRequest) -> Result<Devices, Error> {
+        self.peer.remote().server()?;
         self.rounds.ensure_writable()?;
         let _lock = self.rounds.lock().await;
         let round = self.rounds.begin(self.observer).await?;
@@ -122,7 +131,7 @@ impl Members<'_> {
         };
         let mut devices: Vec<_> = nodes.into_iter().map(entry).collect();
         devices.sort_by_key(|device| Reverse(device.last_connected));
-        Devices { locked: milestone.locked, devices }
+        Devices { locked: milestone.locked, devices, room: None }
     }
 }
 

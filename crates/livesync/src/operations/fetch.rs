@@ -191,7 +191,7 @@ impl Source for Joining<'_> {
     }
 
     async fn mark_resolved(&self) -> Result<(), BoxError> {
-        if !self.parts.rounds.pull_only {
+        if !self.parts.rounds.pull_only && self.parts.peer.remote().central().is_some() {
             self.parts
                 .peer
                 .announce(Some(LockChange::MarkResolved), self.parts.rounds.now_ms())
@@ -217,8 +217,17 @@ impl LocalDatabase for Joining<'_> {
     }
 
     async fn reset(&self) -> Result<(), BoxError> {
-        let state = self.parts.state.clone();
-        blocking(move || state.reset()).await
+        let (state, new) = (self.parts.state.clone(), &self.verified.membership);
+        // Under another passphrase, the old documents have the wrong ids.
+        let is_same_vault =
+            state.membership()?.is_some_and(|old| !old.format.encrypt || old.proof == new.proof);
+        match self.parts.peer.remote().peers().filter(|_| is_same_vault) {
+            Some(peers) => {
+                peers.start_over()?;
+                blocking(move || state.reset_in_place()).await
+            }
+            None => blocking(move || state.reset()).await,
+        }
     }
 
     async fn resume_reflection(&self) -> Result<(), BoxError> {

@@ -42,7 +42,9 @@ pub(crate) mod exports {
     pub use super::rekey::{RekeyPlan, RekeyPlanRequest, RekeyReport, RekeyRequest};
     pub use super::repair::{RepairRequest, Repaired, Unrepaired};
     pub use super::restore::{RestoreRequest, Restored};
-    pub use super::share::{AddressFlaw, SharedSettingsRequest, address_flaws, doctor_objects, shareable};
+    pub use super::share::{
+        AddressFlaw, SharedSettingsRequest, address_flaws, doctor_objects, shareable, shared_address,
+    };
     pub use super::status::{ExplainRequest, Explanation, Status, StatusRequest, Unportable};
     pub use super::sync::SyncRequest;
     pub use super::usage::{FileShare, Share, Usage, UsageRequest};

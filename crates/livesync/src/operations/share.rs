@@ -62,6 +62,7 @@ pub fn shareable(config: &Config, credentials: Credentials, mut values: Fields) 
 /// Recent plug-ins run it after an import, whatever the Setup URI says.
 pub fn doctor_objects(settings: &RemoteSettings) -> bool {
     settings.bucket.is_none()
+        && settings.room.is_none()
         && Format::from_tweaks(&settings.values).is_ok_and(|format| {
             format.encrypt
                 && format.obfuscate
@@ -82,11 +83,20 @@ pub enum AddressFlaw {
     /// It is plain HTTP.
     #[error("is not https, which Obsidian on a phone requires")]
     PlainHttp,
+    /// It is a relay without TLS.
+    #[error("is not wss, which Obsidian on a phone may require")]
+    PlainWebSocket,
+}
+
+/// What another device connects to first: the server, or a room's first relay.
+pub fn shared_address(settings: &RemoteSettings) -> &str {
+    settings.room.as_ref().and_then(|room| room.relays.first()).unwrap_or(&settings.url)
 }
 
 /// What would keep the plug-in on another device from connecting with these settings.
 pub fn address_flaws(settings: &RemoteSettings) -> Vec<AddressFlaw> {
-    let is_loopback = Url::parse(&settings.url).is_ok_and(|url| match url.host() {
+    let address = shared_address(settings);
+    let is_loopback = Url::parse(address).is_ok_and(|url| match url.host() {
         Some(Host::Domain(name)) => name.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
         Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
         Some(Host::Ipv6(address)) => address.to_canonical().is_loopback() || address.is_unspecified(),
@@ -96,10 +106,13 @@ pub fn address_flaws(settings: &RemoteSettings) -> Vec<AddressFlaw> {
     let flaws = [
         (is_loopback, AddressFlaw::Loopback),
         (
-            settings.bucket.is_none() && (is_misspelt(&settings.url) || is_misspelt(&settings.database)),
+            settings.bucket.is_none()
+                && settings.room.is_none()
+                && (is_misspelt(&settings.url) || is_misspelt(&settings.database)),
             AddressFlaw::Spelling,
         ),
-        (settings.url.starts_with("http:"), AddressFlaw::PlainHttp),
+        (address.starts_with("http:"), AddressFlaw::PlainHttp),
+        (address.starts_with("ws:"), AddressFlaw::PlainWebSocket),
     ];
     flaws.into_iter().filter_map(|(applies, flaw)| applies.then_some(flaw)).collect()
 }

@@ -87,6 +87,7 @@ enum Use {
 type Uses = HashMap<u64, (Use, u64, usize)>;
 
 pub(crate) struct Meter<'a> {
+    pub peer: &'a replicator::Peer,
     pub rounds: &'a Rounds,
     pub state: &'a Arc<State>,
     pub observer: &'a Observer,
@@ -94,6 +95,7 @@ pub(crate) struct Meter<'a> {
 
 impl Meter<'_> {
     pub async fn usage(&self, _: UsageRequest) -> Result<Usage, Error> {
+        self.peer.remote().server()?;
         let _lock = self.rounds.lock().await;
         let collection = Collection::begin(
             self.rounds,

@@ -1,6 +1,7 @@
 //! The local store as the policy crates see it. `docs/local-state.md` describes what it holds.
 
 mod collected;
+mod feed;
 mod history;
 mod ids;
 mod ledger;
@@ -63,6 +64,20 @@ impl State {
 
     /// Discards every document. The records stay, but none vouches for its file until it has been looked at again.
     pub fn reset(&self) -> Result<(), StorageError> {
+        self.doubt_records()?;
+        for (name, database) in [(METADATA, &self.metadata), (CHUNKS, &self.chunks)] {
+            self.store.delete(name)?;
+            *database.write() = self.store.database(name)?;
+        }
+        self.begin_afresh()
+    }
+
+    /// As [`Self::reset`], but it keeps the documents. Among peers, no other device may have them.
+    pub(crate) fn reset_in_place(&self) -> Result<(), StorageError> {
+        self.doubt_records().and_then(|()| self.begin_afresh())
+    }
+
+    fn doubt_records(&self) -> Result<(), StorageError> {
         let mut shown = Vec::new();
         for (id, mut record) in self.records()? {
             record.synced.iter_mut().for_each(|synced| synced.stat = None);
@@ -71,11 +86,10 @@ impl State {
         }
         self.remember_shown(&shown)?;
         self.set_reconciled_up_to(0)?;
-        self.set_checkpoint(&Seq::start())?;
-        for (name, database) in [(METADATA, &self.metadata), (CHUNKS, &self.chunks)] {
-            self.store.delete(name)?;
-            *database.write() = self.store.database(name)?;
-        }
+        self.set_checkpoint(&Seq::start())
+    }
+
+    fn begin_afresh(&self) -> Result<(), StorageError> {
         // The fetch that follows makes up for whatever the log has lost.
         self.store.dismiss_gaps()?;
         self.store.flush()?;

@@ -171,7 +171,7 @@ impl State {
         tree.try_map(|rev, _| tree.get(rev).map_or(Ok(None), |node| read(&metadata, id, node)))
     }
 
-    fn database_of(&self, id: &DocId) -> Arc<Database> {
+    pub(super) fn database_of(&self, id: &DocId) -> Arc<Database> {
         if id.family() == Family::Chunk { self.chunks() } else { self.metadata() }
     }
 }

@@ -14,6 +14,9 @@ pub struct Report {
     pub problems: Vec<Problem>,
     /// The discarded versions that were kept in `trash/kept`.
     pub kept: Vec<Kept>,
+    /// Where the remote is other devices, those with which the replica is in step. There may be none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peers: Option<Vec<String>>,
 }
 
 impl Report {
@@ -28,7 +31,7 @@ impl Report {
             }
             is_repeat
         });
-        self.problems = later.problems;
+        (self.problems, self.peers) = (later.problems, later.peers);
         self.kept.extend(later.kept);
     }
 }

@@ -127,7 +127,7 @@ impl Outcomes {
         problems.sort_by(|one, other| one.path.cmp(&other.path));
         problems.dedup();
         let actions = take(&mut *self.actions.lock()).into_iter().map(|(path, kind)| Action { path, kind });
-        Report { actions: actions.collect(), problems, kept: self.take_kept() }
+        Report { actions: actions.collect(), problems, kept: self.take_kept(), peers: None }
     }
 
     fn note_action(&self, planned: &Planned) {

@@ -3,10 +3,11 @@ mod hook;
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use livesync::daemon::{self, Event, Live, Options};
-use livesync::{Action, Kept, Problem};
+use livesync::{Action, Kept, Problem, Roster};
 
 use self::hook::Hook;
 use crate::context::Context;
@@ -56,11 +57,13 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
             memory::release();
         }
     });
+    let is_among_peers = livesync::Config::load(&root).is_ok_and(|config| config.room.is_some());
+    let last_roster = is_among_peers.then(Mutex::default);
     let live = Live::new(move |event| {
         activity.send_replace(());
         triggers.note(&event);
         // A reader that has gone away must not stop the syncing.
-        if json { drop(output::json(&event)) } else { log(&event) }
+        if json { drop(output::json(&event)) } else { log(&event, last_roster.as_ref()) }
     });
     let hook = Hook::start(args.hook, root.clone(), triggered, live.clone());
     if let Some(address) = args.metrics {
@@ -72,11 +75,40 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     Ok(outcome.map(|()| Exit::Done)?)
 }
 
-fn log(event: &Event) {
+/// Only what is new since `last`.
+fn log_peers(last: &Roster, now: &Roster) {
+    for peer in now.peers.iter().filter(|peer| peer.online && !last.peers.contains(peer)) {
+        match &peer.failure {
+            Some(failure) => tracing::warn!("{}", safe(failure)),
+            None if peer.syncing => tracing::info!("in step with {}", safe(&peer.name)),
+            None if peer.accepted => tracing::info!("{} is online", safe(&peer.name)),
+            None => tracing::warn!("a peer is waiting; {}", super::devices::how_to_accept(&peer.name)),
+        }
+    }
+    let is_online = |name| now.peers.iter().any(|peer| peer.online && peer.name == name);
+    for peer in last.peers.iter().filter(|peer| peer.online && !is_online(peer.name.clone())) {
+        tracing::info!("{} has left", safe(&peer.name));
+    }
+    for trouble in now.troubles.iter().filter(|trouble| !now.is_cut_off && !last.troubles.contains(trouble)) {
+        tracing::warn!("{}", safe(trouble));
+    }
+}
+
+/// `last_roster` is there if the remote is other devices.
+fn log(event: &Event, last_roster: Option<&Mutex<Roster>>) {
     match event {
+        Event::Peers(now) => {
+            if let Some(mut last) =
+                last_roster.map(|last| last.lock().unwrap_or_else(PoisonError::into_inner))
+            {
+                log_peers(&std::mem::replace(&mut last, now.clone()), now);
+            }
+        }
+        Event::Online if last_roster.is_some() => tracing::info!("online, and ready for peers"),
         Event::Online => tracing::info!("online, and in step with the server"),
         Event::Interrupted { kind, reason, .. } => {
-            let hint = hint(*kind).filter(|_| *kind != livesync::ErrorKind::Unreachable);
+            let hint = hint(*kind)
+                .filter(|_| !matches!(kind, livesync::ErrorKind::Unreachable | livesync::ErrorKind::NoPeer));
             tracing::warn!("not syncing: {}; {}", safe(reason), hint.unwrap_or("it will keep trying"));
         }
         Event::Synced(report) => {

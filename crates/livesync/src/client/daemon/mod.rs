@@ -66,6 +66,10 @@ pub async fn run(
     client.guards.ensure_complete()?;
     loop {
         client.rounds.live.get_or_init(|| live.clone());
+        if client.peer.remote().peers().is_some() {
+            // Nobody is there yet, even if the first round ends before the room is joined.
+            live.note_roster(Default::default());
+        }
         {
             let (socket, settings) = (Socket::bind(root)?, settings_state(root));
             let mut syncing =
@@ -73,15 +77,18 @@ pub async fn run(
             tokio::select! {
                 never = socket.serve(&client, &settings) => match never {},
                 result = &mut syncing => result?,
+                error = stay_among_peers(&client, &live) => return Err(error),
                 () = &mut stop => {
                     // A `cat` or a backup holds no lock, but counts as remote activity.
                     let idle = async { drop(tokio::join!(client.rounds.lock(), client.peer.activity().idle())) };
                     tokio::select! { () = idle => {}, _ = syncing => {}, () = sleep(GRACE) => {} }
+                    client.leave().await;
                     return Ok(client.state.flush()?);
                 }
             }
         }
         // The settings have changed, another copy of the vault has taken this one's place, or the client is spent.
+        client.leave().await;
         drop(client);
         client = loop {
             match open(root, &overrides).await {
@@ -92,6 +99,12 @@ pub async fn run(
             tokio::select! { () = sleep(SOON) => {}, () = &mut stop => return Ok(()) }
         };
     }
+}
+
+/// Keeps the replica in step with each peer that is there, whatever the rounds are doing. It ends only by a failure.
+async fn stay_among_peers(client: &Client, live: &Live) -> Error {
+    let Some(peers) = client.peer.remote().peers() else { return std::future::pending().await };
+    peers.stay(client.rounds.access(), |roster| live.note_roster(roster)).await.into()
 }
 
 async fn open(root: &Path, overrides: &Credentials) -> Result<Arc<Client>, Error> {

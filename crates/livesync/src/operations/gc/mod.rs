@@ -83,6 +83,7 @@ impl Collector<'_> {
         let CollectRequest { consent, history_since, expire_deleted_before, skip_compaction, plan_file } =
             request;
         let dry_run = consent == Consent::DryRun;
+        self.peer.remote().server()?;
         if self.peer.remote().open().lookup().is_none() {
             return Err(Error::NeedsCouchDb);
         }

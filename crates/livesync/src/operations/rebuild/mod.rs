@@ -59,6 +59,7 @@ impl Rebuilder<'_> {
 
     /// The unfinished attempt, or a new one, once the secrets are known to be the database's.
     async fn plan_rebuild(&self) -> Result<Attempt, Error> {
+        self.peer.remote().server()?;
         self.rounds.ensure_writable()?;
         self.guards.setup().check_pause()?;
         let secrets = self.peer.options().secrets;

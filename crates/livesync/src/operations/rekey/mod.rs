@@ -86,6 +86,7 @@ pub(crate) struct Rekeyer<'a> {
 
 impl Rekeyer<'_> {
     pub async fn plan_rekey(&self, request: RekeyPlanRequest) -> Result<RekeyPlan, Error> {
+        self.peer.remote().server()?;
         let _lock = self.rounds.lock().await;
         let mut plan =
             RekeyPlan { resumes: self.unfinished_rekey().await?.is_some(), ..RekeyPlan::default() };
@@ -110,6 +111,7 @@ impl Rekeyer<'_> {
     }
 
     pub async fn rekey(&self, request: RekeyRequest) -> Result<RekeyReport, Error> {
+        self.peer.remote().server()?;
         let _lock = self.rounds.lock().await;
         let (attempt, mut report, old) = match self.unfinished_rekey().await? {
             Some(attempt) => (attempt, Report::default(), None),
