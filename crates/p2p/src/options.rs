@@ -36,7 +36,7 @@ pub struct RoomOptions {
 /// A STUN or TURN server.
 #[derive(Clone, Debug)]
 pub struct IceServer {
-    /// Such as `stun:example.com:3478` or `turn:example.com?transport=tcp`.
+    /// Such as `stun:example.com:3478` or `turn:example.com?transport=tcp`. A `turns:` server is passed over.
     pub url: String,
     /// Empty for STUN.
     pub user: String,
@@ -65,7 +65,7 @@ pub enum Error {
         reason: &'static str,
     },
     /// Only TURN is allowed, and there is no such server.
-    #[error("connections must go through TURN, and no TURN server is set")]
+    #[error("connections must go through TURN, and no turn: server is set (turns: is not supported)")]
     NoTurn,
     /// The lists of servers are too long.
     #[error("at most {MAX_SERVERS} relays and {MAX_SERVERS} STUN or TURN servers can be set")]
@@ -86,7 +86,7 @@ impl RoomOptions {
         for server in &self.ice_servers {
             channel::check(server).map_err(|reason| Error::IceServer { url: server.url.clone(), reason })?;
         }
-        let is_turn = |server: &IceServer| server.url.trim().to_ascii_lowercase().starts_with("turn");
+        let is_turn = |server: &IceServer| server.url.trim().to_ascii_lowercase().starts_with("turn:");
         ensure(!self.turn_only || self.ice_servers.iter().any(is_turn), Error::NoTurn)?;
 
         let mut relays = Vec::new();

@@ -209,4 +209,4 @@ impl Session<'_> {
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

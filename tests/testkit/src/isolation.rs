@@ -17,11 +17,6 @@ pub fn loopback_only(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// Whether this process was started by [`loopback_only`].
-pub fn is_loopback_only() -> bool {
-    env::var_os(MARK).is_some()
-}
-
 /// Runs the calling test again, alone, in a process with a namespace of its own. Begin the test with it:
 ///
 /// ```no_run
@@ -39,7 +34,7 @@ pub fn is_loopback_only() -> bool {
 /// If the test fails there, or no namespace can be made.
 #[must_use]
 pub fn ran_in_loopback_only() -> bool {
-    if is_loopback_only() {
+    if env::var_os(MARK).is_some() {
         return false;
     }
     let thread = thread::current();

@@ -18,7 +18,7 @@ mod s3_double;
 pub mod vault;
 
 pub use couch::{Couch, escaped};
-pub use isolation::{is_loopback_only, loopback_only, ran_in_loopback_only};
+pub use isolation::{loopback_only, ran_in_loopback_only};
 pub use node::{Cluster, Node};
 pub use process::{Running, free_port, livesync, wait_until};
 pub use s3::{Bucket, S3Server};

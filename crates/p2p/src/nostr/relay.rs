@@ -179,3 +179,6 @@ impl Drop for Seat {
         self.relay.0.lock().present.remove(&self.number);
     }
 }
+
+#[cfg(test)]
+mod tests;

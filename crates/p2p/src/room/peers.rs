@@ -223,3 +223,6 @@ impl Peers {
         while self.tasks.join_next().await.is_some() {}
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -26,7 +26,7 @@ impl Channel for Script {
     }
 }
 
-struct Agreeable;
+pub(crate) struct Agreeable;
 
 #[async_trait]
 impl Handler for Agreeable {

@@ -17,6 +17,7 @@ use super::v27::Room;
 use super::{Handshake, Meeting, Role, Signalling, Step, Violation, sha256};
 use crate::random::{self, BASE62};
 
+const DRAWS: usize = 2048;
 const UNPROVEN: Violation = Violation("it did not prove its identity");
 
 /// We use one key for both the peer and its user.
@@ -28,13 +29,20 @@ pub(super) struct Identity {
 }
 
 impl Identity {
+    /// The largest id of many, since the smaller id offers. The official CLI opens no channel on our offer: its WebRTC
+    /// starts SCTP only as the offerer, and ours only as the DTLS client, which that one never lets it be. So the CLI
+    /// fails to connect in one run of [`DRAWS`], and browsers always connect.
     pub fn new() -> Self {
         let (algorithm, random) = (&ECDSA_P256_SHA256_FIXED_SIGNING, SystemRandom::new());
-        let key =
-            EcdsaKeyPair::generate_pkcs8(algorithm, &random).expect("the system has a source of randomness");
-        let key = EcdsaKeyPair::from_pkcs8(algorithm, key.as_ref(), &random).expect("the key was just made");
-        let (x, y) = key.public_key().as_ref()[1..].split_at(32);
-        let public = format!("{}.{}", BASE64.encode(x), BASE64.encode(y));
+        let draw = || {
+            let pair = EcdsaKeyPair::generate_pkcs8(algorithm, &random);
+            pair.expect("the system has a source of randomness")
+        };
+        // The document ends with the public key, and parsing it would double the cost.
+        let best = (0..DRAWS).map(|_| draw()).max_by_key(|pair| peer_id(&compact(pair.as_ref())));
+        let key = EcdsaKeyPair::from_pkcs8(algorithm, best.unwrap_or_else(draw).as_ref(), &random);
+        let key = key.expect("the key was just made");
+        let public = compact(key.public_key().as_ref());
         Self { peer_id: peer_id(&public), public, key }
     }
 
@@ -48,6 +56,12 @@ impl Identity {
             }
         }
     }
+}
+
+/// The point that `bytes` end with.
+fn compact(bytes: &[u8]) -> String {
+    let (x, y) = bytes[bytes.len() - 64..].split_at(32);
+    format!("{}.{}", BASE64.encode(x), BASE64.encode(y))
 }
 
 fn peer_id(public: &str) -> String {
@@ -194,5 +208,66 @@ impl Handshake for Introduction {
 
     fn hear(&mut self, body: &[u8]) -> Result<Step, Violation> {
         serde_json::from_slice(body).ok().and_then(|message| self.advance(message)).ok_or(UNPROVEN)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trystero::v25::tests::options;
+
+    /// Runs the handshake, changing the message of one step on its way. Gives the step that was refused.
+    fn refused_step(
+        rooms: &[Arc<Room>; 2],
+        changed: u8,
+        change: impl Fn(&mut serde_json::Value),
+    ) -> Option<u8> {
+        let sdp = |side: usize| format!("v=0\r\na=fingerprint:sha-256 A{side}\r\n");
+        let mut sides = [0, 1].map(|side| {
+            let peer = rooms[1 - side].own_id().to_owned();
+            Introduction::new(
+                rooms[side].clone(),
+                Meeting { peer, own_sdp: sdp(side), peer_sdp: sdp(1 - side) },
+            )
+        });
+        let mut said = sides[0].opening();
+        for step in 1..=3 {
+            let mut message: serde_json::Value = serde_json::from_str(&said.unwrap()).unwrap();
+            if step == changed {
+                change(&mut message);
+            }
+            let Ok(heard) = sides[usize::from(step % 2)].hear(message.to_string().as_bytes()) else {
+                return Some(step);
+            };
+            assert_eq!(heard.has_passed, step > 1);
+            said = heard.reply;
+        }
+        None
+    }
+
+    #[test]
+    fn only_the_owner_of_an_id_and_of_the_certificate_passes() {
+        let mut rooms = [(); 2].map(|()| Arc::new(Room::new(&options(&crate::vectors()["rooms"][0]))));
+        rooms.sort_by_key(|room| room.own_id().to_owned());
+        assert!(rooms[0].own_id() > "z", "the ids are among the largest");
+        assert_eq!(refused_step(&rooms, 0, |_| {}), None);
+        let (other_key, other_signature) =
+            (json!(rooms[1].identity.public), json!(rooms[0].identity.sign("")));
+        for (step, member, value, refused) in [
+            (1, "pk", &other_key, 1),
+            (1, "uk", &other_key, 1),
+            (1, "dtls", &json!(["sha-256 ff"]), 1),
+            (1, "__trystero_id", &json!(3), 1),
+            (1, "n", &json!("another nonce"), 2),
+            (2, "ps", &other_signature, 2),
+            (3, "ps", &other_signature, 3),
+            (3, "us", &other_signature, 3),
+        ] {
+            assert_eq!(
+                refused_step(&rooms, step, |message| message[member] = value.clone()),
+                Some(refused),
+                "{member}"
+            );
+        }
     }
 }
