@@ -22,7 +22,8 @@ enum Chore {
     Contracts,
     /// Run the end-to-end tests against a real CouchDB.
     E2e(e2e::Options),
-    /// Have PouchDB replicate through the embedded server, from Node and from Chromium.
+    /// Have PouchDB replicate through the embedded server, from Node and from Chromium, and have Chromium sync with
+    /// the daemon as a peer.
     Interop(interop::Options),
     /// Play simulated devices through edits, crashes and syncs, and check that each note ends as its users meant it.
     Sim(sim::Options),

@@ -4,5 +4,5 @@ import globals from "globals";
 export default [
   js.configs.recommended,
   { languageOptions: { globals: globals["shared-node-browser"] } },
-  { files: ["page.js"], languageOptions: { globals: { ...globals.browser, PouchDB: "readonly" } } },
+  { files: ["page.js", "peer-page.js"], languageOptions: { globals: { ...globals.browser, PouchDB: "readonly" } } },
 ];

@@ -1,4 +1,4 @@
-//! PouchDB, which official peers are built on, against `livesync serve`.
+//! PouchDB, which official peers are built on, against `livesync serve`; and their Trystero against the daemon.
 
 use std::fs;
 use std::path::Path;
@@ -42,10 +42,14 @@ pub fn run(options: &Options) -> Result<()> {
     ))?;
     cargo::run(&mut tool("npm", "run --silent check"))?;
 
-    let server = Server::embedded(&cargo::build("livesync", "dev")?)?;
+    let binary = cargo::build("livesync", "dev")?;
+    let server = Server::embedded(&binary)?;
     cargo::run(tool("node", "in-node.js").env("SERVER_URL", server.couch.url()))?;
     let Some(browser) = browser else { return Ok(()) };
-    cargo::run(tool("node", "in-browser.js").env("SERVER_URL", server.couch.url()).env("BROWSER", browser))
+    cargo::run(tool("node", "in-browser.js").env("SERVER_URL", server.couch.url()).env("BROWSER", browser))?;
+
+    let mut peers = testkit::loopback_only("node");
+    cargo::run(peers.arg("with-peers.js").current_dir(WORK).env("LIVESYNC", binary).env("BROWSER", browser))
 }
 
 fn tool(program: &str, arguments: &str) -> Command {
