@@ -29,6 +29,11 @@ use crate::{IceServer, RoomOptions};
 const ADDRESSES: [&str; 3] = ["0.0.0.0:0", "[::]:0", "127.0.0.1:0"];
 const LABEL: &str = "data";
 const SEND_BUFFER: usize = 1 << 20;
+/// How much may be on its way to us. It is about what a socket holds, and allows 5 MB/s at a round trip of 50 ms.
+const WINDOW: u32 = 256 << 10;
+/// The bounds on waiting for an acknowledgement, as in browsers.
+const FIRST_RESEND: Duration = Duration::from_millis(400);
+const LATEST_RESEND: Duration = Duration::from_secs(3);
 /// How long a description waits for its candidates. Official peers drop those that follow it too closely.
 const GATHERING: Duration = Duration::from_millis(300);
 /// A peer that is silent for twice this long is gone.
@@ -71,6 +76,10 @@ impl Rtc {
         let settings = SettingEngineBuilder::new()
             .with_multicast_dns_mode(multicast)
             .with_include_loopback_candidate(true)
+            // By default, each burst that overflows the peer's socket would stall the link for a second.
+            .with_sctp_max_receive_buffer_size(WINDOW)
+            .with_sctp_rack_tlp(true)
+            .with_sctp_rto(FIRST_RESEND, FIRST_RESEND, LATEST_RESEND)
             // Without a filter, a wildcard that matches no interface would itself become a candidate.
             .with_ip_filter(|address| !address.is_unspecified())
             .with_ice_timeouts(Some(SILENCE), Some(SILENCE), None)
