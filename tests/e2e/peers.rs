@@ -148,6 +148,16 @@ fn a_daemon_carries_changes_between_devices_that_are_never_online_together() {
     phone.sync();
     await_arrival(&phone, &hub, &note(2));
     assert_eq!(hub.text(&note(2)), note_text(2));
+
+    // A mass deletion waits for consent on each side.
+    let all = hub.paths();
+    all.iter().for_each(|path| phone.remove(path));
+    let each = |cause| all.iter().map(|path| (path.as_str(), cause)).collect::<Vec<_>>();
+    phone.run(&["sync", "--json"]).reports(&each("deletion_held"));
+    phone.run(&["sync", "--allow-deletions"]).succeeds();
+    eventually("the hub holds it", || hub.run(&["status", "--json"]).problems().len() == all.len());
+    hub.run(&["status", "--json"]).reports(&each("removal_held"));
+    assert_eq!(hub.paths(), all);
 }
 
 #[test]
@@ -188,7 +198,12 @@ fn two_devices_that_each_sync_once_exchange_their_changes() {
     let room = Room::open();
     let [a, b] = ["a", "b"].map(|name| room.device(name));
     join(&a, "init", &["b"]).succeeds();
-    join(&b, "init", &["a"]).succeeds();
+    let (file, relays) = (room.folder.path().join("data.json"), format!("ws://{RELAY}"));
+    let settings = json!({
+        "remoteType": "ONLY_P2P", "P2P_roomID": "Our room", "P2P_passphrase": ROOM_PASSPHRASE, "P2P_relays": relays,
+    });
+    fs::write(&file, settings.to_string()).unwrap();
+    join(&b.clone().via(file.display()), "init", &["a"]).succeeds();
     a.write("Short.md", "short");
     (0..NOTES).for_each(|number| b.write(&note(number), note_text(number)));
     std::thread::scope(|threads| {

@@ -192,6 +192,11 @@ impl Format {
         .find_map(|(key, ours, theirs)| (ours != theirs).then_some(key))
     }
 
+    /// Whether the passphrase decides content or ids.
+    pub fn uses_passphrase(&self) -> bool {
+        self.encrypt || self.obfuscate
+    }
+
     /// Whether the ids of files come from an id key.
     pub fn has_keyed_ids(&self) -> bool {
         self.uses_id_key() && self.obfuscate

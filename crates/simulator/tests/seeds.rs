@@ -12,6 +12,9 @@ fn a_seed_replays_step_for_step() {
     for seed in 100..105 {
         assert_eq!(simulator::run(seed).trace, simulator::run(seed).trace);
     }
+    for seed in 0..2 {
+        assert_eq!(simulator::run_among_peers(seed).trace, simulator::run_among_peers(seed).trace);
+    }
 }
 
 #[test]

@@ -220,7 +220,7 @@ impl LocalDatabase for Joining<'_> {
         let (state, new) = (self.parts.state.clone(), &self.verified.membership);
         // Under another passphrase, the old documents have the wrong ids.
         let is_same_vault =
-            state.membership()?.is_some_and(|old| !old.format.encrypt || old.proof == new.proof);
+            state.membership()?.is_some_and(|old| !old.format.uses_passphrase() || old.proof == new.proof);
         match self.parts.peer.remote().peers().filter(|_| is_same_vault) {
             Some(peers) => {
                 peers.start_over()?;

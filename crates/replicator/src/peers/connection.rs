@@ -54,7 +54,7 @@ impl PeerConnection {
         }
         let is_fatal = self.has_met.load(Ordering::Relaxed) && !self.has_pulled.load(Ordering::Relaxed);
         let fatal = is_fatal.then(|| failures.pop().unwrap_or(RemoteError::NoPeer(Vec::new())));
-        failures.iter().for_each(|failure| tracing::warn!("{}", failure.to_string().escape_debug()));
+        failures.iter().for_each(warn);
         fatal.map_or(Ok(()), |failure| Err(failure.into()))
     }
 
@@ -76,6 +76,12 @@ impl PeerConnection {
             tokio::time::sleep(LAST_ANSWER).await;
         }
     }
+}
+
+/// The message quotes a peer, whose control codes must not reach a terminal.
+fn warn(failure: &impl ToString) {
+    let spelt = |c: char| if c.is_ascii_graphic() { c.into() } else { c.escape_debug().to_string() };
+    tracing::warn!("{}", failure.to_string().chars().map(spelt).collect::<String>());
 }
 
 #[async_trait]
@@ -129,7 +135,7 @@ impl Connection for PeerConnection {
         if self.drives() && session.access == Access::Write {
             for guest in self.shared.present() {
                 if let Err(failure) = self.shared.offer(&guest).await {
-                    tracing::warn!("{}", failure.to_string().escape_debug());
+                    warn(&failure);
                 }
             }
             if self.shared.is_visiting() {

@@ -31,7 +31,7 @@ pub(crate) struct Greeting {
 impl Greeting {
     /// Refuses secrets that are not the peer's, and tells whether it bears all of them out.
     pub(crate) fn prove(&self, secrets: &Secrets) -> Result<bool, Refusal> {
-        let needs_none = !self.format.encrypt && self.has_passphrase_of(&Secrets::default());
+        let needs_none = !self.format.uses_passphrase() && self.has_passphrase_of(&Secrets::default());
         if !needs_none && !self.has_passphrase_of(secrets) {
             return Err(Refusal::WrongPassphrase);
         }

@@ -268,7 +268,7 @@ impl Home {
     fn keys(&self) -> Result<(Format, Secrets), Error> {
         let (Membership { format, proof, .. }, secrets) =
             (self.member.membership()?, self.member.options().secrets);
-        if format.encrypt && proof.is_some_and(|proof| proof != fingerprint(&secrets, None)) {
+        if format.uses_passphrase() && proof.is_some_and(|proof| proof != fingerprint(&secrets, None)) {
             Codec::new(format, secrets, None).map_err(Refusal::from)?;
             return Err(Refusal::WrongPassphrase.into());
         }

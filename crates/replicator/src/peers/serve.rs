@@ -19,7 +19,7 @@ use super::{Home, Shared, greeting};
 use crate::admission::version_info;
 use crate::control::fields;
 use crate::task::blocking;
-use crate::{Error, StorageError};
+use crate::{Error, Refusal, StorageError};
 
 const MOST_ROWS: usize = 10_000;
 const MOST_ANSWER_BYTES: usize = 30 << 20;
@@ -43,7 +43,10 @@ impl From<&str> for Declined {
 
 impl From<Error> for Declined {
     fn from(error: Error) -> Self {
-        Self(error.to_string())
+        match error {
+            Error::Refused(Refusal::NotJoined) => "it is still joining the vault".into(),
+            error => Self(error.to_string()),
+        }
     }
 }
 
@@ -117,7 +120,7 @@ impl Shared {
         };
         Ok(match method {
             wire::TWEAKS => {
-                let is_in_use = format.encrypt || format.obfuscate || guest.standing().has_passphrase;
+                let is_in_use = format.uses_passphrase() || guest.standing().has_passphrase;
                 let secrets = if is_in_use { secrets } else { Secrets::default() };
                 raw(&greeting::tweaks(&format, &secrets, &first::<String>(args)?, (self.options.clock)()))
             }
