@@ -57,7 +57,7 @@ fn answer(path: &str, health: &Health) -> Response<String> {
             (
                 status,
                 "application/json",
-                format!("{}\n", serde_json::json!(Health { reason: None, ..health.clone() })),
+                format!("{}\n", serde_json::json!(Health { reason: None, room: None, ..health.clone() })),
             )
         }
         "/metrics" => (StatusCode::OK, "text/plain; version=0.0.4", metrics(health)),
