@@ -28,6 +28,8 @@ use crate::{IceServer, RoomOptions};
 /// The wildcards stand for each interface but loopback.
 const ADDRESSES: [&str; 3] = ["0.0.0.0:0", "[::]:0", "127.0.0.1:0"];
 const LABEL: &str = "data";
+/// One is used. What a peer sends on any other is kept unread, up to a limit for each.
+const MAX_STREAMS: u16 = 4;
 const SEND_BUFFER: usize = 1 << 20;
 /// How much may be on its way to us. It is about what a socket holds, and allows 5 MB/s at a round trip of 50 ms.
 const WINDOW: u32 = 256 << 10;
@@ -76,6 +78,7 @@ impl Rtc {
         let settings = SettingEngineBuilder::new()
             .with_multicast_dns_mode(multicast)
             .with_include_loopback_candidate(true)
+            .with_sctp_max_inbound_streams(MAX_STREAMS)
             // By default, each burst that overflows the peer's socket would stall the link for a second.
             .with_sctp_max_receive_buffer_size(WINDOW)
             .with_sctp_rack_tlp(true)

@@ -77,7 +77,8 @@ impl Peers {
         }
 
         let Some(text) = signalling.open(part, peer, offer_id, sealed) else {
-            if is_new_offer && signalling.resists_guessing() && !self.troubles.contains_key(peer) {
+            let is_news = self.troubles.len() < MAX_REMEMBERED && !self.troubles.contains_key(peer);
+            if is_new_offer && is_news && signalling.resists_guessing() {
                 // The peer cannot open this either, and so learns why it gets no answer.
                 let _ =
                     self.common.outbox.send(Signal::sealed(&**signalling, peer, offer_id, Part::Answer, ""));

@@ -78,6 +78,23 @@ async fn a_known_id_with_a_new_offer_replaces_its_link_and_an_old_offer_does_not
 }
 
 #[tokio::test]
+async fn unreadable_offers_get_few_replies_and_none_under_the_weak_key() {
+    let replies = signallings(&room(), v25::new_id()).into_iter().map(|signalling| {
+        let mut side = Side::new(&signalling);
+        for number in 0..200 {
+            let offer = format!(r#"{{"peerId":"{number:020}","offerId":"{number}","offer":"noise"}}"#);
+            side.peers.hear(&signalling, Signal::parse(&offer).unwrap());
+        }
+        assert_eq!(
+            side.peers.state(),
+            RoomState { troubles: vec![Trouble::WrongPassphrase], ..RoomState::default() }
+        );
+        side.said.len()
+    });
+    assert_eq!(Vec::from_iter(replies), [0, MAX_REMEMBERED]);
+}
+
+#[tokio::test]
 async fn a_crowd_of_announcements_costs_little() {
     if testkit::ran_in_loopback_only() {
         return;
