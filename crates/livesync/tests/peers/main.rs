@@ -178,6 +178,7 @@ impl Environment for Clock {
 struct Device {
     client: Client,
     host: Arc<OnceLock<Host>>,
+    peers: Arc<Peers>,
     folder: TempDir,
 }
 
@@ -195,6 +196,7 @@ impl Device {
             clock: Arc::new(|| NOW_MS),
         };
         let peers = Peers::new(Box::new(FixedRoom(host.clone(), watch::Sender::new(attendance))), options);
+        let peers = Arc::new(peers);
         peers.listen().unwrap();
         let client = Client::assemble(Parts {
             root: folder.path().to_owned(),
@@ -202,10 +204,10 @@ impl Device {
             secrets,
             state: State::new(Store::on(Arc::new(Memory::default())).unwrap()).unwrap(),
             vault: Arc::new(Folder::open(folder.path(), Selection::default()).unwrap()),
-            remote: Arc::new(peers),
+            remote: peers.clone(),
             environment: Arc::new(Clock),
         });
-        Self { client: client.unwrap(), host, folder }
+        Self { client: client.unwrap(), host, peers, folder }
     }
 
     /// The first device of a vault without encryption.

@@ -80,3 +80,23 @@ async fn a_peer_that_is_ahead_of_all_that_it_was_given_loses_its_mark() {
     assert!(device.feed(&ahead).await.unwrap_err().contains("restored from an older copy"));
     assert_eq!(device.ask("gamma", "db.get", json!([MARK])).await, Some(Err("missing".to_owned())));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_daemon_lets_an_official_peer_finish_its_own_pull_before_asking_for_one() {
+    let (peer, _) = Official::default().peer();
+    let device = Device::founder(&peer).await;
+    let from: Arc<dyn Link> = peer.clone();
+    let pulling = async {
+        for _ in 0..5 {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            device.host.get().unwrap().answer(from.clone(), "db.info", Vec::new()).await;
+        }
+        let meanwhile = peer.take_calls("legacy/reqSync").len();
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        (meanwhile, peer.take_calls("legacy/reqSync").len())
+    };
+    tokio::select! {
+        error = device.peers.stay(replicator::Access::Write, drop) => panic!("{error}"),
+        requests = pulling => assert_eq!(requests, (0, 1)),
+    }
+}

@@ -17,6 +17,9 @@ use crate::{Access, Error, RemoteError};
 const POLL: Duration = Duration::from_secs(2);
 /// The same for one that announces its changes. Official peers leave some out.
 const BROADCASTER_POLL: Duration = Duration::from_secs(30);
+/// An official peer that has just come may be about to pull by itself, as the CLI's `p2p-sync` is. That pull fails if
+/// one that we asked for is under way, so we first ask once the peer has been silent for this long.
+const HEAD_START: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 
@@ -53,11 +56,14 @@ impl Peers {
 
 /// Serves one peer for as long as it is there.
 async fn attend(shared: Arc<Shared>, guest: Arc<Guest>, access: Access) {
-    let (mut retry, mut poll) = (FIRST_RETRY, None);
+    let (mut retry, mut poll, arrived) = (FIRST_RETRY, None, Instant::now());
     loop {
         let standing = guest.standing();
         let is_due = standing.pulled_at.is_none() || standing.has_announced;
         let pulled = if is_due { shared.pull(&guest, &drop).await } else { Ok(()) };
+        if access == Access::Write && guest.standing().is_official && standing.told == 0 {
+            silence(&guest, arrived, HEAD_START).await;
+        }
         let offered = if access == Access::Write { shared.offer(&guest).await } else { Ok(()) };
         if pulled.is_err() || offered.is_err() {
             sleep(retry).await;
@@ -96,19 +102,21 @@ impl Shared {
     }
 }
 
+/// Ends once `guest` has made no request for `length`, counted from `since` at the earliest.
+async fn silence(guest: &Guest, since: Instant, length: Duration) {
+    let deadline = || guest.standing().last_request.max(since) + length;
+    while Instant::now() < deadline() {
+        sleep_until(deadline()).await;
+    }
+}
+
 /// A pull may take any time, so the wait ends only once the peer has stopped asking for things.
 async fn request_pull(guest: &Guest) -> Result<(), RemoteError> {
-    let (link, began) = (guest.link(), Instant::now());
-    let silence = async {
-        let deadline = || guest.standing().last_request.max(began) + guest.timeout;
-        while Instant::now() < deadline() {
-            sleep_until(deadline()).await;
-        }
-    };
+    let link = guest.link();
     let answer = tokio::select! {
         biased;
         answer = link.call(wire::SYNC, guest.me(), None) => answer.map_err(|error| guest.lost(&error))?,
-        () = silence => return Err(guest.lost(&"it did not pull in time")),
+        () = silence(guest, Instant::now(), guest.timeout) => return Err(guest.lost(&"it did not pull in time")),
     };
     let answer: Value = guest.parse(wire::SYNC, answer)?;
     if answer["ok"] == true || answer["status"] == "completed" {

@@ -42,6 +42,8 @@ pub(super) struct Standing {
     pub offer_failure: Option<String>,
     /// Whether it is here for one sync, at the end of which it asks to be pulled from.
     pub is_visiting: bool,
+    /// Whether it is another client than this one.
+    pub is_official: bool,
     pub has_asked_for_a_pull: bool,
     pub last_request: Instant,
     /// The mark that its pull began with.
@@ -67,6 +69,7 @@ impl Guest {
             pull_failure: None,
             offer_failure: None,
             is_visiting: false,
+            is_official: false,
             has_asked_for_a_pull: false,
             last_request: Instant::now(),
             mark: None,

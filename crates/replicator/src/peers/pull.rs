@@ -60,7 +60,8 @@ impl Shared {
         guest.standing.lock().has_announced = false;
         let outcome = async {
             let (home, info) = (self.home()?, self.admit(guest).await?);
-            guest.standing.lock().is_visiting = info.visiting;
+            guest.standing.lock().is_visiting = info.visiting == Some(true);
+            guest.standing.lock().is_official = info.visiting.is_none();
             let _finite = home.activity.finite_replication();
             self.read_feed(guest, Checkpoint::open(home, guest, &info.db_name).await?, progress).await?;
             Ok::<_, Error>(info.update_seq)

@@ -126,7 +126,7 @@ impl Shared {
             }
             wire::INFO => {
                 let (db_name, update_seq) = (home.database_name(), home.end().number());
-                raw(&Info { db_name, update_seq, visiting: self.is_visiting() })
+                raw(&Info { db_name, update_seq, visiting: Some(self.is_visiting()) })
             }
             wire::GET => {
                 let id: String = first(args)?;

@@ -38,9 +38,9 @@ pub fn raw(value: &impl Serialize) -> Box<RawValue> {
 pub struct Info {
     pub db_name: String,
     pub update_seq: u64,
-    /// Only this client sends it: the peer is here for one sync, and will ask to be pulled from before it leaves.
+    /// Only this client sends it: whether the peer is here for one sync, and will ask to be pulled from before it leaves.
     #[serde(default)]
-    pub visiting: bool,
+    pub visiting: Option<bool>,
 }
 
 #[derive(Serialize, Deserialize)]
