@@ -39,6 +39,8 @@ mod network;
 #[cfg(all(feature = "p2p", target_os = "linux"))]
 mod peers;
 mod plugin;
+#[cfg(all(feature = "p2p", target_os = "linux"))]
+mod relay;
 mod scripts;
 mod six_crates;
 mod stale;

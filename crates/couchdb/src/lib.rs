@@ -32,3 +32,4 @@ mod tls;
 
 pub use connect::Proxy;
 pub use database::{Database, Options, OptionsError};
+pub use tls::config as tls_config;

@@ -11,7 +11,7 @@ use rustls::{CertificateError, ClientConfig, InvalidMessage, RootCertStore};
 use crate::OptionsError;
 
 /// Trusts the system's roots, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name, and those of `ca_file` too.
-pub(crate) fn config(ca_file: Option<&Path>) -> Result<ClientConfig, OptionsError> {
+pub fn config(ca_file: Option<&Path>) -> Result<ClientConfig, OptionsError> {
     let (mut roots, system) = (RootCertStore::empty(), rustls_native_certs::load_native_certs());
     roots.add_parsable_certificates(system.certs);
     if let Some(path) = ca_file {

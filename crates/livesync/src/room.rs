@@ -45,11 +45,16 @@ impl WebRtcRoom {
         let stun = room.stun_servers.iter().map(|url| server(url, "", "".into()));
         let turn_password = credentials.turn_password.clone().unwrap_or_default();
         let turn = room.turn_servers.iter().map(|url| server(url, &room.turn_user, turn_password.clone()));
+        let ca_file = Some(config.ca_file.as_path()).filter(|path| !path.as_os_str().is_empty());
+        let needs_tls = room.relays.iter().any(|relay| relay.trim().to_ascii_lowercase().starts_with("wss:"));
+        let tls = needs_tls.then(|| couchdb::tls_config(ca_file).map(Arc::new)).transpose();
+        let tls = tls.map_err(|error| Error::Options(error.into()))?;
         let options = RoomOptions {
             app_id: room.app_id.clone(),
             room: config.database.clone(),
             passphrase,
             relays: room.relays.clone(),
+            tls,
             ice_servers: stun.chain(turn).collect(),
             turn_only: room.turn_only,
             multicast: room.multicast,

@@ -1,3 +1,6 @@
+use std::sync::Arc;
+
+use rustls::ClientConfig;
 use secrecy::SecretString;
 use url::Url;
 
@@ -19,6 +22,8 @@ pub struct RoomOptions {
     pub passphrase: SecretString,
     /// `ws://` or `wss://` addresses. One that works is enough.
     pub relays: Vec<String>,
+    /// Which certificates to trust. Only `wss://` relays need it.
+    pub tls: Option<Arc<ClientConfig>>,
     /// STUN and TURN servers. Without any, only peers that can reach each other directly connect.
     pub ice_servers: Vec<IceServer>,
     /// Connect only through TURN.
@@ -56,6 +61,9 @@ pub enum Error {
     /// This relay, counted from 1, has no WebSocket address. The address is left out, as it may hold a secret.
     #[error("the address of relay {0} is not of the form wss://HOST or ws://HOST:PORT")]
     RelayAddress(usize),
+    /// A relay is `wss://`, and [`RoomOptions::tls`] is not given.
+    #[error("no certificate authority is known for a wss:// relay")]
+    NoTls,
     /// A STUN or TURN server is unusable.
     #[error("the STUN or TURN server {url:?} is unusable: {reason}")]
     IceServer {
@@ -93,6 +101,7 @@ impl RoomOptions {
         for (index, address) in self.relays.iter().enumerate() {
             let url = Url::parse(address).ok().filter(|url| matches!(url.scheme(), "ws" | "wss"));
             let url = url.ok_or(Error::RelayAddress(index + 1))?;
+            ensure(url.scheme() == "ws" || self.tls.is_some(), Error::NoTls)?;
             if !relays.contains(&url) {
                 relays.push(url);
             }

@@ -36,6 +36,7 @@ fn options(name: &str) -> RoomOptions {
         room: "部屋".into(),
         passphrase: "room secret".into(),
         relays: vec![format!("ws://{RELAY}")],
+        tls: None,
         ice_servers: Vec::new(),
         turn_only: false,
         multicast: false,

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
-use rustls::crypto::CryptoProvider;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::sync::{broadcast, mpsc};
@@ -42,6 +41,7 @@ pub(crate) enum News {
 pub(crate) struct Client {
     pub index: usize,
     pub url: Url,
+    pub tls: Option<Arc<ClientConfig>>,
     pub topics: Vec<Topic>,
     pub outbox: broadcast::Sender<Note>,
     pub news: mpsc::Sender<News>,
@@ -119,26 +119,11 @@ impl Client {
     }
 
     async fn dial(&self) -> Result<Socket, Loss> {
-        let connector = match self.url.scheme() {
-            "wss" => Connector::Rustls(Arc::new(tokio::task::spawn_blocking(tls).await??)),
-            _ => Connector::Plain,
-        };
+        let connector = self.tls.clone().map_or(Connector::Plain, Connector::Rustls);
         Ok(connect_async_tls_with_config(self.url.as_str(), Some(socket_limits()), true, Some(connector))
             .await?
             .0)
     }
-}
-
-/// Trusts the system's roots, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
-#[allow(deprecated, reason = "only because ring has no post-quantum key exchange")]
-fn tls() -> Result<ClientConfig, rustls::Error> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    // rustls's own choice of a provider panics in a build that has two.
-    let provider = CryptoProvider::get_default().cloned();
-    let provider = provider.unwrap_or_else(|| rustls::crypto::ring::default_provider().into());
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
 async fn send(socket: &mut Socket, message: Message) -> Result<(), Loss> {

@@ -88,8 +88,8 @@ async fn attend(
     let mut clients = JoinSet::new();
     for (index, url) in urls.iter().cloned().enumerate() {
         let topics = listened.iter().map(|(topic, _)| topic.clone()).collect();
-        clients
-            .spawn(Client { index, url, topics, outbox: common.outbox.clone(), news: sender.clone() }.run());
+        let (tls, outbox) = (common.options.tls.clone(), common.outbox.clone());
+        clients.spawn(Client { index, url, tls, topics, outbox, news: sender.clone() }.run());
     }
 
     let mut relays = vec![RelayState::Dialling; urls.len()];

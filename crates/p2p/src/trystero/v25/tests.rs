@@ -11,6 +11,7 @@ pub(crate) fn options(case: &Value) -> RoomOptions {
         room: text("room_id"),
         passphrase: text("passphrase").into(),
         relays: Vec::new(),
+        tls: None,
         ice_servers: Vec::new(),
         turn_only: false,
         multicast: false,
