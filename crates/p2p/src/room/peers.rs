@@ -25,6 +25,8 @@ const PROMPT_PAUSE: Duration = Duration::from_millis(200);
 const PROMPT_LIFE: Duration = Duration::from_secs(5);
 /// Longer than the pause between announcements, so that a lasting trouble is always reported.
 const TROUBLE_LIFE: Duration = Duration::from_secs(100);
+/// A peer may offer once more as it quits. For this long after its link, that is not taken for the lack of a path.
+const PARTING: Duration = Duration::from_secs(30);
 
 pub(super) struct Peers {
     common: Arc<Common>,
@@ -36,6 +38,8 @@ pub(super) struct Peers {
     troubles: HashMap<String, (Trouble, Instant)>,
     /// A second relay may deliver an offer after its connection has ended.
     past_offers: VecDeque<String>,
+    /// When links ended, of late.
+    parted: VecDeque<(String, Instant)>,
 }
 
 /// A new link, and the task that has made it.
@@ -53,7 +57,7 @@ struct Entry {
 
 impl Peers {
     pub fn new(common: Arc<Common>) -> Self {
-        let (entries, tasks, prompted, troubles, past_offers) = Default::default();
+        let (entries, tasks, prompted, troubles, past_offers, parted) = Default::default();
         Self {
             common,
             entries,
@@ -62,6 +66,7 @@ impl Peers {
             prompted,
             troubles,
             past_offers,
+            parted,
         }
     }
 
@@ -203,8 +208,15 @@ impl Peers {
             None => entry.link.is_some(),
             Some(trouble) => matches!(trouble, Trouble::NoRoute { .. }),
         };
-        if let Some(trouble) = trouble {
-            self.note(&entry.peer, trouble);
+        let has_parted = self.parted.iter().any(|(peer, at)| *peer == entry.peer && at.elapsed() < PARTING);
+        match trouble {
+            Some(Trouble::NoRoute { .. }) if has_parted => {}
+            Some(trouble) => self.note(&entry.peer, trouble),
+            None => {}
+        }
+        if entry.link.is_some() {
+            self.parted.truncate(MAX_REMEMBERED - 1);
+            self.parted.push_front((entry.peer, Instant::now()));
         }
         was_lost
     }

@@ -78,6 +78,28 @@ async fn a_known_id_with_a_new_offer_replaces_its_link_and_an_old_offer_does_not
 }
 
 #[tokio::test]
+async fn an_offer_that_leads_nowhere_is_a_trouble_unless_its_peer_has_just_left() {
+    if testkit::ran_in_loopback_only() {
+        return;
+    }
+    let [quitting, host] = pair();
+    let (mut first, mut second) = (Side::new(&quitting), Side::new(&quitting));
+    let (mut acquainted, mut unacquainted) = (Side::new(&host), Side::new(&host));
+    connect(&mut first, &mut acquainted).await;
+    first.peers.leave().await;
+    assert!(acquainted.peers.change().await);
+
+    second.hear(&Signal::hello(&*host, None));
+    let offer = second.said.recv().await.unwrap();
+    second.peers.leave().await;
+    acquainted.hear(&offer);
+    unacquainted.hear(&offer);
+    assert_eq!(tokio::join!(acquainted.peers.change(), unacquainted.peers.change()), (true, true));
+    assert_eq!(acquainted.peers.state().troubles, []);
+    assert_eq!(unacquainted.peers.state().troubles, [Trouble::NoRoute { has_stun: false }]);
+}
+
+#[tokio::test]
 async fn unreadable_offers_get_few_replies_and_none_under_the_weak_key() {
     let replies = signallings(&room(), v25::new_id()).into_iter().map(|signalling| {
         let mut side = Side::new(&signalling);
