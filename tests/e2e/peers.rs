@@ -213,3 +213,68 @@ fn two_devices_that_each_sync_once_exchange_their_changes() {
     assert_in_step(&a, &b);
     assert_eq!(a.paths().len(), NOTES + 1);
 }
+
+/// A daemon with one note, and a clone of it.
+fn nas_and_laptop(room: &Room) -> (Device, Daemon, Device) {
+    let [nas, laptop] = ["nas", "laptop"].map(|name| room.device(name));
+    nas.write("Old.md", "old");
+    join(&nas, "init", &["laptop"]).succeeds();
+    nas.run(&["status"]).exits(ATTENTION).says("Synced  never");
+    let daemon = Daemon::in_step(&nas);
+    join(&laptop, "clone", &["nas"]).succeeds();
+    (nas, daemon, laptop)
+}
+
+#[test]
+fn a_change_counts_as_unsent_until_a_peer_has_it() {
+    if ran_in_loopback_only() {
+        return;
+    }
+    let room = Room::open();
+    let (nas, daemon, laptop) = nas_and_laptop(&room);
+    assert!(daemon.signal("TERM").success());
+    nas.run(&["status"]).succeeds();
+    let synced_at = laptop.run(&["status", "--json"]).succeeds().json()["synced_at"].clone();
+    assert!(synced_at.is_i64());
+
+    laptop.pipe("new", &["put", "New.md"]).succeeds().says("run `livesync sync`");
+    laptop.run(&["rm", "Old.md"]).succeeds().says("run `livesync sync`");
+    laptop.run(&["status", "New.md"]).exits(ATTENTION).says("not yet sent to any peer");
+    laptop.run(&["status"]).exits(ATTENTION).says("2 changes not yet sent to any peer");
+    let status = laptop.run(&["status", "--json"]).json();
+    assert_eq!((&status["unsent"], &status["synced_at"]), (&json!(["New.md", "Old.md"]), &synced_at));
+
+    let _daemon = Daemon::in_step(&nas);
+    laptop.run(&["fetch", "--prefer", "remote"]).exits(REFUSED).says("changes that no peer has");
+    laptop.run(&["fetch", "--delete-extra"]).exits(REFUSED);
+    assert_eq!(nas.paths(), ["Old.md"]);
+    assert!(!laptop.run(&["fetch"]).succeeds().says("In step with nas").all().contains("older copy"));
+    laptop.run(&["status", "New.md"]).succeeds().says("in step");
+    laptop.run(&["status"]).succeeds();
+    eventually("the nas has both changes", || nas.paths() == ["New.md"]);
+    laptop.run(&["fetch", "--prefer", "remote", "--delete-extra"]).succeeds();
+    assert_in_step(&nas, &laptop);
+}
+
+#[test]
+fn a_daemon_that_its_only_peer_refuses_needs_attention() {
+    if ran_in_loopback_only() {
+        return;
+    }
+    let room = Room::open();
+    let (nas, daemon, laptop) = nas_and_laptop(&room);
+    eventually("the laptop has left", || nas.run(&["status"]).text().contains("no peer is online"));
+    nas.run(&["status", "--require-daemon"]).succeeds();
+    assert!(daemon.signal("TERM").success());
+    nas.run(&["config", "accept-peers", "another"]).succeeds();
+    let _daemons = [&nas, &laptop].map(|device| Daemon::start(device, &[]));
+    let reason = "`nas` has not accepted this device";
+    eventually("it is refused", || {
+        let status = laptop.run(&["status"]).text();
+        status.contains(reason) && status.contains("Daemon  online")
+    });
+    laptop.run(&["status", "--require-daemon"]).exits(ATTENTION).says(reason);
+
+    let run = laptop.run(&["config", "relays", "ws://user:SECRET@127.0.0.1:4000"]).exits(USAGE);
+    assert!(!run.all().contains("SECRET") && !laptop.run(&["config"]).all().contains("SECRET"));
+}

@@ -1,13 +1,16 @@
 //! What every command needs: its vault, and a way to call it.
 
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
-use livesync::{Call, Handle, VaultPath, find_vault};
+use livesync::{Call, Config, Handle, VaultPath, find_vault};
 use serde::Serialize;
 
 use crate::failure::{Failure, Result};
 use crate::progress::Bar;
 use crate::{output, secrets};
+
+pub const NOT_SENT: &str = "only this device has these changes; run `livesync sync` while a peer is online";
 
 pub struct Context {
     /// As given with `-C`.
@@ -27,10 +30,29 @@ impl Context {
 
     /// Serves one request, through the daemon if one is running.
     pub async fn call<C: Call>(&self, call: C) -> Result<C::Output> {
+        Ok(self.serve(call).await?.0)
+    }
+
+    /// The same for a request that changes files. Among peers only a daemon sends such a change by itself.
+    pub async fn change<C: Call>(&self, call: C) -> Result<C::Output> {
+        static REMINDER: Once = Once::new();
+        let (answer, handle) = self.serve(call).await?;
+        if matches!(handle, Handle::Local(client) if client.has_unsent_changes().unwrap_or(true)) {
+            REMINDER.call_once(|| output::hint(NOT_SENT));
+        }
+        Ok(answer)
+    }
+
+    async fn serve<C: Call>(&self, call: C) -> Result<(C::Output, Handle)> {
         let handle = Handle::open(&self.root()?, secrets::from_environment()?).await?;
         let outcome = Bar::during(async |observer| handle.call(call, observer).await).await;
         handle.leave().await;
-        Ok(outcome?)
+        Ok((outcome?, handle))
+    }
+
+    /// Whether the vault syncs with other devices and not with a server.
+    pub fn is_among_peers(&self) -> bool {
+        self.root().is_ok_and(|root| Config::load(&root).is_ok_and(|config| config.room.is_some()))
     }
 
     /// Prints `value` as JSON if that was asked for, and otherwise calls `show`.

@@ -47,7 +47,22 @@ impl Failure {
             Some(name) => {
                 failure.hint(format!("if that device is yours, run `livesync devices --accept={name}`"))
             }
+            None if kind == ErrorKind::OtherRemote && failure.message.contains(" the room ") => {
+                failure.among_peers()
+            }
             None => failure,
+        }
+    }
+
+    /// Replaces a usual hint that names a command which peers refuse.
+    pub fn among_peers(self) -> Self {
+        match self.kind {
+            kind if self.hint.as_deref() != hint(kind) => self,
+            ErrorKind::OtherRemote => self.hint("choose another folder, or a copy of the files without .livesync"),
+            ErrorKind::WrongPassphrase => self.hint(
+                "nothing was written; use the end-to-end passphrase that this vault's other devices have. `livesync config passphrase` stores it while one of them is online",
+            ),
+            _ => self,
         }
     }
 
@@ -179,9 +194,11 @@ pub fn hint(kind: ErrorKind) -> Option<&'static str> {
         NotAccepted => {
             "accept this device there: in the plug-in when it asks, or with `livesync devices --accept NAME`"
         }
-        PeerUnusable => "give both devices the same settings and passphrase, as a Setup URI does",
+        PeerUnusable => {
+            "both devices need the same settings and passphrase; on the one that is wrong, `livesync clone` the other's Setup URI into a new folder"
+        }
         NeedsServer => {
-            "nothing was changed; to start afresh among peers, run `livesync init` with a new room on a copy of the files"
+            "nothing was changed; to start afresh among peers, run `livesync init` with a new room on a copy of the files without .livesync"
         }
         Tls => {
             "check that the server speaks https at this port; for a private certificate authority, pass --ca-file, or run `livesync config ca-file FILE`"

@@ -69,5 +69,7 @@ fn main() -> ExitCode {
     });
     // The command's own outcome matters more than this, which a link in place of the state folder also fails.
     let _ = context.root().map(|root| livesync::hand_back(&root));
+    let outcome =
+        outcome.map_err(|failure| if context.is_among_peers() { failure.among_peers() } else { failure });
     outcome.unwrap_or_else(|failure| failure.report(json)).into()
 }

@@ -10,7 +10,7 @@ use crate::failure::{Exit, Result};
 use crate::output::{self, count, is_terminal, out, safe, say};
 
 /// A terminal gets this many lines of a long list.
-const SHOWN: usize = 20;
+pub const SHOWN: usize = 20;
 
 pub fn label(kind: ActionKind) -> &'static str {
     match kind {
@@ -167,6 +167,12 @@ fn summary(report: &Report) -> String {
         },
         1 => "1 path needs attention".to_owned(),
         many => format!("{many} paths need attention"),
+    };
+    let state = match report.peers.as_deref() {
+        Some(peers @ [_, ..]) if !report.problems.is_empty() => {
+            format!("Synced with {}, but {state}", safe(peers.join(", ")))
+        }
+        _ => state,
     };
     if done.is_empty() {
         format!("{state}.")

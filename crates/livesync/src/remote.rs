@@ -51,7 +51,7 @@ fn open_room(
     credentials: &Credentials,
 ) -> Result<Arc<dyn Remote>, Error> {
     let options = replicator::peers::PeersOptions {
-        address: format!("peers in the room {}", config.database),
+        address: format!("peers in the room \"{}\"", config.database),
         name: config.device_name.clone(),
         accepted: room.accept_peers.clone(),
         timeout: timeout(config),

@@ -69,6 +69,10 @@ impl WebRtcRoom {
 #[async_trait]
 impl Room for WebRtcRoom {
     fn join(&self, host: Host) -> Result<watch::Receiver<Attendance>, RemoteError> {
+        if self.options.ice_servers.iter().any(|it| it.url.trim().to_ascii_lowercase().starts_with("turns:"))
+        {
+            tracing::warn!("a turns: server in `turn-servers` is not used, since only turn: is supported");
+        }
         let handler = Arc::new(Handler { host, own_id: Mutex::default() });
         // A request that comes at once waits for the id.
         let mut own_id = handler.own_id.lock();
@@ -104,7 +108,8 @@ fn attendance_of(
     let has_failed = troubles.iter().any(|trouble| matches!(trouble, Trouble::Relay { .. }));
     Attendance {
         links: links.into_iter().map(link).collect(),
-        connecting,
+        // Until a relay has answered, anybody may be about to.
+        connecting: connecting.max(usize::from(relays_connected == 0 && !has_failed)),
         is_cut_off: relays_connected == 0 && has_failed,
         troubles: troubles.iter().map(describe).collect(),
     }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use datastructure::DocId;
 use derive_new::new;
 use reconciler::ports::Ledger;
 use reconciler::{Cause, Mode, Reconciler, Report, Round, RoundOptions, Scope};
@@ -62,6 +63,11 @@ impl Rounds {
     /// The most that a round of this folder may do.
     pub fn access(&self) -> Access {
         if self.pull_only { Access::Read } else { Access::Write }
+    }
+
+    /// The documents that were changed here and that no peer has. A server has each change at once.
+    pub fn unsent(&self) -> Result<Vec<DocId>, Error> {
+        Ok(self.peer.remote().peers().map(|peers| peers.unsent()).transpose()?.unwrap_or_default())
     }
 
     pub fn ensure_mounted(&self) -> Result<(), Error> {

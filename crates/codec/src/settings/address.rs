@@ -90,7 +90,7 @@ impl Address {
             .into_iter()
             .find_map(|scheme| Some((scheme, strip_prefix_ignoring_case(text, scheme)?)))
             .ok_or(SettingsError::InvalidUrl(
-                "it must begin with https:// or http://, or for a bucket with sls+s3://",
+                "it must begin with https:// or http://, or for a bucket with sls+s3://, or for peers with sls+p2p://",
             ))?;
         let parse = |rest| Url::parse(&format!("{scheme}{rest}"));
         let (credentials, location) = rest.rsplit_once('@').unwrap_or(("", rest));

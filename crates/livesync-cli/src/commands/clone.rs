@@ -49,7 +49,11 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
                 report::second_client(client.root());
                 return report::summarise(context, &report);
             }
-            Err(error) => secrets::supply(&mut remote.credentials, before_joining(error.into()), false)?,
+            Err(error) => {
+                let failure = before_joining(error.into());
+                let failure = if remote.is_room() { failure.among_peers() } else { failure };
+                secrets::supply(&mut remote.credentials, failure, false)?
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 use super::connection::JoinArgs;
 use crate::context::Context;
-use crate::failure::{Exit, Result};
+use crate::failure::{Exit, Failure, Result};
 use crate::output::{safe, say};
 use crate::progress::Bar;
 use crate::{report, secrets};
@@ -46,6 +46,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
                 }
                 report::second_client(client.root());
                 return report::summarise(context, &report);
+            }
+            Err(error) if remote.is_room() => {
+                secrets::supply(&mut remote.credentials, Failure::from(error).among_peers(), true)?
             }
             Err(error) => secrets::supply(&mut remote.credentials, error.into(), true)?,
         }

@@ -39,7 +39,7 @@ pub async fn run(Args { path, rev, new, append, allow_empty }: Args, context: &C
     std::io::copy(&mut std::io::stdin(), &mut content)?;
     let expected = rev.map_or(if new { Expected::Absent } else { Expected::Anything }, Expected::Revision);
     let request = PutRequest { path, from: content.path().to_owned(), expected, base, append, allow_empty };
-    show(context, &context.call(request).await?)
+    show(context, &context.change(request).await?)
 }
 
 pub fn show(context: &Context, written: &Written) -> Result<Exit> {

@@ -22,7 +22,8 @@ pub struct Args {
 
 pub async fn run(Args { yes }: Args, context: &Context) -> Result<Exit> {
     let given = secrets::variable("NEW_PASSPHRASE")?;
-    if given.is_none() && !can_ask() {
+    // Among peers the plan is refused, whatever the passphrase.
+    if given.is_none() && !can_ask() && !context.is_among_peers() {
         return Err(Failure::usage("the new passphrase is missing, and there is no terminal")
             .hint("set LIVESYNC_NEW_PASSPHRASE or LIVESYNC_NEW_PASSPHRASE_FILE"));
     }

@@ -102,7 +102,7 @@ async fn resolve(path: String, choice: Option<Choice>, context: &Context) -> Res
         None => choose(&path, context).await?,
     };
     match choice {
-        Choice::Keep(keep) => context.call(ResolveRequest { path, keep }).await,
+        Choice::Keep(keep) => context.change(ResolveRequest { path, keep }).await,
         Choice::Editor => merge_by_hand(&path, context).await,
     }
 }
@@ -113,7 +113,7 @@ async fn merge_by_hand(path: &str, context: &Context) -> Result<Report> {
     let draft = context.call(DraftRequest { path: path.clone() }).await?;
     let outcome = async {
         editor.edit(&draft).await?;
-        context.call(FinishDraftRequest { path, draft: draft.clone() }).await
+        context.change(FinishDraftRequest { path, draft: draft.clone() }).await
     };
     outcome.await.map_err(|mut failure| {
         if draft.metadata().is_ok_and(|draft| draft.len() > 0) {

@@ -39,7 +39,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     let Args { path: typed, rev, at, deleted, allow_deletions, dry_run } = args;
     let path = typed.as_ref().map_or(Ok(String::new()), |path| context.path(path))?;
     let request = RestoreRequest { path, rev, at, deleted, allow_deletions, dry_run };
-    let mut outcome = context.call(request.clone()).await?;
+    let mut outcome = context.change(request.clone()).await?;
     if outcome.needs_consent && !dry_run {
         outcome.removed.iter().for_each(|path| say!("would delete {}", safe(path)));
         let stakes = format!("would delete {} on every device", count(outcome.removed.len(), "file"));
@@ -49,7 +49,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
             ));
         }
         confirm(&format!("This {stakes}. Go ahead?"), false)?;
-        outcome = context.call(RestoreRequest { allow_deletions: true, ..request }).await?;
+        outcome = context.change(RestoreRequest { allow_deletions: true, ..request }).await?;
     }
     context.print(&outcome, |Restored { restored, removed, unavailable, report, .. }| {
         for (action, path) in

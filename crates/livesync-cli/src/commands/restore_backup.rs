@@ -133,6 +133,12 @@ async fn to_database(
     context: &Context,
 ) -> Result<Exit> {
     let mut remote = connection.settings(target)?;
+    if remote.is_room() {
+        return Err(Failure::new(ErrorKind::NeedsServer, "a backup cannot be restored into a room").hint(
+            "if a device still has the vault, `livesync clone` from it. Otherwise restore to a folder, and run `livesync init` \
+             there with a new room: in the old one, deleted notes would come back",
+        ));
+    }
     let restored = loop {
         match Bar::during(async |observer| remote.restore_backup(file, observer).await).await {
             Ok(restored) => break restored,

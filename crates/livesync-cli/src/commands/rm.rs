@@ -21,5 +21,5 @@ pub async fn run(Args { path, rev }: Args, context: &Context) -> Result<Exit> {
         path: context.vault_path(&path)?,
         expected: rev.map_or(Expected::Anything, Expected::Revision),
     };
-    super::put::show(context, &context.call(request).await?)
+    super::put::show(context, &context.change(request).await?)
 }

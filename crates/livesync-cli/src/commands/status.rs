@@ -2,9 +2,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use console::style;
 use livesync::daemon::SyncState;
-use livesync::{Cause, ErrorKind, ExplainRequest, Explanation, Problem, Status, StatusRequest};
+use livesync::{Cause, ErrorKind, ExplainRequest, Explanation, Problem, Roster, Status, StatusRequest};
 
-use crate::context::Context;
+use crate::context::{Context, NOT_SENT};
 use crate::failure::{Exit, Failure, Result, hint};
 use crate::output::{self, count, is_terminal, out, safe, time};
 use crate::report;
@@ -12,7 +12,8 @@ use crate::report;
 /// Show what is in step, pending, held or in conflict
 ///
 /// It does not contact the server. As a health check it exits with 0 when all is well, 3 when paths need attention or
-/// the daemon's hook has failed, and 1 when the daemon is not syncing or the vault is paused.
+/// the daemon's hook has failed, and 1 when the daemon is not syncing or the vault is paused. Among peers it also exits
+/// with 3 while a change has reached none of them, or the daemon can sync with none of those that are online.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  livesync status\n  livesync status drafts/idea.md")]
 pub struct Args {
@@ -32,7 +33,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
         let explanation = context.call(ExplainRequest { path: context.vault_path(&path)? }).await?;
         context.print(&explanation, explain)?;
         return Ok(Exit::attention_if(
-            explanation.cause.is_some_and(|cause| !matches!(cause, Cause::LeftOut(_))),
+            explanation.unsent || explanation.cause.is_some_and(|cause| !matches!(cause, Cause::LeftOut(_))),
         ));
     }
     let status = context.call(StatusRequest).await?;
@@ -43,14 +44,42 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
     Ok(if !is_syncing || status.paused || status.unfinished || status.interrupted.is_some() {
         Exit::Failed
     } else {
-        let has_hook_failed = status.daemon.is_some_and(|daemon| daemon.hook_failure.is_some());
-        Exit::attention_if(has_hook_failed || !status.problems.is_empty())
+        let has_failed = status.daemon.is_some_and(|daemon| {
+            daemon.hook_failure.is_some() || daemon.room.as_ref().is_some_and(is_shut_out)
+        });
+        let has_unsent = status.unsent.is_some_and(|paths| !paths.is_empty());
+        Exit::attention_if(has_failed || has_unsent || !status.problems.is_empty())
     })
 }
 
-fn explain(Explanation { path, cause, exists, in_step, missed_by }: &Explanation) -> Result<()> {
+fn is_shut_out(Roster { peers, .. }: &Roster) -> bool {
+    peers.iter().any(|peer| peer.failure.is_some()) && !peers.iter().any(|peer| peer.syncing)
+}
+
+fn show_peers(Roster { peers, troubles, is_cut_off }: &Roster) -> Result<()> {
+    let online = peers.iter().filter(|peer| peer.online).map(|peer| {
+        let state = match peer {
+            _ if peer.syncing => "",
+            _ if peer.failure.is_some() => " (not syncing)",
+            _ if peer.accepted => " (not yet in step)",
+            _ => " (waiting to be accepted)",
+        };
+        format!("{}{state}", safe(&peer.name))
+    });
+    let online = online.collect::<Vec<_>>().join(", ");
+    out!("Peers   {}", if online.is_empty() { "no peer is online" } else { &online });
+    // A daemon that is cut off has these as its own reason.
+    let troubles = troubles.iter().filter(|_| !is_cut_off);
+    for reason in peers.iter().filter_map(|peer| peer.failure.as_ref()).chain(troubles) {
+        out!("        {}", safe(reason));
+    }
+    Ok(())
+}
+
+fn explain(Explanation { path, cause, exists, in_step, unsent, missed_by }: &Explanation) -> Result<()> {
     let state = match cause {
         Some(cause) => safe(cause),
+        None if *unsent => "changed here, and not yet sent to any peer".to_owned(),
         None if *in_step => "in step".to_owned(),
         None if *exists => "changed here since the last sync".to_owned(),
         None => "not in this folder; no rule would leave it out".to_owned(),
@@ -63,9 +92,11 @@ fn explain(Explanation { path, cause, exists, in_step, missed_by }: &Explanation
 }
 
 fn show(status: &Status) -> Result<()> {
+    // The end-to-end passphrase encrypts nothing between peers.
+    let has_server = status.unsent.is_none();
     let traits = [
-        (status.encrypted, " (encrypted)"),
-        (!status.encrypted && !status.unfinished, " (not encrypted)"),
+        (has_server && status.encrypted, " (encrypted)"),
+        (has_server && !status.encrypted && !status.unfinished, " (not encrypted)"),
         (status.pull_only && !status.mirror, " (pull only)"),
         (status.mirror, " (mirror)"),
     ];
@@ -88,12 +119,7 @@ fn show(status: &Status) -> Result<()> {
                 daemon.reason.as_ref().map(|reason| format!(": {}", safe(reason))).unwrap_or_default();
             out!("Daemon  {state} (process {}){reason}", daemon.pid);
             if let Some(room) = &daemon.room {
-                let names: Vec<_> =
-                    room.peers.iter().filter(|peer| peer.syncing).map(|peer| safe(&peer.name)).collect();
-                out!(
-                    "Peers   {}",
-                    if names.is_empty() { "none in step".to_owned() } else { names.join(", ") }
-                );
+                show_peers(room)?;
             }
             if let Some(failure) = &daemon.hook_failure {
                 out!("Hook    {}, and will be run again: {}", style("failed").red(), safe(failure));
@@ -122,6 +148,16 @@ fn show(status: &Status) -> Result<()> {
     } else if !status.changes.is_empty() {
         out!("\n{} to send:", count(status.changes.len(), "change"));
         report::actions(&status.changes, is_terminal())?;
+    }
+    if let Some(paths @ [_, ..]) = status.unsent.as_deref() {
+        out!("\n{} not yet sent to any peer:", count(paths.len(), "change"));
+        list(paths.iter().take(report::SHOWN).map(String::as_str), "  ")?;
+        if paths.len() > report::SHOWN {
+            out!("  and {} more", paths.len() - report::SHOWN);
+        }
+        if status.daemon.is_none() {
+            output::hint(NOT_SENT);
+        }
     }
     if !status.problems.is_empty() {
         out!("\nAttention:");

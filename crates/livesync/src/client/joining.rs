@@ -158,7 +158,7 @@ impl ConnectionSettings {
                 Ok((config, self.credentials.clone().or(Credentials { headers, ..stored })))
             }
             Ok(other) if other.room.is_some() => {
-                Err(Error::OtherRemote(format!("the room {}", other.database)))
+                Err(Error::OtherRemote(format!("the room \"{}\"", other.database)))
             }
             Ok(other) => {
                 let prefix = other.place().1.map(|prefix| format!("/{prefix}")).unwrap_or_default();
@@ -187,6 +187,7 @@ impl ConnectionSettings {
         config.accept_unencrypted = self.official.get(ACCEPT_UNENCRYPTED) == Some(&true.into());
         self.overrides.iter().try_for_each(|(key, words)| config.set(key, words))?;
         config.check_patterns()?;
+        config.check_relays()?;
         Ok(config)
     }
 

@@ -149,6 +149,11 @@ impl Client {
         &self.root
     }
 
+    /// Whether it syncs with peers, and has a change that none of them has.
+    pub fn has_unsent_changes(&self) -> Result<bool, Error> {
+        Ok(!self.rounds.unsent()?.is_empty())
+    }
+
     /// Says goodbye to any peers, who would otherwise wait for this device for some seconds.
     pub async fn leave(&self) {
         remote::leave(&**self.peer.remote()).await;

@@ -118,12 +118,23 @@ impl Config {
                     RemoteSettings::from_url(word).ok().filter(|remote| remote.database == self.database);
                 own.map_or(Ok(()), |remote| self.assign(&key, &[remote.url]))
             }
+            ("relays", _) => self.assign(&key, words).and_then(|()| self.check_relays()),
             // A pattern that is being typed is checked even if it is not in use yet.
             _ if key.ends_with("-patterns") => {
                 check_list(&key, words)?;
                 self.assign(&key, words)
             }
             _ => self.assign(&key, words),
+        }
+    }
+
+    /// Fails if a relay's address holds an account, since the settings are shown and logged.
+    pub(crate) fn check_relays(&self) -> Result<(), Error> {
+        let has_account =
+            |relay: &String| relay.split(['/', '?']).nth(2).is_some_and(|host| host.contains('@'));
+        match self.room.iter().flat_map(|room| &room.relays).any(has_account) {
+            true => Err(Error::Usage("the address of a relay takes no user and no password".to_owned())),
+            false => Ok(()),
         }
     }
 

@@ -15,7 +15,7 @@ use replicator::task::blocking;
 use replicator::{Access, Device, FullCopy, LockChange, Peer, Refusal, StorageError, VerifiedRemote, verify};
 use serde::{Deserialize, Serialize};
 use setup_orchestrator::ports::{SetupState, Steps};
-use setup_orchestrator::{Choices, FetchMethod, Suspension};
+use setup_orchestrator::{Choices, FetchMethod, Prefer, Suspension};
 
 use crate::attempt::{Attempt, ensure_whole};
 use crate::guards::Guards;
@@ -43,6 +43,8 @@ pub(crate) struct Fetcher<'a> {
 impl Fetcher<'_> {
     pub async fn fetch(&self, request: FetchRequest) -> Result<Report, Error> {
         self.rounds.ensure_mounted()?;
+        // Peers begin to pull as soon as this device is in the room.
+        self.ensure_possible(request.choices)?;
         let expected = self.state.membership()?.map(|membership| membership.format).unwrap_or_default();
         let secrets = self.peer.options().secrets;
         let verified = verify(&**self.peer.remote(), secrets.clone(), &expected).await?;
@@ -60,9 +62,24 @@ impl Fetcher<'_> {
         self.join(&verified, request.choices).await
     }
 
+    /// Among peers the replica is kept, so what is in it cannot be made to give way.
+    fn ensure_possible(&self, choices: Option<Choices>) -> Result<(), Error> {
+        let must_give_way = choices.is_some_and(|it| it.delete_extra || it.prefer == Prefer::Remote);
+        if must_give_way && !self.rounds.unsent()?.is_empty() {
+            return Err(Error::Precondition(
+                "this device has changes that no peer has, and --prefer remote or --delete-extra would send them, \
+                 not undo them. Nothing was changed. To do without them, `livesync clone` into a new folder and stop \
+                 syncing this one; to keep them, run `livesync sync`"
+                    .to_owned(),
+            ));
+        }
+        Ok(())
+    }
+
     /// The setup, and then the first ordinary round.
     pub async fn join(&self, verified: &VerifiedRemote, choices: Option<Choices>) -> Result<Report, Error> {
         let _lock = self.rounds.lock().await;
+        self.ensure_possible(choices)?;
         if self.peer.is_copied().await? {
             // If the fetch stops after this, the new id has no marker, and every sync asks for a fetch.
             let node_id = Device::new_node_id()?;

@@ -1,9 +1,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use datastructure::VaultPath;
+use datastructure::{Node, VaultPath};
 use reconciler::ports::{Ledger, Vault};
-use reconciler::{Action, Cause, Problem, Reconciler, Settings};
+use reconciler::{Action, Cause, Problem, Reconciler, Settings, plain_spelling};
 use replicator::Peer;
 use replicator::ports::Replica;
 use replicator::task::blocking;
@@ -47,10 +47,13 @@ pub struct Status {
     pub interrupted: Option<String>,
     /// The plug-in's requests for a fetch or a rebuild. This client never acts on them.
     pub flag_files: Vec<String>,
-    /// When the last round ended, in Unix milliseconds.
+    /// When the last round ended, or among peers the last exchange with one, in Unix milliseconds.
     pub synced_at: Option<i64>,
     /// What has changed here since.
     pub changes: Vec<Action>,
+    /// Among peers, the files with a change that is in this device's database and in no other's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsent: Option<Vec<String>>,
     /// The paths that need attention.
     pub problems: Vec<Problem>,
     /// The files whose change here keeps out a later change or deletion on the server, as of the last sync.
@@ -91,6 +94,9 @@ pub struct Explanation {
     pub exists: bool,
     /// Whether it is as it was last synced.
     pub in_step: bool,
+    /// Whether it has a change that is in this device's database and in no peer's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unsent: bool,
     /// The devices that cannot use its name, in words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missed_by: Option<String>,
@@ -146,6 +152,7 @@ impl Inspector<'_> {
         unportable.sort_by(|one, other| one.path.cmp(&other.path));
 
         let flag_files = FLAG_FILES.into_iter().filter(|name| *name != PAUSE_FILE);
+        let peers = self.peer.remote().peers();
         Ok(Status {
             vault: self.root.to_owned(),
             remote: self.peer.remote().address().to_owned(),
@@ -157,13 +164,28 @@ impl Inspector<'_> {
             unfinished,
             interrupted: Attempt::load(self.root)?.map(|attempt| attempt.command().to_owned()),
             flag_files: flag_files.filter(|name| self.root.join(name).exists()).map(str::to_owned).collect(),
-            synced_at: self.state.synced_at()?,
+            synced_at: match peers {
+                Some(peers) => peers.exchanged_at()?,
+                None => self.state.synced_at()?,
+            },
             changes,
+            unsent: peers.map(|_| self.unsent()).transpose()?,
             problems,
             server_ahead: self.server_ahead()?,
             kept: self.trash.kept(),
             unportable,
         })
+    }
+
+    fn unsent(&self) -> Result<Vec<String>, Error> {
+        let mut paths = Vec::new();
+        for id in self.rounds.unsent()? {
+            let tree = self.state.tree(&id)?;
+            let path = tree.leaves().into_iter().find_map(Node::file).and_then(|file| file.vault_path().ok());
+            paths.push(path.map_or_else(|| id.to_string(), |path| path.to_string()));
+        }
+        paths.sort();
+        Ok(paths)
     }
 
     fn server_ahead(&self) -> Result<Vec<String>, Error> {
@@ -189,10 +211,12 @@ impl Inspector<'_> {
         let too_large =
             found.as_ref().ok().and_then(|found| self.settings.check_size(found.as_ref()?.stat.size).err());
         let cause = self.vault.exclusion(&path).or(found.err()).or(pending).or(too_large);
+        let unsent = self.unsent()?.iter().any(|it| plain_spelling(it) == plain_spelling(path.as_str()));
         let in_step = exists
+            && !unsent
             && cause.is_none()
             && !self.reconciler.scanner(&*self.peer.codec()?, &**self.state).may_have_changed(&path)?;
         let missed_by = missed_by(&path).filter(|_| cause.is_none()).map(str::to_owned);
-        Ok(Explanation { path, cause, exists, in_step, missed_by })
+        Ok(Explanation { path, cause, exists, in_step, unsent, missed_by })
     }
 }

@@ -81,6 +81,22 @@ async fn a_peer_that_is_ahead_of_all_that_it_was_given_loses_its_mark() {
     assert_eq!(device.ask("gamma", "db.get", json!([MARK])).await, Some(Err("missing".to_owned())));
 }
 
+#[tokio::test]
+async fn a_fetch_lets_a_pull_finish_and_has_the_next_one_start_over() {
+    let (peer, official) = Official::default().peer();
+    official.lock().add_file("a.md");
+    let device = Device::founder(&peer).await;
+    device.sync().await.unwrap();
+    let mark = |since: &Value| json!([{ "_id": MARK, "mark": "1", "since": since }, {}]);
+    device.ask("gamma", "db.put", mark(&json!(0))).await.unwrap().unwrap();
+    let (_, given) = device.feed(&json!("")).await.unwrap();
+
+    device.peers.start_over().unwrap();
+    device.ask("gamma", "db.put", mark(&given)).await.unwrap().unwrap();
+    assert_eq!(device.feed(&given).await, Ok((Vec::new(), given.clone())));
+    assert_eq!(device.ask("gamma", "db.get", json!([MARK])).await, Some(Err("missing".to_owned())));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_daemon_lets_an_official_peer_finish_its_own_pull_before_asking_for_one() {
     let (peer, _) = Official::default().peer();

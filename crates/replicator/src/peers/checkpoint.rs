@@ -11,8 +11,16 @@ use super::Home;
 use super::guest::Guest;
 use super::ports::CallError;
 use super::wire::{self, raw};
-use crate::Error;
 use crate::membership::random;
+use crate::{Error, StorageError};
+
+/// Begins the note on one peer's position.
+const NOTE: &str = "checkpoint/";
+
+/// Makes this device read each peer from the start.
+pub(super) fn forget_all(home: &Home) -> Result<(), StorageError> {
+    home.feed.notes(NOTE)?.iter().try_for_each(|name| home.feed.set_note(&format!("{NOTE}{name}"), None))
+}
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -33,7 +41,7 @@ pub(super) struct Checkpoint<'a> {
 impl<'a> Checkpoint<'a> {
     pub async fn open(home: &'a Home, guest: &'a Guest, database: &str) -> Result<Self, Error> {
         // Official peers may all have one name for their databases.
-        let note = format!("checkpoint/{}", json!([guest.name, database]));
+        let note = format!("{NOTE}{}", json!([guest.name, database]));
         let mark_id = format!("{}{}-{database}", wire::MARK_PREFIX, home.database_name());
         let mut found: Fields = match guest.try_call(wire::GET, vec![raw(&mark_id)]).await {
             Err(CallError::Remote(message)) if message == wire::MISSING => Fields::new(),

@@ -117,8 +117,8 @@ impl Connection for PeerConnection {
             rejections.push(Rejection { id: doc.id.clone(), reason: error.to_string() });
             false
         });
-        let session = session.clone();
-        blocking(move || session.store(docs)).await?;
+        let (session, shared) = (session.clone(), self.shared.clone());
+        blocking(move || Ok::<_, Error>(shared.home()?.store_own(&session, docs)?)).await?;
         self.shared.note_news(None);
         if has_metadata {
             self.shared.wake_guests();

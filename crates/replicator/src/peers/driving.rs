@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::guest::Guest;
 use super::wire::{self, Info};
 use super::{Peers, Roster, Shared};
+use crate::task::blocking;
 use crate::{Access, Error, RemoteError};
 
 /// How often a peer is asked whether it has changed.
@@ -85,13 +86,17 @@ async fn attend(shared: Arc<Shared>, guest: Arc<Guest>, access: Access) {
 
 impl Shared {
     /// Has `guest` pull from this device, if there is news for it.
-    pub(super) async fn offer(&self, guest: &Guest) -> Result<(), Error> {
+    pub(super) async fn offer(self: &Arc<Self>, guest: &Guest) -> Result<(), Error> {
         let standing = guest.standing();
         if !standing.is_admitted || !standing.has_news() {
             return Ok(());
         }
         let _bounded = self.home()?.activity.bounded();
+        let (shared, end) = (self.clone(), self.home()?.end());
         let outcome = request_pull(guest).await;
+        if outcome.is_ok() {
+            blocking(move || Ok::<_, Error>(shared.home()?.note_pulled(end)?)).await?;
+        }
         {
             let mut now = guest.standing.lock();
             now.told = if outcome.is_ok() { now.told.max(standing.news) } else { now.told };

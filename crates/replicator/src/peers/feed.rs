@@ -19,7 +19,7 @@ const WITHHELD: &str = "withheld/";
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Position {
     chunks: u64,
-    metadata: u64,
+    pub metadata: u64,
 }
 
 impl Position {

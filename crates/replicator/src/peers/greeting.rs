@@ -48,7 +48,7 @@ impl Greeting {
             .any(|off| secrets.peer_digest(self.received_ms + off) == self.digest)
     }
 
-    fn check(&self, own: &Format, secrets: &Secrets) -> Result<(), String> {
+    pub(super) fn check(&self, own: &Format, secrets: &Secrets) -> Result<(), String> {
         // These two change nothing that peers exchange.
         let mut theirs = Format { dynamic_iterations: own.dynamic_iterations, ..self.format.clone() };
         if !own.obfuscate {

@@ -9,6 +9,15 @@ use crate::StorageError;
 
 /// A peer gets a new mark each time that it is set up. The oldest makes room.
 const MARKS_PER_NAME: usize = 8;
+/// Begins the note that holds one peer's marks.
+const NOTE: &str = "marks/";
+
+/// Makes each peer read this replica from the start in its next pull.
+pub(super) fn void_all(home: &Home) -> Result<(), StorageError> {
+    home.feed.notes(NOTE)?.iter().try_for_each(|name| {
+        Marks { home, name }.change(|marks| marks.iter_mut().for_each(|mark| mark.is_void = true))
+    })
+}
 
 #[derive(Serialize, Deserialize)]
 struct Mark {
@@ -16,6 +25,9 @@ struct Mark {
     doc: Fields,
     /// The furthest place in the feed that was given out under it.
     served: u64,
+    /// Whether the next pull must not find it. Removing it at once would break a pull that is under way.
+    #[serde(default)]
+    is_void: bool,
 }
 
 /// Those of one peer. No other peer can reach them.
@@ -26,14 +38,18 @@ pub(super) struct Marks<'a> {
 
 impl Marks<'_> {
     pub fn get(&self, id: &str) -> Result<Option<Fields>, StorageError> {
-        self.change(|marks| marks.iter().find(|mark| mark.id == id).map(|mark| mark.doc.clone()))
+        self.change(|marks| {
+            marks.retain(|mark| mark.id != id || !mark.is_void);
+            marks.iter().find(|mark| mark.id == id).map(|mark| mark.doc.clone())
+        })
     }
 
     pub fn put(&self, id: &str, doc: Fields) -> Result<(), StorageError> {
         self.change(|marks| {
             let old = marks.extract_if(.., |mark| mark.id == id).last();
-            let served = old.filter(|old| old.doc.get("mark") == doc.get("mark")).map_or(0, |old| old.served);
-            marks.insert(0, Mark { id: id.to_owned(), doc, served });
+            let old = old.filter(|old| old.doc.get("mark") == doc.get("mark"));
+            let (served, is_void) = old.map_or((0, false), |old| (old.served, old.is_void));
+            marks.insert(0, Mark { id: id.to_owned(), doc, served, is_void });
             marks.truncate(MARKS_PER_NAME);
         })
     }
@@ -56,7 +72,7 @@ impl Marks<'_> {
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Vec<Mark>) -> T) -> Result<T, StorageError> {
-        let (_turn, note) = (self.home.marks.lock(), format!("marks/{}", super::folded(self.name)));
+        let (_turn, note) = (self.home.marks.lock(), format!("{NOTE}{}", super::folded(self.name)));
         let mut marks = self.home.note(&note)?.unwrap_or_default();
         let outcome = change(&mut marks);
         self.home.set_note(&note, &marks).map(|()| outcome)

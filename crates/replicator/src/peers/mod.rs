@@ -15,6 +15,7 @@ pub mod ports;
 mod pull;
 mod roster;
 mod serve;
+mod unsent;
 mod wire;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -87,6 +88,8 @@ struct Home {
     chunks: Chunks,
     activity: Activity,
     marks: Mutex<()>,
+    /// Keeps a note on an unsent change from being removed before that change is stored.
+    unsent: Mutex<()>,
 }
 
 impl Peers {
@@ -112,7 +115,8 @@ impl Peers {
     /// Gives it the device whose replica it fills and serves. `feed` is that same replica.
     pub fn attach(&self, peer: &Peer, feed: Arc<dyn Feed>) {
         let (member, chunks, activity) = (peer.member.clone(), peer.chunks.clone(), peer.activity().clone());
-        self.0.home.get_or_init(|| Home { member, feed, chunks, activity, marks: Mutex::default() });
+        let (marks, unsent) = Default::default();
+        self.0.home.get_or_init(|| Home { member, feed, chunks, activity, marks, unsent });
     }
 
     /// The membership of the first device of a vault. It takes nobody's consent.
@@ -127,8 +131,9 @@ impl Peers {
 
     /// Makes this device read each peer from the start, and each peer this device.
     pub fn start_over(&self) -> Result<(), Error> {
-        let feed = &self.0.home()?.feed;
-        Ok(feed.notes("")?.iter().try_for_each(|name| feed.set_note(name, None))?)
+        let home = self.0.home()?;
+        checkpoint::forget_all(home)?;
+        Ok(marks::void_all(home)?)
     }
 
     /// Enters the room, and answers the peers there without calling any.
@@ -247,15 +252,22 @@ impl Shared {
         self.guests.lock().iter().for_each(|guest| guest.wake.notify_one());
     }
 
-    /// That of the first peer that accepts this device, and knows what the vault is like.
+    /// That of the first peer that accepts this device, and knows what the vault is like. A member whose own
+    /// secrets are in order passes over the peers that have others.
     async fn first_greeting(&self) -> Result<Greeting, RemoteError> {
         let mut failure = RemoteError::NoPeer(Vec::new());
+        let keys = self.home().and_then(Home::keys).ok();
         for guest in self.meet().await? {
             failure = match self.greet(&guest).await {
                 Ok(greeting) if greeting.is_store_only => {
                     guest.unusable(&"it does not know the vault's settings")
                 }
-                Ok(greeting) => return Ok(greeting),
+                Ok(greeting) => {
+                    match keys.as_ref().map(|(format, secrets)| greeting.check(format, secrets)) {
+                        Some(Err(reason)) => guest.unusable(&reason),
+                        _ => return Ok(greeting),
+                    }
+                }
                 Err(error) => error,
             };
         }

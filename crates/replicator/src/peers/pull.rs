@@ -64,6 +64,7 @@ impl Shared {
             guest.standing.lock().is_official = info.visiting.is_none();
             let _finite = home.activity.finite_replication();
             self.read_feed(guest, Checkpoint::open(home, guest, &info.db_name).await?, progress).await?;
+            self.note_exchange()?;
             Ok::<_, Error>(info.update_seq)
         };
         let outcome = outcome.await;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
 use super::guest::Guest;
+use super::serve::STILL_JOINING;
 use super::{Peers, Shared, folded};
 use crate::{Access, RemoteError};
 
@@ -47,14 +48,25 @@ pub struct PeerEntry {
 }
 
 impl Peers {
-    /// Enters the room if need be, and looks around for a moment.
+    /// Enters the room if need be, and waits for those that are on their way.
     pub async fn look_around(&self, access: Access) -> Result<Roster, RemoteError> {
         let (attendance, joined) = self.0.join()?;
-        let is_settled = || joined.elapsed() >= STRAGGLERS / 2 && attendance.borrow().connecting == 0;
-        while !is_settled() && joined.elapsed() < STRAGGLERS * 2 {
+        let mut quiet_since = joined;
+        loop {
+            let (is_connecting, roster) = (attendance.borrow().connecting > 0, self.0.roster(access));
+            if is_connecting {
+                quiet_since = Instant::now();
+            }
+            // A busy peer may be slow to answer at all.
+            let is_settled = match roster.peers.iter().all(|peer| peer.online) {
+                true => !is_connecting && joined.elapsed() >= STRAGGLERS / 2,
+                false => quiet_since.elapsed() >= STRAGGLERS,
+            };
+            if is_settled || joined.elapsed() >= PATIENCE {
+                return Ok(roster);
+            }
             tokio::time::sleep(LOOK_AGAIN).await;
         }
-        Ok(self.0.roster(access))
     }
 
     /// The names of the peers that have been pulled from and, with [`Access::Write`], have pulled all that is here.
@@ -85,7 +97,7 @@ impl Shared {
                 syncing: failure.is_none()
                     && standing
                         .is_some_and(|it| it.pulled_at.is_some() && (access == Access::Read || it.told > 0)),
-                failure,
+                failure: failure.filter(|failure| !failure.ends_with(STILL_JOINING)),
             }
         });
         let is_absent =
@@ -117,7 +129,10 @@ impl Shared {
             if is_late || (guests.is_empty() && is_hopeless && began.elapsed() >= STRAGGLERS) {
                 return Err(match attendance.links.iter().map(|link| link.name()).min() {
                     Some(name) => RemoteError::PeerWaiting(name.to_owned()),
-                    None => RemoteError::NoPeer(attendance.troubles),
+                    None => {
+                        let place = format!("it looked for {}", self.options.address);
+                        RemoteError::NoPeer([vec![place], attendance.troubles].concat())
+                    }
                 });
             }
             if let Ok(Err(_)) = timeout(LOOK_AGAIN, changes.changed()).await {

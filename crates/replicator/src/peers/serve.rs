@@ -25,6 +25,8 @@ const MOST_ROWS: usize = 10_000;
 const MOST_ANSWER_BYTES: usize = 30 << 20;
 const MOST_MARK_BYTES: usize = 2_048;
 const MARK_REV: &str = "0-1";
+/// What a device answers in the first moments of its `clone`.
+pub(super) const STILL_JOINING: &str = "it is still joining the vault";
 
 type Args = Vec<Box<RawValue>>;
 
@@ -44,7 +46,7 @@ impl From<&str> for Declined {
 impl From<Error> for Declined {
     fn from(error: Error) -> Self {
         match error {
-            Error::Refused(Refusal::NotJoined) => "it is still joining the vault".into(),
+            Error::Refused(Refusal::NotJoined) => STILL_JOINING.into(),
             error => Self(error.to_string()),
         }
     }
@@ -82,7 +84,7 @@ impl Host {
             }
             wire::SYNC => Ok(raw(&match shared.pull_on_request(&guest).await {
                 Ok(()) => json!({ "ok": true, "status": "completed" }),
-                Err(error) => json!({ "error": error.to_string(), "status": "failed" }),
+                Err(error) => json!({ "error": Declined::from(error).0, "status": "failed" }),
             })),
             _ => {
                 let method = method.to_owned();
@@ -141,7 +143,12 @@ impl Shared {
                 let id = doc.get("_id").and_then(Value::as_str).unwrap_or_default().to_owned();
                 own_mark(&id)?;
                 doc.insert("_rev".to_owned(), MARK_REV.into());
+                // Only this client says how far it has come. It may leave before it can be asked to pull.
+                let place = Position::from_number(doc.get("since").and_then(Value::as_u64).unwrap_or(0));
                 marks.put(&id, doc)?;
+                if place.metadata > 0 {
+                    home.note_pulled(place)?;
+                }
                 raw(&json!({ "ok": true, "id": id, "rev": MARK_REV }))
             }
             wire::CHANGES => {

@@ -57,8 +57,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit> {
             memory::release();
         }
     });
-    let is_among_peers = livesync::Config::load(&root).is_ok_and(|config| config.room.is_some());
-    let last_roster = is_among_peers.then(Mutex::default);
+    let last_roster = context.is_among_peers().then(Mutex::default);
     let live = Live::new(move |event| {
         activity.send_replace(());
         triggers.note(&event);
