@@ -13,8 +13,9 @@ use datastructure::DocId;
 use positioned_io::ReadAt;
 use serde::Deserialize;
 
-use crate::index::{DIR_PREFIX, Scratch, files_in, open_sled};
+use crate::index::{DIR_PREFIX, Scratch, files_in};
 use crate::keys::text;
+use crate::pages::open_sled;
 use crate::record::{Extent, Record};
 use crate::{StoreError, Stored, base};
 

@@ -6,24 +6,21 @@
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::{fs, io};
 
 use parking_lot::RwLock;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::StoreError;
-use crate::keys::PAGE_BYTES;
+use crate::keys::SCAN_BYTES;
+use crate::pages::Pages;
 
 /// Begins the name of an index's folder.
 pub(crate) const DIR_PREFIX: &str = "index-";
-/// sled counts only serialised bytes against this, and really uses several times as much.
-const CACHE_BYTES: u64 = 6 << 20;
 /// The memory that each buffered write takes beyond its key and value.
 const ENTRY_BYTES: usize = 100;
-/// sled's memory grows with the writes since its last flush.
-const WRITES_PER_FLUSH: usize = 16_000;
 /// The size of the Bloom filter. With half a million keys, it answers 98 of 100 lookups of absent ones.
 const FILTER_WORDS: usize = 1 << 17;
 
@@ -46,10 +43,9 @@ struct Recent {
 }
 
 struct Sled {
-    db: sled::Db,
+    pages: Pages,
     /// A Bloom filter of its keys, if it began empty in this process.
     filter: Option<Vec<AtomicU64>>,
-    has_failed: AtomicBool,
     /// The size of its files after the last spill.
     bytes: AtomicU64,
     /// Declared last, so that sled has closed when it is removed.
@@ -82,8 +78,8 @@ impl Index {
     }
 
     fn on_sled(dir: Scratch, filter: Option<Vec<AtomicU64>>) -> io::Result<Self> {
-        let (db, bytes) = (open_sled(&dir.0)?, size_of(&dir.0)?.into());
-        let sled = Sled { db, filter, has_failed: AtomicBool::new(false), bytes, dir };
+        let (pages, bytes) = (Pages::open(&dir.0)?, size_of(&dir.0)?.into());
+        let sled = Sled { pages, filter, bytes, dir };
         Ok(Self { recent: RwLock::default(), sled: Some(sled) })
     }
 
@@ -98,14 +94,12 @@ impl Index {
         let recent = self.recent.read();
         match (recent.writes.get(key), &self.sled) {
             (Some(value), _) => Ok(value.clone()),
-            (None, Some(sled)) if sled.may_hold(key) => {
-                Ok(sled.run(|db| db.get(key))?.map(|value| value.to_vec()))
-            }
+            (None, Some(sled)) if sled.may_hold(key) => sled.pages.get(key),
             (None, _) => Ok(None),
         }
     }
 
-    /// Up to `limit` pairs from `start` up to but not including `end`, in order. Only an empty page means the end.
+    /// Up to `limit` pairs from `start` up to but not including `end`, in order. Only an empty list means the end.
     pub fn scan(&self, start: &[u8], end: &[u8], limit: usize) -> Result<Vec<Pair>, StoreError> {
         if start >= end {
             return Ok(Vec::new());
@@ -113,7 +107,7 @@ impl Index {
         let recent = self.recent.read();
         let newer = recent.writes.range::<[u8], _>((Included(start), Excluded(end)));
         Ok(match &self.sled {
-            Some(sled) => sled.run(|db| merge(newer, db.range(start..end), limit))?,
+            Some(sled) => sled.pages.scan((start, end), |older| merge(newer, older, limit))?,
             None => merge(newer, std::iter::empty(), limit).map_err(io::Error::from)?,
         })
     }
@@ -135,15 +129,9 @@ impl Index {
     pub fn spill_above(&self, bytes: usize) -> io::Result<()> {
         let recent = self.recent.read();
         let Some(sled) = self.sled.as_ref().filter(|_| recent.bytes > bytes) else { return Ok(()) };
-        let writes: Vec<_> = recent.writes.iter().collect();
-        for writes in writes.chunks(WRITES_PER_FLUSH) {
-            // Ascending keys leave sled's pages half full. A second pass fills them, which halves the costly splits.
-            for near in writes.chunks(1_000) {
-                let mut passes = near.iter().step_by(2).chain(near.iter().skip(1).step_by(2));
-                passes.try_for_each(|(key, value)| sled.set(key, value.as_deref()))?;
-            }
-            sled.run(|db| db.flush())?;
-        }
+        let edits: Vec<_> = recent.writes.iter().map(|(key, value)| (&key[..], value.as_deref())).collect();
+        edits.iter().for_each(|(key, _)| sled.note(key));
+        sled.pages.write(&edits)?;
         sled.bytes.store(size_of(&sled.dir.0)?, Relaxed);
         drop(recent);
         let spilled = std::mem::take(&mut *self.recent.write());
@@ -157,12 +145,12 @@ impl Index {
 
     /// Marks the index as broken: every call fails from now on, and the next opening rebuilds it.
     pub fn distrust(&self) -> io::Error {
-        self.sled.iter().for_each(|sled| sled.has_failed.store(true, Relaxed));
+        self.sled.iter().for_each(|sled| sled.pages.distrust());
         io::Error::other("its index does not match its log, and is rebuilt at the next start")
     }
 
     pub fn ensure_sound(&self) -> io::Result<()> {
-        self.sled.as_ref().map_or(Ok(()), |sled| sled.run(|_| Ok(())))
+        self.sled.as_ref().map_or(Ok(()), |sled| sled.pages.ensure_sound())
     }
 }
 
@@ -173,27 +161,11 @@ impl AsRef<Self> for Index {
 }
 
 impl Sled {
-    /// After one failure, sled is not used again.
-    fn run<T>(&self, work: impl FnOnce(&sled::Db) -> sled::Result<T>) -> io::Result<T> {
-        if self.has_failed.load(Relaxed) {
-            return Err(io::Error::other("its index has failed, and is rebuilt at the next start"));
-        }
-        work(&self.db).map_err(|error| {
-            self.has_failed.store(true, Relaxed);
-            // sled takes no note of a large page that it failed to write, and would wait for it for ever when it closes.
-            if matches!(error, sled::Error::Io(_)) && self.db.context.global_error().is_ok() {
-                std::mem::forget(self.db.clone());
-            }
-            error.into()
-        })
-    }
-
-    fn set(&self, key: &[u8], value: Option<&[u8]>) -> io::Result<()> {
+    fn note(&self, key: &[u8]) {
         if let Some(filter) = &self.filter {
             let (word, bits) = filter_bits(key);
             filter[word].fetch_or(bits, Relaxed);
         }
-        self.run(|db| value.map_or_else(|| db.remove(key), |value| db.insert(key, value))).map(drop)
     }
 
     fn may_hold(&self, key: &[u8]) -> bool {
@@ -205,10 +177,6 @@ impl Sled {
 fn filter_bits(key: &[u8]) -> (usize, u64) {
     let hash = xxh3_64(key);
     ((hash >> 12) as usize % FILTER_WORDS, 1 << (hash & 63) | 1 << (hash >> 6 & 63))
-}
-
-pub(crate) fn open_sled(dir: &Path) -> io::Result<sled::Db> {
-    Ok(sled::Config::new().path(dir).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?)
 }
 
 /// Every file below `dir`, sorted.
@@ -231,26 +199,27 @@ fn size_of(dir: &Path) -> io::Result<u64> {
     Ok(files_in(dir)?.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum())
 }
 
-/// A page of two ascending lists, in which a newer write hides an older pair.
+/// The start of two ascending lists, in which a newer write hides an older pair.
 fn merge<'a>(
     newer: impl Iterator<Item = (&'a Vec<u8>, &'a Option<Vec<u8>>)>,
-    mut older: impl Iterator<Item = sled::Result<(sled::IVec, sled::IVec)>>,
+    mut older: impl Iterator<Item = sled::Result<Pair>>,
     limit: usize,
 ) -> sled::Result<Vec<Pair>> {
     let (mut newer, mut next_older) = (newer.peekable(), older.next().transpose()?);
-    let (mut page, mut bytes) = (Vec::new(), 0);
-    while page.len() < limit && bytes < PAGE_BYTES {
-        let write = newer.next_if(|(key, _)| next_older.as_ref().is_none_or(|(old, _)| key[..] <= old[..]));
-        let (key, value) = match (write, &next_older) {
-            (Some((key, value)), _) => (key.clone(), value.clone()),
-            (None, Some((key, value))) => (key.to_vec(), Some(value.to_vec())),
-            (None, None) => break,
-        };
-        if next_older.as_ref().is_some_and(|(old, _)| old[..] == key[..]) {
+    let (mut found, mut bytes) = (Vec::new(), 0);
+    while found.len() < limit && bytes < SCAN_BYTES {
+        let write = newer.next_if(|(key, _)| next_older.as_ref().is_none_or(|(old, _)| *key <= old));
+        let old = next_older.take_if(|(old, _)| write.is_none_or(|(key, _)| key == old));
+        if old.is_some() {
             next_older = older.next().transpose()?;
         }
-        bytes += value.as_ref().map_or(0, Vec::len);
-        page.extend(value.map(|value| (key, value)));
+        let pair = match (write, old) {
+            (Some((key, value)), _) => value.clone().map(|value| (key.clone(), value)),
+            (None, None) => break,
+            (None, old) => old,
+        };
+        bytes += pair.as_ref().map_or(0, |(_, value)| value.len());
+        found.extend(pair);
     }
-    Ok(page)
+    Ok(found)
 }

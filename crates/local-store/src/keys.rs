@@ -4,9 +4,9 @@ use crate::StoreError;
 use crate::index::{Index, Pair};
 
 /// How many pairs a walk holds in memory at once.
-const PAGE: usize = 1_000;
-/// A page of long revision trees ends early.
-pub(crate) const PAGE_BYTES: usize = 1 << 20;
+const SCAN_PAIRS: usize = 1_000;
+/// A scan of long revision trees ends early.
+pub(crate) const SCAN_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 #[repr(u8)]
@@ -28,7 +28,7 @@ impl Table {
 
     /// The pairs whose own key begins with `prefix` and is not below `start`, in order.
     ///
-    /// Each page comes from the index that `index` gives at the time, so a walk outlasts a compaction.
+    /// Each scan reads the index that `index` gives at the time, so a walk outlasts a compaction.
     pub fn walk<I: AsRef<Index>, F: Fn() -> I>(
         self,
         index: F,
@@ -39,18 +39,18 @@ impl Table {
         // This byte ends the range: it occurs in no UTF-8 name, and begins no realistic sequence number.
         let end = self.key(database, [prefix, &[0xff]].concat());
         let (mut next, mut limit) = (Some(self.key(database, start.max(prefix))), 1);
-        let pages = std::iter::from_fn(move || {
-            let page = index().as_ref().scan(&next.take()?, &end, limit);
-            // Pages grow, so that a short walk reads little.
-            limit = PAGE.min(limit * 4);
-            next = page.as_ref().ok().and_then(|page| page.last()).map(|(last, _)| [last, &[0][..]].concat());
+        let scans = std::iter::from_fn(move || {
+            let scan = index().as_ref().scan(&next.take()?, &end, limit);
+            // Scans grow, so that a short walk reads little.
+            limit = SCAN_PAIRS.min(limit * 4);
+            next = scan.as_ref().ok().and_then(|scan| scan.last()).map(|(last, _)| [last, &[0][..]].concat());
             let own_key = |(mut key, value): Pair| {
                 key.drain(..Self::PREFIX_BYTES);
                 Ok((key, value))
             };
-            Some(page.map_or_else(|error| vec![Err(error)], |page| page.into_iter().map(own_key).collect()))
+            Some(scan.map_or_else(|error| vec![Err(error)], |scan| scan.into_iter().map(own_key).collect()))
         });
-        pages.flatten()
+        scans.flatten()
     }
 }
 

@@ -43,6 +43,7 @@ mod lock;
 mod log;
 mod medium;
 mod memory;
+mod pages;
 mod platform;
 mod put;
 mod record;

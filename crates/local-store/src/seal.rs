@@ -16,7 +16,7 @@ use crate::index::{DIR_PREFIX, Index, files_in};
 
 const FILE: &str = "seal";
 /// Raise it when the index's keys or values change, and every store rebuilds its index.
-const INDEX_VERSION: u32 = 1;
+const INDEX_VERSION: u32 = 2;
 /// Holds the log's fingerprint. It is written last, so it is missing if sled recovers only some of its writes.
 const LAST_KEY: [u8; 5] = [0xff; 5];
 
