@@ -1,6 +1,9 @@
 //! One device moves a file while another edits it.
 
+use std::sync::Once;
+
 use serde_json::json;
+use testkit::proxy::Verdict;
 
 use crate::harness::*;
 
@@ -155,4 +158,31 @@ fn a_fetch_keeps_a_move_that_was_not_sent_yet() {
     a.run(&["fetch"]).succeeds();
     b.sync();
     assert!(a.contents() == expected && b.contents() == expected);
+}
+
+#[test]
+fn an_edit_follows_a_file_that_moves_again_while_its_first_move_is_being_sent() {
+    let world = World::new();
+    let (a, b) = world.clear_pair();
+    // This file is read first, and is too large to be read to its end before its first chunks are looked up.
+    a.write_noise("A film.mp4", 12_000_000, 1);
+    let (mover, once) = (a.clone(), Once::new());
+    world.proxy.set_rule(move |request| {
+        if String::from_utf8_lossy(request.body()).contains("\"h:") {
+            once.call_once(|| mover.rename("Between.md", &archived(1)));
+        }
+        Verdict::Forward
+    });
+    a.rename(&note(1), "Between.md");
+    b.append(&note(1), "from b\n");
+    let sent = a.run(&["sync", "--json"]).succeeds().actions();
+    assert_eq!(
+        Vec::from_iter(sent.into_iter().map(|(path, _)| path)),
+        ["A film.mp4".into(), archived(1), note(1)]
+    );
+    sync_in_turn([&b, &a]);
+
+    assert_eq!(a.text(&archived(1)), note_text(1) + "from b\n");
+    assert_eq!(a.paths().len(), NOTES + 1);
+    assert_in_step(&a, &b);
 }

@@ -51,6 +51,7 @@ const ONLY_ON_COUCHDB: &[&str] = &[
     "neither_version_of_an_image_is_lost_when_another_peer_picks_one",
     "a_restore_that_deletes_many_needs_consent_and_its_undo_works_as_pasted",
     "a_mirror_needs_the_id_key_to_know_a_stray_file",
+    "an_edit_follows_a_file_that_moves_again_while_its_first_move_is_being_sent",
     "an_edit_follows_two_moves_and_an_official_peers_move",
     "a_hidden_file_that_has_taken_a_name_is_refused_like_any_other",
     "a_rename_of_letter_case_keeps_the_document",

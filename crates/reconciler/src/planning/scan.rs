@@ -188,10 +188,14 @@ impl Sightings {
         let was_scanned =
             |planned: &Planned| self.seen_at.get(&planned.id).is_some_and(|paths| !paths.is_empty());
         // A new file that has already vanished again may be a move that is still going on.
-        if plan.iter().any(|planned| matches!(planned.step, Step::InSync(None)) && was_scanned(planned)) {
+        let vanished =
+            plan.iter().filter(|planned| matches!(planned.step, Step::InSync(None)) && was_scanned(planned));
+        let vanished: HashSet<_> = vanished.map(|planned| &planned.id).collect();
+        if !vanished.is_empty() {
             expected.clear();
         }
-        let is_surprise = |planned: &&Planned| match planned.step {
+        let is_surprise = |planned: &&Planned| match &planned.step {
+            Step::Delete { moved_to: Some(Destination::Document(new)), .. } => vanished.contains(new),
             Step::Delete { moved_to: None, .. } => {
                 !expected.contains(&planned.id) && !outcomes.has_problem(&planned.id, &Cause::DeletionHeld)
             }
