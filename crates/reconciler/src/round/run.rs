@@ -151,20 +151,20 @@ impl Round {
     /// a renamed file vanish before its new name exists.
     async fn carry_out(&self, mut plan: Vec<Planned>) -> Result<()> {
         self.applier().keep_replaced_attachments(&plan, self.session.codec.clone()).await?;
-        let [mut removals, mut uploads, mut deletions, mut settling]: [Vec<_>; 4] = Default::default();
-        // The writes stay in `plan`, since the plan of a clone is too large to hold twice.
-        for planned in plan.extract_if(.., |planned| planned.step.writes().is_none()) {
+        let [mut removals, mut deletions, mut settling]: [Vec<_>; 3] = Default::default();
+        for planned in
+            plan.extract_if(.., |planned| planned.step.writes().is_none() && planned.step.uploads().is_none())
+        {
             match &planned.step {
                 Step::InSync(synced) => self.outcomes.succeed(&planned, synced.clone())?,
                 Step::Blocked(cause) => self.outcomes.block(&planned, cause.clone())?,
                 Step::Settle(_) => settling.push(planned),
                 Step::Remove { .. } => removals.push(planned),
-                Step::Upload { .. } => uploads.push(planned),
                 Step::Delete { .. } => deletions.push(planned),
-                Step::Write { .. } => {}
+                Step::Upload { .. } | Step::Write { .. } => {}
             }
         }
-        plan.shrink_to_fit();
+        let (writes, uploads) = partition_in_place(plan, |planned| planned.step.writes().is_some());
         let trashed = if removals.is_empty() {
             Vec::new()
         } else {
@@ -185,11 +185,23 @@ impl Round {
                 None => self.outcomes.succeed(planned, planned.synced.clone()),
             })?;
         }
-        let new = plan.iter().filter(|planned| planned.synced.is_none() && !trashed.is_empty());
+        let new = writes.iter().filter(|planned| planned.synced.is_none() && !trashed.is_empty());
         let new = new.map(|planned| planned.id.clone()).collect();
-        if !plan.is_empty() {
-            self.applier().write(plan, &self.reader, &self.options).await?;
+        if !writes.is_empty() {
+            self.applier().write(writes, &self.reader, &self.options).await?;
         }
         if trashed.is_empty() { Ok(()) } else { self.applier().untrash_moved(trashed, new).await }
     }
+}
+
+/// Those that pass the test, and the others. The larger side stays where it is, since the plan of an `init` or a
+/// `clone` is too large to hold twice.
+fn partition_in_place(
+    mut plan: Vec<Planned>,
+    test: impl Fn(&Planned) -> bool,
+) -> (Vec<Planned>, Vec<Planned>) {
+    let most_pass = plan.iter().filter(|planned| test(planned)).count() > plan.len() / 2;
+    let rest = plan.extract_if(.., |planned| test(planned) != most_pass).collect();
+    plan.shrink_to_fit();
+    if most_pass { (plan, rest) } else { (rest, plan) }
 }
