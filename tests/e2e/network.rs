@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use serde_json::json;
-use testkit::proxy::{Proxy, Verdict};
+use testkit::proxy::{Compressed, Proxy, Verdict};
 
 use crate::harness::*;
 
@@ -267,5 +267,59 @@ fn a_clone_gets_through_a_link_that_fails_every_other_request_of_the_feed() {
     });
     let b = world.device("b");
     b.join("clone", &["--chunks", "all"]).succeeds();
+    assert_in_step(&a, &b);
+}
+
+#[test]
+fn attachments_travel_compressed_unless_a_proxy_refuses_that() {
+    const SIZE: usize = 1_000_000;
+    const AS_BASE64_TWICE: usize = SIZE * 16 / 9;
+    let world = World::new();
+    let (a, b) = world.pair();
+    // This keeps the link from looking fast.
+    world.proxy.set_round_trip(std::time::Duration::from_millis(100));
+    let before = world.proxy.bytes();
+    a.write_noise("Scan.pdf", SIZE, 1);
+    sync_in_turn([&a, &b]);
+    let (sent, answered) = world.proxy.bytes();
+    let is_compressed = |bytes| bytes < AS_BASE64_TWICE * 8 / 10;
+    assert!(is_compressed(sent - before.0));
+    // CouchDB compresses no answer.
+    assert_eq!(is_compressed(answered - before.1), cfg!(not(feature = "real-couchdb")));
+
+    world.proxy.set_rule(|request| match request.extensions().get::<Compressed>() {
+        Some(_) => Verdict::answer(403, &[], "<html>Blocked by the firewall</html>"),
+        None => Verdict::Forward,
+    });
+    a.write_noise("Other.pdf", SIZE, 2);
+    sync_in_turn([&a, &b]);
+    assert_in_step(&a, &b);
+}
+
+#[test]
+fn a_compressed_answer_that_is_damaged_or_a_bomb_changes_nothing() {
+    let world = World::new();
+    let (a, b) = world.pair();
+    a.append(&note(1), "from a\n");
+    a.sync();
+    let mut gzip = compress::Gzip::default();
+    let first = gzip.part(b" ");
+    let bomb = [first, gzip.part(&[b' '; 1 << 20]).repeat(4_000)].concat();
+    let whole = compress::Gzip::whole(br#"{"results":[]}"#);
+    let cases = [
+        (bomb, "too large"),
+        (whole[..whole.len() - 4].to_vec(), "cut short"),
+        (b"plain, and not short".to_vec(), "damaged"),
+    ];
+    for (body, cause) in cases {
+        world.proxy.set_rule(move |request| match request.uri().path().ends_with("_bulk_get") {
+            true => Verdict::answer(200, &[("content-encoding", "gzip")], body.clone()),
+            false => Verdict::Forward,
+        });
+        b.run(&["sync"]).exits(1).says(cause);
+        assert_eq!(b.text(&note(1)), note_text(1));
+    }
+    world.proxy.heal();
+    b.sync();
     assert_in_step(&a, &b);
 }

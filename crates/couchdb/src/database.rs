@@ -1,15 +1,17 @@
 //! Addressing a database, and sending it one request.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use codec::settings::RemoteSettings;
-use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
+use compress::Gzip;
+use hyper::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue};
 use hyper::{HeaderMap, Method, StatusCode};
 use parking_lot::Mutex;
+use replicator::task::blocking;
 use replicator::{Limit, RemoteError};
 use secrecy::ExposeSecret;
 use serde_json::Value;
@@ -19,10 +21,14 @@ use tokio::time::Instant;
 use crate::Proxy;
 use crate::auth::Login;
 use crate::http::{Client, encoded};
+use crate::link::Link;
 use crate::response::{ANSWER_BYTES, Response};
 
 const WRITE_BYTES: usize = 4 << 20;
 const ROWS: usize = 10_000;
+/// A smaller request is sent as it is.
+const COMPRESSED_BYTES: usize = 16 << 10;
+const GZIP: HeaderValue = HeaderValue::from_static("gzip");
 
 /// One database on a server. Clones share its connections.
 #[derive(Clone)]
@@ -35,6 +41,10 @@ pub(crate) struct Inner {
     login: Login,
     /// Set by the first answer, to its refusal if it refused the account.
     refusal: OnceCell<Option<RemoteError>>,
+    upward: Link,
+    downward: Arc<Link>,
+    /// Whether a compressed request gets through, once that is known. CouchDB takes one, but not every proxy does.
+    takes_gzip: OnceLock<bool>,
     /// The most that one write sends, and the most rows that one request asks for.
     pub write_bytes: Limit,
     pub rows: Limit,
@@ -112,6 +122,9 @@ impl Database {
             http,
             login,
             refusal: OnceCell::new(),
+            upward: Link::default(),
+            downward: Arc::default(),
+            takes_gzip: OnceLock::new(),
             write_bytes: Limit::new(WRITE_BYTES),
             rows: Limit::new(ROWS),
             last_received: Arc::default(),
@@ -174,7 +187,7 @@ impl Database {
     ) -> Result<Response, RemoteError> {
         if let Login::Session { request, .. } = &self.0.login {
             if self.0.login.header().is_some() {
-                let response = self.send_once(method.clone(), url, body.clone(), wait).await?;
+                let response = self.send_compressed(method.clone(), url, body.clone(), wait).await?;
                 // An expired cookie counts as anonymous.
                 if response.status != StatusCode::UNAUTHORIZED {
                     return Ok(response);
@@ -182,21 +195,59 @@ impl Database {
             }
             let (session, request) =
                 (format!("{}/_session", self.0.server), request.expose_secret().to_owned());
-            self.send_once(Method::POST, &session, request.into(), Duration::ZERO).await?.accept().await?;
+            self.send_compressed(Method::POST, &session, request.into(), Duration::ZERO)
+                .await?
+                .accept()
+                .await?;
         }
-        self.send_once(method, url, body, wait).await
+        self.send_compressed(method, url, body, wait).await
     }
 
-    async fn send_once(
+    /// Compresses the body where that pays and works.
+    async fn send_compressed(
         &self,
         method: Method,
         url: &str,
         body: Bytes,
         wait: Duration,
     ) -> Result<Response, RemoteError> {
-        let response =
-            self.0.http.send(method, url, self.0.login.header().into_iter().collect(), body, wait).await?;
-        self.0.login.remember(&response.headers);
+        let Inner { upward, takes_gzip, .. } = &*self.0;
+        if body.len() < COMPRESSED_BYTES || upward.is_fast() || takes_gzip.get() == Some(&false) {
+            return self.send_once(method, url, (body, None), wait).await;
+        }
+        let plain = body.clone();
+        let compressed = blocking(move || Gzip::whole(&plain)).await.into();
+        let mut response = self.send_once(method.clone(), url, (compressed, Some(GZIP)), wait).await?;
+        // Proxies refuse it in many ways. These three statuses have causes of their own.
+        let may_be_refused =
+            !response.status.is_success() && !matches!(response.status.as_u16(), 401 | 413 | 429);
+        let is_repeated = may_be_refused && takes_gzip.get() != Some(&true);
+        if is_repeated {
+            response = self.send_once(method, url, (body, None), wait).await?;
+        }
+        if response.status.is_success() {
+            takes_gzip.get_or_init(|| !is_repeated);
+        }
         Ok(response)
+    }
+
+    async fn send_once(
+        &self,
+        method: Method,
+        url: &str,
+        (body, encoding): (Bytes, Option<HeaderValue>),
+        wait: Duration,
+    ) -> Result<Response, RemoteError> {
+        let Inner { http, login, upward, downward, .. } = &*self.0;
+        let mut headers = HeaderMap::from_iter(login.header());
+        headers.extend(encoding.map(|encoding| (CONTENT_ENCODING, encoding)));
+        headers.extend((!downward.is_fast()).then_some((ACCEPT_ENCODING, GZIP)));
+        let (began, bytes) = (Instant::now(), body.len());
+        let response = http.send(method, url, headers, body, wait).await?;
+        login.remember(&response.headers);
+        if response.status.is_success() {
+            upward.note(began, bytes);
+        }
+        Ok(response.over(downward.clone(), began))
     }
 }

@@ -23,6 +23,7 @@ mod database;
 mod feed;
 pub mod http;
 mod jwt;
+mod link;
 mod lookup;
 mod preconnect;
 mod replication;

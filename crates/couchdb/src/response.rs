@@ -1,13 +1,15 @@
 //! Reading an answer within its deadline and size, and classifying a failure.
 
 use std::error::Error;
-use std::io;
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::{Buf, Bytes};
+use flate2::write::GzDecoder;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use hyper::header::{HeaderName, LOCATION, RETRY_AFTER};
+use hyper::header::{CONTENT_ENCODING, HeaderName, LOCATION, RETRY_AFTER};
 use hyper::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use replicator::RemoteError;
@@ -17,6 +19,7 @@ use serde::de::DeserializeOwned;
 use streaming_fetch::Failure;
 use tokio::time::{Instant, timeout};
 
+use crate::link::Link;
 use crate::tls;
 
 /// The most that an answer about many documents may hold. The caller then asks for fewer.
@@ -39,6 +42,11 @@ pub struct Response {
     silence: Duration,
     /// How much of the body has been read.
     received: usize,
+    /// What has arrived, and is not yet inflated.
+    unread: Bytes,
+    gzip: Option<Box<GzDecoder<Vec<u8>>>>,
+    /// The link that it comes over, and when it was asked for.
+    link: Option<(Arc<Link>, Instant)>,
     /// Is set whenever bytes arrive.
     pub(crate) last_received: Option<Arc<Mutex<Option<Instant>>>>,
 }
@@ -60,7 +68,24 @@ impl Complaint {
 impl Response {
     pub(crate) fn new(response: hyper::Response<Incoming>, silence: Duration) -> Self {
         let (parts, body) = response.into_parts();
-        Self { status: parts.status, headers: parts.headers, body, silence, received: 0, last_received: None }
+        let (received, unread, gzip, link, last_received) = Default::default();
+        Self {
+            status: parts.status,
+            headers: parts.headers,
+            body,
+            silence,
+            received,
+            unread,
+            gzip,
+            link,
+            last_received,
+        }
+    }
+
+    /// Has the body inflated if it is compressed, and its pace noted.
+    pub(crate) fn over(self, link: Arc<Link>, asked: Instant) -> Self {
+        let is_gzip = self.header(CONTENT_ENCODING).is_some_and(|name| name.eq_ignore_ascii_case("gzip"));
+        Self { gzip: is_gzip.then(|| GzDecoder::new(Vec::new()).into()), link: Some((link, asked)), ..self }
     }
 
     pub(crate) fn silent(silence: Duration) -> RemoteError {
@@ -86,21 +111,49 @@ impl Response {
             let announced = self.body.size_hint().lower().try_into().unwrap_or(enough);
             let mut bytes = Vec::with_capacity(enough.min(announced));
             while bytes.len() < enough {
-                let frame =
-                    timeout(self.silence, self.body.frame()).await.map_err(|_| Self::silent(self.silence))?;
-                let data = match frame {
-                    None => return Ok((bytes, None)),
-                    Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
-                    Some(Err(_)) if self.received >= WELL_BEGUN_BYTES => return Err(RemoteError::CutShort),
-                    Some(Err(error)) => return Err(unreachable(&error)),
+                if self.unread.is_empty() && !self.receive().await? {
+                    return Ok((bytes, None));
+                }
+                let Some(gzip) = &mut self.gzip else {
+                    bytes.extend_from_slice(&std::mem::take(&mut self.unread));
+                    continue;
                 };
-                self.received += data.len();
-                self.last_received.iter().for_each(|time| *time.lock() = Some(Instant::now()));
-                bytes.extend_from_slice(&data);
+                // One write fills only the decoder's buffer, so a bomb stops at `enough` like any other long answer.
+                match gzip.write(&self.unread).and_then(|taken| gzip.flush().map(|()| taken)) {
+                    Ok(taken) if taken > 0 || self.unread.is_empty() || !gzip.get_ref().is_empty() => {
+                        self.unread.advance(taken)
+                    }
+                    _ => return Err(RemoteError::Protocol("its compressed answer is damaged".to_owned())),
+                }
+                bytes.append(gzip.get_mut());
             }
             Ok((bytes, Some(self)))
         })
         .await
+    }
+
+    /// Waits for more of the body, and tells whether there was any.
+    async fn receive(&mut self) -> Result<bool, RemoteError> {
+        let frame = timeout(self.silence, self.body.frame()).await.map_err(|_| Self::silent(self.silence))?;
+        let error = match frame {
+            Some(Ok(frame)) => {
+                self.unread = frame.into_data().unwrap_or_default();
+                self.received += self.unread.len();
+                self.last_received.iter().for_each(|time| *time.lock() = Some(Instant::now()));
+                return Ok(true);
+            }
+            Some(Err(error)) => unreachable(&error),
+            None if self.received > 0
+                && self.gzip.as_mut().is_some_and(|gzip| gzip.try_finish().is_err()) =>
+            {
+                RemoteError::Unreachable("its answer was cut short".to_owned())
+            }
+            None => {
+                self.link.iter().for_each(|(link, asked)| link.note(*asked, self.received));
+                return Ok(false);
+            }
+        };
+        Err(if self.received >= WELL_BEGUN_BYTES { RemoteError::CutShort } else { error })
     }
 
     /// Succeeds for any successful answer.

@@ -1,10 +1,7 @@
 //! What a pack holds once it is decrypted: records, one to a line, under raw deflate.
 
-use std::io::Write;
-
 use datastructure::{ChunkId, DocId, Family, Fields, RemoteDoc};
-use flate2::write::DeflateEncoder;
-use flate2::{Compression, Decompress, FlushDecompress, Status};
+use flate2::{Decompress, FlushDecompress, Status};
 use serde_json::{Value, json};
 
 /// A writer ends a pack at this size before deflate. Official peers hold a whole pack in memory.
@@ -12,6 +9,7 @@ pub const TARGET_BYTES: usize = 4 << 20;
 /// A reader refuses a pack above this size, stored or inflated. Official writers stop one record after 10 MiB.
 pub const LIMIT_BYTES: usize = 64 << 20;
 const LIMIT_RECORDS: usize = 1_000_000;
+const PART_BYTES: usize = 512 << 10;
 
 const SEPARATOR: char = '\u{1F}';
 /// Begins the data of a chunk whose line breaks are escaped.
@@ -89,12 +87,45 @@ pub fn document_line(doc: &RemoteDoc) -> String {
     format!("{fields}\n")
 }
 
-/// Makes a pack of lines.
+/// Deflated lines, which can go into a pack with others. Parts can be made side by side.
+pub struct Part {
+    deflated: Vec<u8>,
+    /// How many lines it holds.
+    pub lines: usize,
+    /// Their size before deflate.
+    pub bytes: usize,
+}
+
+/// Deflates lines, in order.
+pub fn parts<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<Part> {
+    let (mut lines, mut parts) = (lines.into_iter().peekable(), Vec::new());
+    while let Some(first) = lines.next() {
+        let (mut text, mut count) = (first.to_owned(), 1);
+        while let Some(line) = lines.next_if(|line| text.len() + line.len() <= PART_BYTES) {
+            text.push_str(line);
+            count += 1;
+        }
+        parts.push(Part { deflated: compress::part(text.as_bytes()), lines: count, bytes: text.len() });
+    }
+    parts
+}
+
+/// Makes a pack of the first parts, up to [`TARGET_BYTES`], and tells how many it took.
+pub fn fill(parts: &[Part]) -> (Vec<u8>, usize) {
+    let (mut pieces, mut bytes) = (Vec::new(), 0);
+    for part in parts {
+        if bytes >= TARGET_BYTES {
+            break;
+        }
+        bytes += part.bytes;
+        pieces.push(&part.deflated[..]);
+    }
+    ([&pieces[..], &[compress::END]].concat().concat(), pieces.len())
+}
+
+/// Makes one pack of all these lines.
 pub fn deflate<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<u8> {
-    // The fastest level that takes Base64's third off again.
-    let mut encoder = DeflateEncoder::new(Vec::new(), Compression::new(2));
-    let written = lines.into_iter().try_for_each(|line| encoder.write_all(line.as_bytes()));
-    written.and_then(|()| encoder.finish()).expect("deflating from memory into memory cannot fail")
+    [&compress::part(String::from_iter(lines).as_bytes()), compress::END].concat()
 }
 
 /// Reads a pack.

@@ -3,17 +3,18 @@
 //! It is a reverse proxy and a forward proxy at once: whatever host a request or `CONNECT` names, it goes to that
 //! one server.
 
-use std::io;
+use std::io::{self, Read};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::{Stream, TryStreamExt, stream};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
+use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use hyper::{Method, Response};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -23,11 +24,19 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 
-/// A request with its whole body.
+/// How far answers may run ahead of their rate. Timers are too coarse to pace each row.
+const QUEUE: Duration = Duration::from_millis(5);
+
+/// A request with its whole body. A compressed one has been inflated, and carries a [`Compressed`] extension.
 pub type Request = hyper::Request<Bytes>;
+
+/// Marks a request that came compressed.
+#[derive(Clone)]
+pub struct Compressed;
 
 /// What becomes of one request.
 pub enum Verdict {
@@ -68,7 +77,11 @@ struct Shared {
     client: Client<HttpConnector, Full<Bytes>>,
     rule: Mutex<Option<Rule>>,
     round_trip: Mutex<Duration>,
+    /// The bytes a second that all answers share, and when those that are under way will have passed.
+    pace: Mutex<Option<(f64, Instant)>>,
     requests: AtomicUsize,
+    sent: AtomicUsize,
+    answered: AtomicUsize,
     disconnect: Notify,
 }
 
@@ -90,13 +103,16 @@ impl Proxy {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         let client = Client::builder(TokioExecutor::new()).build(connector);
-        let (rule, round_trip, requests, disconnect) = Default::default();
+        let (rule, round_trip, pace, requests, sent, answered, disconnect) = Default::default();
         let shared = Arc::new(Shared {
             upstream: upstream.to_owned(),
             client,
             rule,
             round_trip,
+            pace,
             requests,
+            sent,
+            answered,
             disconnect,
         });
         runtime.spawn(shared.clone().accept(listener, tls));
@@ -111,6 +127,16 @@ impl Proxy {
     /// How many requests have arrived.
     pub fn requests(&self) -> usize {
         self.shared.requests.load(Ordering::SeqCst)
+    }
+
+    /// The bytes in the bodies of all requests, and of all the server's answers, as they travelled.
+    pub fn bytes(&self) -> (usize, usize) {
+        (self.shared.sent.load(Ordering::SeqCst), self.shared.answered.load(Ordering::SeqCst))
+    }
+
+    /// Lets all answers together pass at this many bytes a second.
+    pub fn set_rate(&self, rate: Option<f64>) {
+        *self.shared.pace.lock() = rate.map(|rate| (rate, Instant::now()));
     }
 
     /// Delays every request, and every new connection, by this much.
@@ -188,9 +214,17 @@ impl Shared {
         }
         let (head, body) = request.into_parts();
         let mut request = Request::from_parts(head, body.collect().await?.to_bytes());
+        self.sent.fetch_add(request.body().len(), Ordering::SeqCst);
         self.travel().await;
 
         let rule = self.rule.lock().clone();
+        if rule.is_some() && request.headers_mut().remove(CONTENT_ENCODING).is_some() {
+            let mut plain = Vec::new();
+            flate2::read::GzDecoder::new(&request.body()[..]).read_to_end(&mut plain)?;
+            request.headers_mut().remove(CONTENT_LENGTH);
+            request.extensions_mut().insert(Compressed);
+            *request.body_mut() = plain.into();
+        }
         let verdict =
             rule.map_or(Verdict::Forward, |rule| tokio::task::block_in_place(|| rule(&mut request)));
         let (allowance, stall) = match verdict {
@@ -205,7 +239,26 @@ impl Shared {
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         *request.uri_mut() = format!("http://{}{path}", self.upstream).parse()?;
         let response = self.client.request(request.map(Full::new)).await?;
-        Ok(response.map(|body| limited(body, allowance, stall)))
+        let paced = move |frame: Frame<Bytes>| {
+            let passed = self.pass(frame.data_ref().map_or(0, Bytes::len));
+            async move {
+                if let Some(time) = passed {
+                    tokio::time::sleep_until(time).await;
+                }
+                Ok(frame)
+            }
+        };
+        Ok(response
+            .map(|body| StreamBody::new(limited(body, allowance, stall).and_then(paced)).boxed_unsync()))
+    }
+
+    /// Counts bytes of an answer, and tells until when they must wait.
+    fn pass(&self, bytes: usize) -> Option<Instant> {
+        self.answered.fetch_add(bytes, Ordering::SeqCst);
+        let (mut pace, now) = (self.pace.lock(), Instant::now());
+        let (rate, busy_until) = pace.as_mut()?;
+        *busy_until = now.max(*busy_until) + Duration::from_secs_f64(bytes as f64 / *rate);
+        Some(*busy_until - QUEUE).filter(|time| *time > now)
     }
 
     async fn travel(&self) {
@@ -216,8 +269,12 @@ impl Shared {
     }
 }
 
-fn limited(body: Incoming, allowance: usize, stall: bool) -> Body {
-    let frames = stream::try_unfold((body, Some(allowance)), move |(mut body, allowance)| async move {
+fn limited(
+    body: Incoming,
+    allowance: usize,
+    stall: bool,
+) -> impl Stream<Item = anyhow::Result<Frame<Bytes>>> {
+    stream::try_unfold((body, Some(allowance)), move |(mut body, allowance)| async move {
         let Some(allowance) = allowance else {
             // Even a cut waits a moment, so that the bytes before it leave first.
             tokio::time::sleep(if stall { Duration::MAX } else { Duration::from_millis(10) }).await;
@@ -228,6 +285,5 @@ fn limited(body: Incoming, allowance: usize, stall: bool) -> Body {
         let left = allowance.checked_sub(bytes.len());
         bytes.truncate(allowance);
         Ok(Some((Frame::data(bytes), (body, left))))
-    });
-    StreamBody::new(frames).boxed_unsync()
+    })
 }

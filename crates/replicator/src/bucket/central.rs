@@ -94,11 +94,11 @@ impl Central for ObjectStorage {
                     Err(reason) => rejections.push(Rejection { id, reason }),
                 }
             }
-            let (mut sealed, mut rest) = (Vec::new(), &lines[..]);
-            while sealed.is_empty() || !rest.is_empty() {
-                let batch;
-                (batch, rest) = rest.split_at(packs::count_for_one_pack(rest.iter()));
-                sealed.push(codec.seal_pack(pack::deflate(batch.iter().map(String::as_str)))?);
+            let (mut sealed, mut parts) = (Vec::new(), pack::parts(lines.iter().map(String::as_str)));
+            while sealed.is_empty() || !parts.is_empty() {
+                let (deflated, taken) = pack::fill(&parts);
+                parts.drain(..taken);
+                sealed.push(codec.seal_pack(deflated)?);
             }
             Ok::<_, Error>((sealed, rejections))
         })

@@ -215,7 +215,7 @@ impl Connection for BucketConnection {
             (session.codec.clone(), docs.iter().any(|doc| doc.id.family() != Family::Chunk));
         let (letters, rejections) = blocking(move || outbox::letters(&codec, docs)).await;
         let mut outbox = self.outbox.lock().await;
-        self.findings.lock().note_held(letters.iter().map(|(_, doc)| doc));
+        self.findings.lock().note_held(letters.docs.iter());
         outbox.add(letters);
         self.send(&mut outbox, session, has_metadata).await?;
         Ok(rejections)

@@ -84,18 +84,6 @@ pub(super) fn line(doc: LocalDoc) -> Result<String, String> {
     if fits { Ok(line) } else { Err(format!("a document of {} bytes does not fit a pack", line.len())) }
 }
 
-/// How many of these lines the next pack takes.
-pub(super) fn count_for_one_pack<'a>(lines: impl Iterator<Item = &'a String>) -> usize {
-    let mut bytes = 0;
-    lines
-        .take_while(|line| {
-            let has_room = bytes < pack::TARGET_BYTES;
-            bytes += line.len();
-            has_room
-        })
-        .count()
-}
-
 /// Downloads and opens packs side by side, and gives them in order.
 pub(super) fn read_all(
     journal: &Journal,

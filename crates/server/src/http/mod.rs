@@ -2,6 +2,7 @@
 
 pub mod cors;
 pub mod gate;
+mod gzip;
 mod lockout;
 pub mod refusal;
 pub mod reply;
@@ -29,6 +30,7 @@ pub const COUCHDB_VERSION: &str = "3.4.0";
 const BANNER: &str = "CouchDB/3.4.0 (livesync)";
 
 pub async fn answer(app: &Arc<App>, request: hyper::Request<Incoming>, peer: &Peer) -> Reply {
+    let wants_gzip = gzip::is_wanted(&request);
     let mut reply = match cors::origin(request.headers()) {
         Ok(origin) => {
             let mut reply = admit(app, request, peer).await.unwrap_or_else(Reply::from);
@@ -39,7 +41,7 @@ pub async fn answer(app: &Arc<App>, request: hyper::Request<Incoming>, peer: &Pe
     };
     let headers = [(SERVER, BANNER), (CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
     reply.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    reply
+    if wants_gzip { gzip::compressed(app, reply) } else { reply }
 }
 
 async fn admit(app: &Arc<App>, request: hyper::Request<Incoming>, peer: &Peer) -> Result<Reply> {
