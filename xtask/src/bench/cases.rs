@@ -6,7 +6,6 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 use sysinfo::{Pid, ProcessesToUpdate, System};
 use testkit::{Running, vault, wait_until};
 use walkdir::WalkDir;
@@ -130,20 +129,8 @@ impl Case {
 }
 
 fn init(stage: &mut Stage) -> Result<Sample> {
-    let (floor, copy, database) = (
-        stage.floors()?.bulk_docs()?,
-        stage.folder()?,
-        format!("{}-init-{}", stage.database, fastrand::u32(..)),
-    );
-    for path in vault::paths(&stage.origin()) {
-        // A link leaves nothing for the disk to write back during the timing.
-        let target = copy.path().join(&path);
-        fs::create_dir_all(target.parent().unwrap_or(&target))?;
-        fs::hard_link(stage.origin().join(path), target)?;
-    }
-    let usage = stage.init(copy.path(), &database)?;
-    stage.couch.call("DELETE", &database, &Value::Null)?;
-    Ok(Sample { floor: Some(floor), ..usage.into() })
+    let floor = stage.floors()?.bulk_docs()?;
+    Ok(Sample { floor: Some(floor), ..stage.init_a_copy()?.into() })
 }
 
 fn clone(stage: &mut Stage, chunks: &str) -> Result<Sample> {

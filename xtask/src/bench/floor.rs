@@ -16,7 +16,7 @@ const CONNECTIONS: usize = 4;
 const BATCH_DOCS: usize = 1_000;
 const BATCH_BYTES: usize = 4_000_000;
 /// CouchDB frees a database's blocks after it has answered, which would slow whatever is timed next.
-const DELETION_PAUSE: Duration = Duration::from_secs(2);
+pub const DELETION_PAUSE: Duration = Duration::from_secs(2);
 
 /// The requests that move every document of a database. Each method times them afresh, in seconds.
 pub struct Floors {

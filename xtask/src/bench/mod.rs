@@ -3,6 +3,7 @@
 mod cases;
 mod floor;
 mod library;
+mod remotes;
 mod stage;
 mod store;
 mod table;
@@ -67,7 +68,7 @@ enum Backend {
 }
 
 fn names() -> Vec<&'static str> {
-    CASES.iter().map(|case| case.name).chain(["floor", "library", "store"]).collect()
+    CASES.iter().map(|case| case.name).chain(remotes::NAMES).chain(["floor", "library", "store"]).collect()
 }
 
 /// The run that `figure` ranks in the middle.
@@ -88,7 +89,7 @@ pub fn run(options: &Options) -> Result<()> {
     let binary = || options.binary.clone().map_or_else(|| build("livesync", "release"), Ok);
     let mut table = Table::default();
 
-    if !cases.is_empty() || wanted("floor") {
+    if !cases.is_empty() || wanted("floor") || remotes::NAMES.into_iter().any(wanted) {
         let binary = binary()?;
         let start = |backend| match backend {
             Backend::Couchdb => Ok((backend, Server::couchdb(&options.couchdb)?)),
@@ -107,6 +108,12 @@ pub fn run(options: &Options) -> Result<()> {
                 table.begin(backend, workload, &stage.summary()?);
                 if wanted("floor") && workload != Workload::Aged {
                     time_floors(&mut stage, stages.last_mut().map(|(_, couchdb)| couchdb), &mut table)?;
+                }
+                if wanted("bucket") && backend == Backend::Couchdb && workload.is_fresh() {
+                    remotes::bucket(&stage, &mut table)?;
+                }
+                if wanted("slow-link") && workload.is_fresh() {
+                    remotes::slow_link(&stage, backend == Backend::Embedded, &mut table)?;
                 }
                 for case in cases.iter().filter(|case| (case.applies)(workload)) {
                     let outcome =

@@ -4,6 +4,7 @@ use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread::sleep;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -12,7 +13,7 @@ use testkit::proxy::Proxy;
 use testkit::{Couch, vault};
 
 use super::Options;
-use super::floor::Floors;
+use super::floor::{DELETION_PAUSE, Floors};
 use super::usage::{Usage, measure};
 use super::workload::Workload;
 
@@ -79,6 +80,18 @@ impl<'a> Stage<'a> {
         Ok(TempDir::with_prefix_in("vault-", self.scratch.path())?)
     }
 
+    /// The origin's files, without its state.
+    pub fn copy_of_origin(&self) -> Result<TempDir> {
+        let copy = self.folder()?;
+        for path in vault::paths(&self.origin()) {
+            // A link leaves nothing for the disk to write back during the timing.
+            let target = copy.path().join(&path);
+            fs::create_dir_all(target.parent().unwrap_or(&target))?;
+            fs::hard_link(self.origin().join(path), target)?;
+        }
+        Ok(copy)
+    }
+
     /// The path of some note.
     pub fn note(&self) -> Result<String> {
         vault::paths(&self.origin())
@@ -95,6 +108,16 @@ impl<'a> Stage<'a> {
 
     pub fn init(&self, vault: &Path, database: &str) -> Result<Usage> {
         self.measure(self.livesync().args(["init", &self.url(database)]).arg(vault))
+    }
+
+    /// Uploads the origin's files to a database of their own, which is then deleted.
+    pub fn init_a_copy(&self) -> Result<Usage> {
+        let (copy, database) =
+            (self.copy_of_origin()?, format!("{}-init-{}", self.database, fastrand::u32(..)));
+        let usage = self.init(copy.path(), &database)?;
+        self.couch.call("DELETE", &database, &Value::Null)?;
+        sleep(DELETION_PAUSE);
+        Ok(usage)
     }
 
     pub fn clone_into(&self, vault: &Path, options: &[&str]) -> Result<Usage> {

@@ -85,7 +85,7 @@ impl Table {
         }
     }
 
-    fn row(
+    pub fn row(
         &mut self,
         name: &str,
         Sample { usage, floor, .. }: Sample,
