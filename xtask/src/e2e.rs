@@ -27,8 +27,8 @@ pub struct Options {
     /// Test the release build
     #[arg(long)]
     release: bool,
-    /// Run only the tests whose names contain this
-    filter: Option<String>,
+    /// Run only the tests whose names contain one of these
+    filter: Vec<String>,
 }
 
 /// The package, the feature that needs CouchDB, and the test target.
@@ -77,9 +77,9 @@ pub fn run(options: &Options) -> Result<()> {
     if options.buckets {
         for (server, others) in [(servers::minio()?, ON_ANY_REMOTE), (servers::garage()?, "")] {
             let mut test = test(&SUITES[0]);
-            match &options.filter {
-                Some(filter) => test.arg(filter),
-                None => test.arg(BUCKETS).args(others.split_whitespace()),
+            match &options.filter[..] {
+                [] => test.arg(BUCKETS).args(others.split_whitespace()),
+                filter => test.args(filter),
             };
             test.args(ONLY_ON_COUCHDB.iter().flat_map(|name| ["--skip", name]));
             test.env("LIVESYNC_E2E_S3", format!("{}/{}", server.address, server.region));
