@@ -6,7 +6,9 @@ use std::sync::Arc;
 use datastructure::{ChunkId, DocId, Entry, Family, Metadata, Namespace, Node, RevTree, VaultPath};
 use derive_new::new;
 use reconciler::ports::Ledger;
-use reconciler::{ContentKey, Reconciler, Round, RoundOptions, Version, live_versions, plain_spelling};
+use reconciler::{
+    ContentKey, Reconciler, Round, RoundOptions, Version, is_within, live_versions, plain_spelling, same_name,
+};
 use replicator::ports::Replica;
 use replicator::{Peer, Session};
 
@@ -60,9 +62,7 @@ impl Catalog {
             }
         } else {
             let has_the_path = |tree: &RevTree<Entry>| {
-                live_versions(tree)
-                    .iter()
-                    .any(|version| plain_spelling(&version.file.path) == plain_spelling(&prefixed))
+                live_versions(tree).iter().any(|version| same_name(&version.file.path, &prefixed))
             };
             self.state.trees(|id, tree| found.extend(has_the_path(&tree).then_some((id, tree))))?;
         }
@@ -73,8 +73,7 @@ impl Catalog {
 
     /// The document of a file that the database has or had, or that only this device's history still knows.
     pub fn file(&self, path: &str, timeline: &Timeline) -> Result<Option<(DocId, RevTree<Entry>)>, Error> {
-        let has_the_path =
-            |(_, name): &(_, &VaultPath)| plain_spelling(name.as_str()) == plain_spelling(path);
+        let has_the_path = |(_, name): &(_, &VaultPath)| same_name(name.as_str(), path);
         let remembered =
             || timeline.names().find(has_the_path).map(|(id, _)| (id.clone(), RevTree::default()));
         Ok(self.find(path)?.or_else(remembered))
@@ -143,9 +142,7 @@ impl Catalog {
         if documents.iter().any(|(_, tree)| current(tree).is_some()) {
             return Ok(documents);
         }
-        let folder = format!("{}/", plain_spelling(path));
-        let is_below =
-            |file: &VaultPath| path.is_empty() || plain_spelling(file.as_str()).starts_with(&folder);
+        let is_below = |file: &VaultPath| is_within(file.as_str(), path) && !same_name(file.as_str(), path);
         let mut remembered: BTreeSet<_> =
             timeline.names().filter(|(_, name)| is_below(name)).map(|(id, _)| id).collect();
         self.state.trees(|id, tree| {

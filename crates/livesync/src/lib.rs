@@ -59,7 +59,7 @@ pub use datastructure::{Rev, VaultPath};
 pub use environment::{Environment, Observer, now_ms, quiet};
 pub use error::{Error, ErrorKind};
 pub use operations::exports::*;
-pub use reconciler::{Action, ActionKind, Cause, Kept, Phase, Problem, Progress, Report, Scope};
+pub use reconciler::{Action, ActionKind, Cause, Kept, Phase, Problem, Progress, Report, Scope, is_within};
 pub use replicator::LockChange;
 pub use replicator::peers::{PeerEntry, Roster};
 pub use setup_orchestrator::{Choices, FetchMethod, Prefer};

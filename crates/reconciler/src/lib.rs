@@ -48,7 +48,7 @@ pub use content::{Checked, Sink, Unchecked};
 pub use model::{
     Action, ActionKind, Cause, ContentKey, Destination, Digest, Error, Intent, Kept, Link, Mode, Phase,
     Problem, Progress, RecentDeletions, Record, Replaced, Report, RoundOptions, Scope, Settings, Synced, Tag,
-    Version, is_mergeable, likely_bases, live_versions, plain_spelling,
+    Version, is_mergeable, is_within, likely_bases, live_versions, plain_spelling, same_name,
 };
 pub use planning::Scanner;
 pub use round::{Reconciler, Resolution, Round};

@@ -1,5 +1,3 @@
-use std::path::Path;
-
 use console::style;
 use livesync::{Conflict, ConflictsRequest, Side};
 
@@ -21,9 +19,8 @@ pub async fn run(Args { path }: Args, context: &Context) -> Result<Exit> {
     let folder = path.clone().filter(|path| root.join(path).is_dir());
     let request = ConflictsRequest { path: path.filter(|_| folder.is_none()), diff: !context.json };
     let mut conflicts = context.call(request).await?;
-    conflicts.retain(|conflict| {
-        folder.as_ref().is_none_or(|folder| Path::new(&conflict.path).starts_with(folder))
-    });
+    conflicts
+        .retain(|conflict| folder.as_ref().is_none_or(|folder| livesync::is_within(&conflict.path, folder)));
     context.print(&conflicts, |conflicts| {
         conflicts.iter().try_for_each(show)?;
         say!(

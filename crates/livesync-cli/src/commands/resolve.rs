@@ -1,5 +1,3 @@
-use std::path::Path;
-
 use livesync::{
     Cause, ConflictsRequest, DraftRequest, ErrorKind, FinishDraftRequest, Keep, Report, ResolveRequest,
     VaultPath,
@@ -70,7 +68,7 @@ pub async fn run(
 
     let mut report = Report::default();
     let mut conflicts = context.call(ConflictsRequest::default()).await?;
-    conflicts.retain(|conflict| Path::new(&conflict.path).starts_with(&path));
+    conflicts.retain(|conflict| livesync::is_within(&conflict.path, &path));
     if conflicts.is_empty() {
         say!("No conflicts.");
     }

@@ -87,11 +87,7 @@ impl Restorer<'_> {
         };
         let mut restored = Restored { undo_at: self.rounds.now_ms(), ..Restored::default() };
 
-        let wanted = plain_spelling(&request.path);
-        let is_within = |path: &str| {
-            let path = plain_spelling(path);
-            wanted.is_empty() || path == wanted || path.starts_with(&format!("{wanted}/"))
-        };
+        let is_within = |path: &str| reconciler::is_within(path, &request.path);
         let is_held = |problem: &&Problem| {
             matches!(problem.cause, Cause::DeletionHeld | Cause::RemovalHeld) && is_within(&problem.path)
         };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use reconciler::{ActionKind, Cause, Problem, RoundOptions, Scope, plain_spelling};
+use reconciler::{ActionKind, Cause, Problem, RoundOptions, Scope};
 
 use crate::rounds::Rounds;
 use crate::{Error, Observer, RestoreRequest, Restored};
@@ -17,8 +17,8 @@ pub(super) async fn revert(
     if request.path.is_empty() || request.rev.is_some() || request.at.is_some() || request.deleted {
         return Err(Error::PullOnly);
     }
-    let place = format!("{}/", plain_spelling(&request.path));
-    let is_within = Arc::new(move |path: &str| format!("{}/", plain_spelling(path)).starts_with(&place));
+    let place = request.path.clone();
+    let is_within = Arc::new(move |path: &str| reconciler::is_within(path, &place));
     let _lock = rounds.lock().await;
     let mut options = RoundOptions { dry_run: request.dry_run, ..rounds.options(observer)? };
     if !rounds.mirror {

@@ -12,8 +12,15 @@ pub fn plain_spelling(path: &str) -> Cow<'_, str> {
 }
 
 /// Whether two paths differ at most in spelling. Going from one to the other is not a rename.
-pub(crate) fn same_name(one: &str, other: &str) -> bool {
+pub fn same_name(one: &str, other: &str) -> bool {
     one == other || plain_spelling(one) == plain_spelling(other)
+}
+
+/// Whether `path` is `place` or lies below it, however either is spelt. The empty place is the whole vault.
+pub fn is_within(path: &str, place: &str) -> bool {
+    let (path, place) = (plain_spelling(path), plain_spelling(place));
+    place.is_empty()
+        || path.strip_prefix(&*place).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 /// The spelling of `path` from which `id` is derived. Official peers skip a document that has another.

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use datastructure::{DocId, Entry, Metadata, Namespace, Node, Rev, RevTree};
-use reconciler::{Link, plain_spelling};
+use reconciler::{Link, same_name};
 
 use super::{ChangeKind, Logged};
 use crate::state::{Change, Shown};
@@ -45,7 +45,7 @@ pub(super) fn lines_of<'a>(
         seen_with.extend(brought.iter().map(|node| (&node.rev, (*at, later))));
         let skipped = brought.get(1).filter(|node| node.file().is_some_and(|file| !file.deleted));
         let parent = skipped.map(|node| &node.rev).or(before.as_ref().map(|before| &before.rev));
-        let from = before.as_ref().filter(|before| !is_same_name(before.path.as_str(), shown.path.as_str()));
+        let from = before.as_ref().filter(|before| !same_name(before.path.as_str(), shown.path.as_str()));
         let mut logged = shown_as(shown, kind(after.is_none(), parent.is_some(), from.is_some()));
         (logged.rev, logged.time, logged.here) = (rev.clone(), Some(*at), Some(change.is_own));
         logged.mtime = tree.get(rev).and_then(Node::file).map(|file| file.mtime).or(logged.mtime);
@@ -98,7 +98,7 @@ pub(super) fn lines_of<'a>(
         let parent = node.parent.as_ref().filter(|rev| !tree.get(rev).is_some_and(is_deletion));
         let path = file.map_or(name, Metadata::bare_path);
         let from = parent.and_then(|rev| tree.get(rev)?.file()).map(Metadata::bare_path);
-        let from = from.filter(|from| file.is_some() && !is_same_name(from, path));
+        let from = from.filter(|from| file.is_some() && !same_name(from, path));
         let logged = Logged {
             path: path.to_owned(),
             rev: node.rev.clone(),
@@ -175,8 +175,4 @@ fn is_deletion(node: &Node<Entry>) -> bool {
     node.tombstone
         || node.file().is_some_and(|file| file.deleted)
         || matches!(Link::of(&node.rev), Some(Link::Moved { .. }))
-}
-
-fn is_same_name(one: &str, other: &str) -> bool {
-    plain_spelling(one) == plain_spelling(other)
 }

@@ -19,7 +19,7 @@ use vault_fs::Trash;
 use codec::{Piece, is_unencrypted};
 use datastructure::{DocId, Entry, Metadata, Namespace, Node, Rev};
 use reconciler::ports::{Ledger, Vault};
-use reconciler::{Cause, ContentKey, Kept, Problem, Round, Scope, Version, plain_spelling};
+use reconciler::{Cause, ContentKey, Kept, Problem, Round, Scope, Version, same_name};
 use replicator::ports::{Presence, Replica};
 use serde::{Deserialize, Serialize};
 
@@ -57,7 +57,7 @@ impl RepairRequest {
 }
 
 fn is_named(version: &Version, path: &str) -> bool {
-    plain_spelling(path) == plain_spelling(&label(version))
+    same_name(path, &label(version))
 }
 
 /// The answer to a [`RepairRequest`].
