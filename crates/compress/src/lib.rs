@@ -20,15 +20,28 @@ const SAMPLE_STEP: usize = 61;
 
 /// One part of a raw deflate stream.
 pub fn part(bytes: &[u8]) -> Vec<u8> {
+    part_after(&[], bytes)
+}
+
+fn part_after(header: &[u8], bytes: &[u8]) -> Vec<u8> {
     // Encrypted or compressed data has no repeats. Coding its Base64 letters alone saves as much as a search for
     // repeats does, a quarter, in a third of the time.
     let strategy = if is_mostly_base64(bytes) { Strategy::HuffmanOnly } else { Strategy::Default };
     // Level 1 has a fixed code, which saves nothing on Base64.
     let config = DeflateConfig { level: 2, strategy, window_bits: -15, ..DeflateConfig::default() };
-    let (mut deflate, mut part) =
-        (Deflate::new_with_config(config), vec![0; zlib_rs::compress_bound(bytes.len()) + 16]);
-    deflate.compress(bytes, &mut part, DeflateFlush::SyncFlush).expect("a new stream takes any bytes");
-    part.truncate(deflate.total_out() as usize);
+    let (mut deflate, mut part, mut buffer) =
+        (Deflate::new_with_config(config), header.to_vec(), [0; 16 << 10]);
+    // Only what is written to counts as memory in use.
+    part.reserve_exact(bytes.len());
+    loop {
+        let (rest, before) = (&bytes[deflate.total_in() as usize..], deflate.total_out());
+        deflate.compress(rest, &mut buffer, DeflateFlush::SyncFlush).expect("a new stream takes any bytes");
+        let length = (deflate.total_out() - before) as usize;
+        part.extend_from_slice(&buffer[..length]);
+        if length < buffer.len() {
+            break;
+        }
+    }
     part.shrink_to_fit();
     part
 }
@@ -53,7 +66,9 @@ impl Gzip {
     pub fn whole(bytes: &[u8]) -> Vec<u8> {
         let mut gzip = Self::default();
         let mut stream = gzip.part(bytes);
-        stream.extend(gzip.end());
+        let end = gzip.end();
+        stream.reserve_exact(end.len());
+        stream.extend(end);
         stream
     }
 
@@ -61,7 +76,7 @@ impl Gzip {
     pub fn part(&mut self, bytes: &[u8]) -> Vec<u8> {
         self.crc = zlib_rs::crc32::crc32(self.crc, bytes);
         self.length = self.length.wrapping_add(bytes.len() as u32);
-        [self.header(), &part(bytes)].concat()
+        part_after(self.header(), bytes)
     }
 
     /// Its last bytes.

@@ -17,19 +17,16 @@ use super::{State, json, parse, tree_of};
 const CHUNK_TAG: u8 = b'c';
 /// Begins the name under which a pack is noted. The notes are kept with the chunks, so that a fetch discards both.
 const PACK: &str = "pack/";
+/// A write takes several times its size in memory, and a bucket's pack can hold ten thousand chunks.
+const CHUNKS_AT_ONCE: usize = 1_000;
 
 impl Replica for State {
     fn put(&self, docs: &[LocalDoc]) -> Result<(), StorageError> {
-        let (mut chunks, mut others) = (Vec::new(), Vec::new());
-        for Document { id, history, tombstone, body } in docs {
-            let body = match body {
-                Entry::Chunk(chunk) => [&[CHUNK_TAG], chunk.data.as_bytes()].concat(),
-                other => json(other)?,
-            };
-            let kind = if id.family() == Family::Chunk { &mut chunks } else { &mut others };
-            kind.push(Document { id: id.clone(), history: history.clone(), tombstone: *tombstone, body });
+        let (chunks, others): (Vec<_>, Vec<_>) =
+            docs.iter().partition(|doc| doc.id.family() == Family::Chunk);
+        for chunks in chunks.chunks(CHUNKS_AT_ONCE) {
+            self.chunks().put(&encoded(chunks)?)?;
         }
-        self.chunks().put(&chunks)?;
         // A tree forgets the revisions that are far behind its leaves, and the one on this disk may be among them.
         let mut far_behind = Vec::new();
         for doc in others.iter().filter(|doc| doc.rev().generation() > REVISIONS as u64) {
@@ -39,7 +36,7 @@ impl Replica for State {
             far_behind.extend(shown.filter(is_far).map(|shown| (doc.id.clone(), shown)));
         }
         self.remember_shown(&far_behind)?;
-        Ok(self.metadata().put(&others)?)
+        Ok(self.metadata().put(&encoded(&others)?)?)
     }
 
     fn unknown(&self, id: &DocId, mut revs: Vec<Rev>) -> Result<Vec<Rev>, StorageError> {
@@ -174,6 +171,17 @@ impl State {
     pub(super) fn database_of(&self, id: &DocId) -> Arc<Database> {
         if id.family() == Family::Chunk { self.chunks() } else { self.metadata() }
     }
+}
+
+fn encoded(docs: &[&LocalDoc]) -> Result<Vec<Document<Vec<u8>>>, StorageError> {
+    let encode = |Document { id, history, tombstone, body }: &LocalDoc| {
+        let body = match body {
+            Entry::Chunk(chunk) => [&[CHUNK_TAG], chunk.data.as_bytes()].concat(),
+            other => json(other)?,
+        };
+        Ok(Document { id: id.clone(), history: history.clone(), tombstone: *tombstone, body })
+    };
+    docs.iter().copied().map(encode).collect()
 }
 
 pub(super) fn read(

@@ -13,11 +13,13 @@ use journal::{Journal, Survey};
 use tokio::sync::Semaphore;
 
 use super::milestone::id_proof;
-use crate::task::{blocking, overlapped};
+use crate::task::{blocking, overlapped, spawned};
 use crate::{ControlDocs, RemoteError, Sample};
 
-/// How much of the stored packs is read ahead. Each takes a few times its size while it is opened.
+/// How much of the stored packs is downloaded ahead.
 const AHEAD_BYTES: u32 = 8 << 20;
+/// An open pack of notes takes ten times its stored size.
+const OPENED_AHEAD: usize = 2;
 
 /// Inside a pack nothing is encrypted or compressed, whatever the format says.
 static CLEAR: LazyLock<Codec> = LazyLock::new(|| {
@@ -97,17 +99,18 @@ pub(super) fn read_all(
         let room = ahead.clone().acquire_many_owned(pack.size.min(AHEAD_BYTES.into()) as u32);
         async move { (pack, room.await) }
     });
-    let reads = admitted.map(move |(pack, room)| {
-        let (journal, codec, salts) = (journal.clone(), codec.clone(), salts.clone());
-        async move {
-            let opened = match journal.read(&pack).await? {
-                Ok(stored) => blocking(move || open(stored, &codec, &salts)).await,
-                Err(damage) => damage.into(),
-            };
-            Ok((pack, opened, room))
-        }
+    let downloads = admitted.map(move |(pack, room)| {
+        let journal = journal.clone();
+        async move { journal.read(&pack).await.map(|stored| (pack, stored, room)) }
     });
-    overlapped(reads).map(|read| read.map(|(pack, opened, _room)| (pack, opened))).boxed()
+    let openings = overlapped(downloads).map(move |download| {
+        let (codec, salts) = (codec.clone(), salts.clone());
+        spawned(blocking(move || {
+            let (pack, stored, _room) = download?;
+            Ok((pack, stored.map_or_else(Opened::from, |stored| open(stored, &codec, &salts))))
+        }))
+    });
+    openings.buffered(OPENED_AHEAD).boxed()
 }
 
 /// The oldest, the newest and the smallest pack, so that one damaged pack is not taken for a wrong secret.
