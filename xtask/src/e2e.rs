@@ -37,6 +37,8 @@ const SUITES: &[[&str; 3]] =
 
 /// The tests that start servers of their own.
 const CLUSTER: &str = "cluster::";
+/// The tests that need no server.
+const PEERS: &str = "peers::";
 
 /// The tests of buckets, which run on both S3 servers.
 const BUCKETS: &str = "bucket::";
@@ -96,7 +98,7 @@ pub fn run(options: &Options) -> Result<()> {
     let amounts =
         [("KILLS", options.kills), ("SOAK_SECONDS", options.soak), ("ATTACHMENT_MB", options.attachment)];
     for mut test in SUITES.iter().map(test) {
-        test.args(["--skip", CLUSTER, "--skip", BUCKETS]).args(&options.filter);
+        test.args(["--skip", CLUSTER, "--skip", BUCKETS, "--skip", PEERS]).args(&options.filter);
         test.env("LIVESYNC_E2E_URL", server.couch.url()).env("RUST_TEST_THREADS", &threads);
         test.envs(
             amounts

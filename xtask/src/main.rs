@@ -35,6 +35,8 @@ enum Chore {
     Dist,
     #[command(hide = true)]
     Measure(bench::usage::Options),
+    #[command(hide = true)]
+    MeasurePeers(bench::peers::Options),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -51,5 +53,6 @@ fn main() -> anyhow::Result<()> {
         Chore::Demo => demo::run(),
         Chore::Dist => dist::run(),
         Chore::Measure(options) => bench::usage::run(&options),
+        Chore::MeasurePeers(options) => bench::peers::measure_inside(&options),
     }
 }

@@ -1,6 +1,7 @@
 //! What is measured, and its target. A new command is one more line in [`CASES`].
 
 use std::fs;
+use std::path::Path;
 use std::process::Stdio;
 use std::thread::sleep;
 use std::time::Duration;
@@ -191,7 +192,7 @@ fn collect(stage: &mut Stage) -> Result<Sample> {
 }
 
 /// A daemon that has caught up.
-fn daemon(stage: &Stage, vault: &std::path::Path) -> Result<Running> {
+fn daemon(stage: &Stage, vault: &Path) -> Result<Running> {
     let before = stage.proxy.requests();
     let mut command = stage.livesync();
     let daemon = Running::start(
@@ -231,18 +232,21 @@ fn idle(stage: &mut Stage) -> Result<Sample> {
 
 /// The median time from saving a note to its arrival. The other figures are the sender's, over all edits.
 fn latency(stage: &mut Stage) -> Result<Sample> {
-    const EDITS: usize = 21;
     let (origin, replica, note) = (stage.origin(), stage.replica()?, stage.note()?);
     let (sender, _receiver) = (daemon(stage, &origin)?, daemon(stage, &replica)?);
-    watch(stage, &sender, || {
-        let mut times = Vec::new();
-        for _ in 0..EDITS {
-            sleep(Duration::from_millis(250));
-            let line = append_line(&origin.join(&note))?;
-            let arrived = || fs::read_to_string(replica.join(&note)).is_ok_and(|text| text.ends_with(&line));
-            times.push(seconds(|| wait_until("the edit has arrived", arrived))?);
-        }
-        times.sort_by(f64::total_cmp);
-        Ok(times[EDITS / 2])
-    })
+    watch(stage, &sender, || time_to_arrive(&origin.join(&note), &replica.join(&note)))
+}
+
+/// The median seconds until a line that is added to one file is in the other.
+pub fn time_to_arrive(edited: &Path, copy: &Path) -> Result<f64> {
+    const EDITS: usize = 21;
+    let mut times = Vec::new();
+    for _ in 0..EDITS {
+        sleep(Duration::from_millis(250));
+        let line = append_line(edited)?;
+        let arrived = || fs::read_to_string(copy).is_ok_and(|text| text.ends_with(&line));
+        times.push(seconds(|| wait_until("the edit has arrived", arrived))?);
+    }
+    times.sort_by(f64::total_cmp);
+    Ok(times[EDITS / 2])
 }

@@ -3,6 +3,7 @@
 mod cases;
 mod floor;
 mod library;
+pub mod peers;
 mod remotes;
 mod stage;
 mod store;
@@ -67,8 +68,10 @@ enum Backend {
     Embedded,
 }
 
+const REMOTES: [&str; 3] = ["bucket", "peers", "slow-link"];
+
 fn names() -> Vec<&'static str> {
-    CASES.iter().map(|case| case.name).chain(remotes::NAMES).chain(["floor", "library", "store"]).collect()
+    CASES.iter().map(|case| case.name).chain(REMOTES).chain(["floor", "library", "store"]).collect()
 }
 
 /// The run that `figure` ranks in the middle.
@@ -89,7 +92,7 @@ pub fn run(options: &Options) -> Result<()> {
     let binary = || options.binary.clone().map_or_else(|| build("livesync", "release"), Ok);
     let mut table = Table::default();
 
-    if !cases.is_empty() || wanted("floor") || remotes::NAMES.into_iter().any(wanted) {
+    if !cases.is_empty() || wanted("floor") || REMOTES.into_iter().any(wanted) {
         let binary = binary()?;
         let start = |backend| match backend {
             Backend::Couchdb => Ok((backend, Server::couchdb(&options.couchdb)?)),
@@ -111,6 +114,9 @@ pub fn run(options: &Options) -> Result<()> {
                 }
                 if wanted("bucket") && backend == Backend::Couchdb && workload.is_fresh() {
                     remotes::bucket(&stage, &mut table)?;
+                }
+                if wanted("peers") && backend == Backend::Couchdb && workload == Workload::Notes {
+                    peers::run(&stage, &mut table)?;
                 }
                 if wanted("slow-link") && workload.is_fresh() {
                     remotes::slow_link(&stage, backend == Backend::Embedded, &mut table)?;

@@ -16,8 +16,6 @@ use super::usage::Usage;
 use super::workload::Workload;
 use crate::servers;
 
-pub const NAMES: [&str; 2] = ["bucket", "slow-link"];
-
 /// Of our time on CouchDB, what a bucket may take for `notes`.
 const BUCKET_SHARE: f64 = 0.5;
 /// Beside one listing, the requests of a `sync` with no change.
@@ -95,7 +93,7 @@ pub fn slow_link(stage: &Stage, compresses: bool, table: &mut Table) -> Result<(
 }
 
 /// `run` gives a measurement and the one on CouchDB that it may take `factor` times.
-fn compare(
+pub fn compare(
     stage: &Stage,
     table: &mut Table,
     name: &str,

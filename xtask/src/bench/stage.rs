@@ -24,7 +24,7 @@ pub struct Stage<'a> {
     pub couch: Couch,
     pub database: String,
     pub proxy: Proxy,
-    binary: &'a Path,
+    pub binary: &'a Path,
     scratch: TempDir,
     floors: Option<Floors>,
 }
