@@ -1,6 +1,6 @@
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use codec::{Codec, Secrets};
+use codec::{Codec, Format, Secrets};
 use parking_lot::Mutex;
 
 use crate::ports::Replica;
@@ -65,3 +65,8 @@ impl Member {
         }
     }
 }
+
+/// Inside a pack and between peers, no document is encrypted or compressed, whatever the format says.
+pub(crate) static CLEAR: LazyLock<Codec> = LazyLock::new(|| {
+    Codec::new(Format::default(), Secrets::default(), None).expect("a clear format needs no secret")
+});

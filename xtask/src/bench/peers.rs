@@ -34,20 +34,24 @@ pub struct Options {
 /// the peer that serves it, and the seconds of an edit.
 type Figures = [f64; 5];
 
-pub fn run(stage: &Stage, table: &mut Table) -> Result<()> {
+pub(super) fn run(stage: &Stage, table: &mut Table) -> Result<()> {
     let (mut serving_mb, mut arrivals) = (0.0_f64, Vec::new());
     compare(stage, table, "peers: clone", CLONE_FACTOR, || {
         let couchdb = stage.clone_into(stage.folder()?.path(), &[])?;
         let (vault, clone) = (stage.copy_of_origin()?, stage.folder()?);
         let mut inside = testkit::loopback_only(std::env::current_exe()?);
         inside.arg("measure-peers").arg(stage.binary).args([vault.path(), clone.path()]);
-        let [wall, cpu, memory_mb, served_mb, arrival]: Figures = serde_json::from_str(&output(&mut inside)?)?;
+        let [wall, cpu, memory_mb, served_mb, arrival]: Figures =
+            serde_json::from_str(&output(&mut inside)?)?;
         serving_mb = serving_mb.max(served_mb);
         arrivals.push(arrival * 1e3);
         Ok((Usage { wall, cpu, memory_mb, requests: 0 }, couchdb))
     })?;
     arrivals.sort_by(f64::total_cmp);
-    table.figure("peers: the daemon that serves the clone", (serving_mb, stage.workload.memory_limit_mb(), "MB"));
+    table.figure(
+        "peers: the daemon that serves the clone",
+        (serving_mb, stage.workload.memory_limit_mb(), "MB"),
+    );
     table.figure("peers: edit to arrival", (arrivals[arrivals.len() / 2], ARRIVAL_MS, "ms"));
     Ok(())
 }

@@ -1,8 +1,8 @@
 //! Between decoded documents and packs.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use codec::{Codec, Format, Secrets};
+use codec::Codec;
 use datastructure::{Chunk, ChunkId, Document, Entry, Family, History, LocalDoc};
 use futures_util::future::try_join_all;
 use futures_util::stream::BoxStream;
@@ -13,6 +13,7 @@ use journal::{Journal, Survey};
 use tokio::sync::Semaphore;
 
 use super::milestone::id_proof;
+use crate::member::CLEAR;
 use crate::task::{blocking, overlapped, spawned};
 use crate::{ControlDocs, RemoteError, Sample};
 
@@ -20,11 +21,6 @@ use crate::{ControlDocs, RemoteError, Sample};
 const AHEAD_BYTES: u32 = 8 << 20;
 /// An open pack of notes takes ten times its stored size.
 const OPENED_AHEAD: usize = 2;
-
-/// Inside a pack nothing is encrypted or compressed, whatever the format says.
-static CLEAR: LazyLock<Codec> = LazyLock::new(|| {
-    Codec::new(Format::default(), Secrets::default(), None).expect("a clear format needs no secret")
-});
 
 /// What could be read of a pack.
 #[derive(Default)]

@@ -7,8 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use datastructure::{Family, LocalDoc};
 
-use super::wire::CLEAR;
 use super::{Shared, control_docs};
+use crate::member::CLEAR;
 use crate::ports::Rejection;
 use crate::task::blocking;
 use crate::{Access, Connection, ControlDocs, Error, FullCopy, Member, Pulled, RemoteError, Session};

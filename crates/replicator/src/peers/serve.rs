@@ -14,10 +14,11 @@ use super::feed::Position;
 use super::guest::Guest;
 use super::marks::Marks;
 use super::ports::{Answer, Link};
-use super::wire::{self, BulkGet, CLEAR, Info, Outcome, Outcomes, Wanted, raw};
+use super::wire::{self, BulkGet, Info, Outcome, Outcomes, Wanted, raw};
 use super::{Home, Shared, greeting};
 use crate::admission::version_info;
 use crate::control::fields;
+use crate::member::CLEAR;
 use crate::task::blocking;
 use crate::{Error, Refusal, StorageError};
 

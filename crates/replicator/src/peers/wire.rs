@@ -1,8 +1,5 @@
 //! The methods that peers call on each other, and the JSON of their arguments and answers.
 
-use std::sync::LazyLock;
-
-use codec::{Codec, Format, Secrets};
 use datastructure::{DocId, RemoteDoc, Rev};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -24,11 +21,6 @@ pub const BULK_GET: &str = "db.bulkGet";
 /// The message by which peers know that a document does not exist.
 pub const MISSING: &str = "missing";
 pub const MARK_PREFIX: &str = "_local/replication-checkpoint-mark-";
-
-/// Between peers nothing is encrypted or compressed, whatever the format says.
-pub static CLEAR: LazyLock<Codec> = LazyLock::new(|| {
-    Codec::new(Format::default(), Secrets::default(), None).expect("a clear format needs no secret")
-});
 
 pub fn raw(value: &impl Serialize) -> Box<RawValue> {
     serde_json::value::to_raw_value(value).expect("these types have only text for keys")
