@@ -106,7 +106,9 @@ impl Device {
     pub fn free_space(&self) -> Outcome<()> {
         let (records, files) =
             (State::new(Store::on(self.disk.memory())?)?.records()?, &mut *self.files.lock());
-        for synced in records.into_iter().filter_map(|(_, record)| record.synced) {
+        // After an interrupted upload, a file that has its old bytes again holds an edit: it undoes that upload.
+        let settled = records.into_iter().map(|(_, record)| record).filter(|record| record.intent.is_none());
+        for synced in settled.filter_map(|record| record.synced) {
             let is_spare = |(bytes, stat): &(Vec<u8>, Stat)| {
                 files.open != Some(stat.inode) && Digest::of(&bytes[..]).ok() == Some(synced.digest)
             };
