@@ -1,7 +1,9 @@
 //! Reading a pack, and storing one where no cursor can have passed it.
 
+use std::mem::replace;
+
 use crate::pack::{self, Damage};
-use crate::ports::{Condition, Object};
+use crate::ports::{Condition, Object, Put};
 use crate::{Error, Journal, name};
 
 /// After this many tries the pack is stored all the same, and healing puts it right.
@@ -21,7 +23,7 @@ impl Journal {
     ///
     /// `floor` is the name of a pack that is known to be there, or empty. It only shortens the listings.
     pub async fn append(&self, bytes: &[u8], floor: &str) -> Result<Vec<Object>, Error> {
-        self.append_as(name::tag_for(bytes), bytes, floor).await
+        self.append_as(name::tag_for(bytes), bytes, floor, Condition::None).await
     }
 
     /// Stores a copy of a pack that is [hidden](crate::Survey::hidden). The copy's name tells other devices that they
@@ -29,13 +31,21 @@ impl Journal {
     pub async fn heal(&self, pack: &Object) -> Result<Vec<Object>, Error> {
         match self.bucket.get(&pack.name, pack::LIMIT_BYTES).await? {
             Some(content) if content.bytes.len() as u64 == pack.size => {
-                self.append_as(name::tag(&pack.name), &content.bytes, &pack.name).await
+                self.append_as(name::tag(&pack.name), &content.bytes, &pack.name, Condition::Absent).await
             }
             _ => Ok(Vec::new()),
         }
     }
 
-    async fn append_as(&self, tag: u64, bytes: &[u8], floor: &str) -> Result<Vec<Object>, Error> {
+    /// Two devices can give their copies of a pack one name. The second must not replace the first, since its later
+    /// time would conceal that a pack stored between the two is out of order. So only an original has no condition.
+    async fn append_as(
+        &self,
+        tag: u64,
+        bytes: &[u8],
+        floor: &str,
+        mut condition: Condition,
+    ) -> Result<Vec<Object>, Error> {
         let (mut survey, mut stored) = (self.survey_after(floor).await?, Vec::new());
         for _ in 0..ATTEMPTS {
             let newest = survey.newest().max(floor).to_owned();
@@ -48,8 +58,13 @@ impl Journal {
                 return Err(Error::NoLaterName(newest));
             }
             let name = name::new(time.max(name::TIMES.start), tag);
-            self.bucket.put(&name, bytes, Condition::None).await?;
+            let put = self.bucket.put(&name, bytes, replace(&mut condition, Condition::Absent)).await?;
             survey = self.survey_after(&newest).await?;
+            // Some servers decline every condition.
+            if put == Put::Declined && survey.pack(&name).is_none() {
+                self.bucket.put(&name, bytes, Condition::None).await?;
+                survey = self.survey_after(&newest).await?;
+            }
             stored.extend(survey.pack(&name).cloned());
             if survey.newest() <= name.as_str() {
                 break;

@@ -165,3 +165,17 @@ async fn the_last_name_leaves_no_room() {
     let (_, journal) = holding(&["9999999999999-docs.jsonl.gz"]).await;
     assert!(matches!(journal.append(b"pack", "").await, Err(Error::NoLaterName(_))));
 }
+
+#[tokio::test]
+async fn a_copy_replaces_no_other_and_is_still_stored_where_conditions_are_declined() {
+    const NEWEST: &str = "1800000000500-docs.jsonl.gz";
+    let (mut bucket, mut order) = (MockRemote::new(), Sequence::new());
+    bucket.expect_get().returning(|_, _| Ok(Some(Content { bytes: Vec::new(), etag: String::new() })));
+    bucket.expect_list().returning(|_, _| page(&[NEWEST], None));
+    for (expected, answer) in [(Condition::Absent, Put::Declined), (Condition::None, Put::Stored)] {
+        let put = bucket.expect_put().once().in_sequence(&mut order);
+        put.withf(move |_, _, condition| *condition == expected).return_once(|_, _, _| Ok(answer));
+    }
+    let late = Object { name: "1800000000001-docs.jsonl.gz".to_owned(), ..Object::default() };
+    Journal::new(Arc::new(bucket)).heal(&late).await.unwrap();
+}

@@ -19,7 +19,8 @@ fn a_seed_replays_step_for_step() {
 
 #[test]
 fn devices_converge_on_a_bucket_and_a_cursor_misses_no_pack() {
-    for seed in 0..10 {
+    // In the last seed two devices copy one pack at once, while a third stores another out of order.
+    for seed in (0..10).chain([4827]) {
         let hint = format!("replay it with `cargo xtask sim --bucket --seed {seed}`");
         assert_eq!(simulator::run_on_bucket(seed).verdict, Ok(()), "{hint}");
     }
