@@ -174,7 +174,7 @@ async fn a_copy_replaces_no_other_and_is_still_stored_where_conditions_are_decli
     bucket.expect_list().returning(|_, _| page(&[NEWEST], None));
     for (expected, answer) in [(Condition::Absent, Put::Declined), (Condition::None, Put::Stored)] {
         let put = bucket.expect_put().once().in_sequence(&mut order);
-        put.withf(move |_, _, condition| *condition == expected).return_once(|_, _, _| Ok(answer));
+        put.withf(move |_, _, condition| *condition == expected).return_once(move |_, _, _| Ok(answer));
     }
     let late = Object { name: "1800000000001-docs.jsonl.gz".to_owned(), ..Object::default() };
     Journal::new(Arc::new(bucket)).heal(&late).await.unwrap();
