@@ -77,9 +77,9 @@ fn the_tests_get_a_container_that_is_then_removed() {
     let expected = format!(
         "docker info
 docker run --detach --publish {address}:5984 --env COUCHDB_USER=admin --env COUCHDB_PASSWORD=password couchdb:3.4.2
-cargo test --workspace --features livesync-cli/real-couchdb --test e2e -- --skip cluster:: --skip bucket:: golden
+cargo test --workspace --features livesync-cli/real-couchdb --test e2e -- --skip cluster:: --skip bucket:: --skip peers:: golden
 http://admin:password@{address} 7
-cargo test --workspace --features server/differential --test differential -- --skip cluster:: --skip bucket:: golden
+cargo test --workspace --features server/differential --test differential -- --skip cluster:: --skip bucket:: --skip peers:: golden
 http://admin:password@{address} 7
 docker rm --force --volumes c0ffee
 "
